@@ -1,0 +1,1 @@
+"""The GitHub Action's entry: inputs in; outputs, summary and annotations out."""

@@ -1,0 +1,1 @@
+"""The repair bot. Only `selfdebug.bot.api` is public."""

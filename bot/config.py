@@ -1,0 +1,254 @@
+"""The repo's config file, validated at the edge.
+
+Whoever can commit to a repo writes this file, so it cannot say where the API key is sent or
+turn isolation off. Those are the operator's settings.
+"""
+
+import difflib
+from pathlib import Path, PurePosixPath
+from string import Formatter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from selfdebug.bot.errors import ConfigError
+from selfdebug.bot.yamlfile import MAX_BYTES, read_yaml
+from selfdebug.sandbox.contract import Limits, Recipe
+
+CONFIG_PATHS = (".github/selfdebug.yml", ".github/selfdebug.yaml")
+TEMPLATE_FIELDS = ("title", "test", "fingerprint")
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _inside_repo(directory: str) -> str:
+    path = PurePosixPath(directory.replace("\\", "/"))
+    if path.is_absolute() or ".." in path.parts:
+        raise ValueError("must be a folder inside the repo")
+    return "/".join(path.parts)
+
+
+def _template(template: str) -> str:
+    for _, name, spec, conversion in Formatter().parse(template):
+        if name is not None and (name not in TEMPLATE_FIELDS or spec or conversion):
+            raise ValueError("may only use " + ", ".join(f"{{{f}}}" for f in TEMPLATE_FIELDS))
+    return template
+
+
+Texts = Annotated[
+    tuple[str, ...], BeforeValidator(_as_list, json_schema_input_type=str | list[str])
+]
+Template = Annotated[str, Field(min_length=1), AfterValidator(_template)]
+Count = Annotated[int, Field(ge=1)]
+Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty_keys(cls, data: object) -> object:
+        """A key with no value, as left by commenting out what was under it, is not set."""
+        if not isinstance(data, dict):
+            return data
+        return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
+
+
+class Budget(Section):
+    tokens: Count = 300_000
+    """Most tokens that one repair may use."""
+    dollars: Amount | None = None
+    """Most that one repair may cost. Needs `prices`."""
+    minutes: Amount = 30
+    """No new attempt or model call starts after this long."""
+    search_seconds: Amount = 60
+    """How long the search programmer tries edits."""
+
+
+class Prices(Section):
+    input: Price
+    """Dollars for a million prompt tokens."""
+    output: Price
+    """Dollars for a million completion tokens."""
+
+
+class Caps(Section):
+    memory_mb: Annotated[int, Field(ge=64)] = Limits.memory_mb
+    """Memory for the sandbox."""
+    processes: Annotated[int, Field(ge=16)] = Limits.processes
+    """Processes and threads in the sandbox."""
+    output_mb: Count = Limits.output_mb
+    """Output of one command."""
+    test_seconds: Amount = Limits.test_seconds
+    """Time for one test."""
+    command_seconds: Amount = Limits.command_seconds
+    """Time for the whole suite, or for one setup command."""
+
+
+class PullRequest(Section):
+    title: Template = "{title}"
+    """The PR's title. May use {title}, {test} and {fingerprint}."""
+    commit: Template = "{title}"
+    """The start of the commit message, with the same fields. The explanation follows it."""
+    sign_off: bool = False
+    """Add a Signed-off-by line."""
+    signed: bool = False
+    """Always commit through GitHub's API, which signs a bot's commits. This also happens by itself
+    where a branch rule demands signatures."""
+    labels: Texts = ()
+    """Labels for each PR."""
+    reviewers: Texts = ()
+    """Logins, or `org/team`, asked to review."""
+
+
+class Sweep(Section):
+    label: str = "selfdebug"
+    """A sweep takes the open issues with this label."""
+    max_open_prs: Count = 5
+    """A sweep opens no PR while selfdebug has this many open."""
+
+
+class Daily(Section):
+    repairs: Count = 20
+    """Most repairs in one UTC day."""
+    tokens: Count = 2_000_000
+    """Most tokens in one UTC day."""
+    dollars: Amount | None = None
+    """Most cost in one UTC day. Needs `prices`."""
+
+
+class Config(Section):
+    """Settings for one repo. Every key is optional."""
+
+    setup: Texts | None = None
+    """Shell commands that install the repo and its test dependencies."""
+    test: str = ""
+    """The shell command that runs the tests."""
+    env: dict[str, str] = {}
+    """Variables for setup and tests. Repo code sees them, so no secrets."""
+    directory: Annotated[str, AfterValidator(_inside_repo)] = ""
+    """The folder in which setup and tests run."""
+    python: Annotated[str, Field(pattern=r"^(\d+\.\d+(\.\d+)?)?$")] = ""
+    """The Python version, such as "3.12"."""
+    image: str = ""
+    """A base image to install into, in place of the host's toolchain."""
+    programmer: Literal["auto", "model", "search"] = "auto"
+    """`auto` is the model if one is named, else search."""
+    model: str = ""
+    """The model's name at the endpoint."""
+    rounds: Annotated[int, Field(ge=1, le=100)] = 6
+    """The programmer's attempts: one, and by default five to debug it."""
+    fresh_start_after: Annotated[int, Field(ge=0)] = 3
+    """Begin again after this many failed attempts in a row; 0 for only when they repeat."""
+    context_tokens: Annotated[int, Field(ge=500)] = 8000
+    """Room in the prompt for errors and code."""
+    edit_tests: bool = False
+    """When the programmer finds that a test is out of date, let it change that test in a draft."""
+    protect: Texts = ()
+    """Patterns of further paths that no patch may change, such as `migrations/*`."""
+    budget: Budget = Budget()
+    prices: Prices | None = None
+    limits: Caps = Caps()
+    deliver: Literal["pr", "suggestion", "comment"] = "pr"
+    """How a fix for red CI arrives."""
+    branches: Texts = ()
+    """Patterns of branches, besides the default one, whose red CI is repaired."""
+    workflows: Texts = ()
+    """Patterns of the workflow names whose failures are repaired; empty for all."""
+    pull_request: PullRequest = PullRequest()
+    sweep: Sweep = Sweep()
+    daily: Daily = Daily()
+
+    @model_validator(mode="after")
+    def _dollars_need_prices(self) -> Self:
+        if (self.budget.dollars or self.daily.dollars) and not self.prices:
+            raise ValueError("a cap in dollars needs prices.input and prices.output")
+        return self
+
+    def overridden(self, **values: object) -> "Config":
+        """A copy with the values that are not None, as flags and Action inputs give them."""
+        given = {key: value for key, value in values.items() if value is not None}
+        return _validate(self.model_dump(exclude_unset=True) | given, "the arguments")
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(
+            setup=self.setup,
+            test=self.test,
+            env=self.env,
+            directory=self.directory,
+            python=self.python,
+            image=self.image,
+        )
+
+    @property
+    def sandbox_limits(self) -> Limits:
+        return Limits(**self.limits.model_dump())
+
+
+def parse_config(data: bytes, name: str = CONFIG_PATHS[0]) -> Config:
+    document = read_yaml(data, name)
+    if not isinstance(document, dict | None):
+        raise ConfigError(f"{name} must hold `key: value` lines, such as `test: pytest`")
+    return _validate(document or {}, name)
+
+
+def load_config(repo: Path) -> Config:
+    for name in CONFIG_PATHS:
+        try:
+            with (repo / name).open("rb") as file:
+                return parse_config(file.read(MAX_BYTES + 1), name)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            raise ConfigError(f"cannot read {name}: {error.strerror}; make it readable") from error
+    return Config()
+
+
+def _validate(document: dict[str, Any], name: str) -> Config:
+    try:
+        return Config.model_validate(document)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        key = ".".join(map(str, error["loc"]))
+        if error["type"] == "extra_forbidden":
+            raise ConfigError(f"{name}: unknown key {key!r}; {_nearest_key(key)}") from invalid
+        problem = _PLAIN_WORDS.get(error["type"], error["msg"].removeprefix("Value error, "))
+        raise ConfigError(f"{name}: {key + ': ' if key else ''}{problem}; correct it") from invalid
+
+
+_PLAIN_WORDS = {
+    "model_type": "should hold indented `key: value` lines",
+    "tuple_type": "should be text or a list of texts",
+    "string_pattern_mismatch": "should be a version such as 3.12",
+}
+
+
+def known_keys(section: type[Section] = Config, prefix: str = "") -> list[str]:
+    keys = []
+    for name, info in section.model_fields.items():
+        keys.append(prefix + name)
+        for kind in (info.annotation, *getattr(info.annotation, "__args__", ())):
+            if isinstance(kind, type) and issubclass(kind, Section):
+                keys += known_keys(kind, f"{prefix}{name}.")
+    return keys
+
+
+def _nearest_key(key: str) -> str:
+    typed, keys = key.lower().replace("-", "_"), known_keys()
+    misplaced = [k for k in keys if k.rpartition(".")[2] == typed.rpartition(".")[2]]
+    near = difflib.get_close_matches(typed, keys, 1, 0.8) or misplaced
+    near = near or difflib.get_close_matches(typed, keys, 1, 0.5)
+    return f"did you mean {near[0]!r}?" if near else "docs/configuration.md lists the keys"

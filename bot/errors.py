@@ -1,0 +1,26 @@
+"""Faults that the user can mend. Results such as "flaky" are not faults."""
+
+from typing import ClassVar
+
+
+class SelfdebugError(Exception):
+    """The message is one line: the cause, then the remedy."""
+
+    reason: ClassVar[str] = "input"
+    """The word that a run record gives for this kind of fault."""
+
+
+class ConfigError(SelfdebugError):
+    reason = "config"
+
+
+class EnvironmentFault(SelfdebugError):
+    reason = "environment"
+
+
+class ModelError(SelfdebugError):
+    reason = "model"
+
+
+class GitHubError(SelfdebugError):
+    reason = "github"

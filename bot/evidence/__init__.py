@@ -1,0 +1,1 @@
+"""From logs and test runs to what a programmer is shown."""

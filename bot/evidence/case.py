@@ -1,0 +1,38 @@
+"""Everything known about one bug before the first attempt."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from selfdebug.bot.records.task import Task
+from selfdebug.bot.tree import SourceTree
+from selfdebug.sandbox.results import Lines, TestResult
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suspect:
+    """A function, or a statement outside any function, that may hold the bug."""
+
+    path: str
+    first_line: int
+    last_line: int
+    name: str
+    """Such as `Parser.parse`, or the name that the statement binds."""
+    score: float
+    line_scores: Mapping[int, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    task: Task
+    tree: SourceTree
+    """The red tree. Once an issue has its reproducing test, the test is part of it."""
+    test_files: frozenset[str]
+    test_command: str
+    python_version: str = ""
+    failures: tuple[tuple[TestResult, ...], ...] = ()
+    """One group a cause, most promising first. Turning any one group green is a repair.
+    Empty while an issue has no reproducing test."""
+    coverage: Mapping[str, Lines] = field(default_factory=dict)
+    """By test id, for failing tests and for as many passing ones as time allowed."""
+    suspects: tuple[Suspect, ...] = ()
+    """Best first."""

@@ -1,0 +1,34 @@
+"""Tells test code from the code under test."""
+
+import re
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+from selfdebug.sandbox.results import TestResult
+
+_TEST_FOLDER = re.compile(r"(?i)(unit_?|integration_?|functional_?)?tests?|__tests__|testsuite")
+_TEST_FILE = re.compile(r"test_.*\.py|.*_tests?\.py|tests?\.py|conftest\.py")
+# Deeper down, these are often a library's public helpers, as in numpy/testing.
+_TOP_TEST_FOLDERS = {"testing", "spec", "specs", "t"}
+
+
+def looks_like_test(path: str) -> bool:
+    *folders, name = PurePosixPath(path).parts or ("",)
+    return (
+        bool(_TEST_FILE.fullmatch(name))
+        or any(_TEST_FOLDER.fullmatch(folder) for folder in folders)
+        or (bool(folders) and folders[0] in _TOP_TEST_FOLDERS)
+    )
+
+
+def find_test_files(paths: Iterable[str], results: Iterable[TestResult]) -> frozenset[str]:
+    """Files named like tests, and files that tests ran from.
+
+    A Python module that only holds doctests is source, and so is one that failed to import.
+    """
+    ran_from = {
+        result.path
+        for result in results
+        if not (result.path.endswith(".py") and (result.doctest or result.collection))
+    }
+    return frozenset(path for path in paths if path in ran_from or looks_like_test(path))

@@ -1,0 +1,1 @@
+"""From events to tasks, and from run records to pull requests and comments."""

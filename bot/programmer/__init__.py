@@ -1,0 +1,1 @@
+"""The agents that explain a bug and propose a patch."""

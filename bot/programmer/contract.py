@@ -1,0 +1,85 @@
+"""What the rounds ask of a programmer, and what a programmer may run."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from selfdebug.bot.evidence.case import Case
+from selfdebug.bot.records.run import Exchange, Round
+from selfdebug.sandbox.contract import Changes, Completed
+from selfdebug.sandbox.results import SuiteRun
+
+
+@dataclass(frozen=True, kw_only=True)
+class Patch:
+    changes: Changes
+    """Against the case's tree. Paths are as the programmer gave them: the guards check them."""
+    explanation: str
+    title: str = ""
+    caveats: tuple[str, ...] = ()
+    test_outdated: bool = False
+    """The programmer holds that the code is right, and `changes` updates the test."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declined:
+    explanation: str
+    test_outdated: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unusable:
+    feedback: str
+    """Its first line stands alone as a summary."""
+    explanation: str = ""
+
+
+Proposal = Patch | Declined | Unusable
+
+
+class OutOfBudget(Exception):
+    """Unwinds a programmer from mid-round. The message names the cap and its config key."""
+
+
+class Workbench(Protocol):
+    """A programmer's only way to act. Any method may raise OutOfBudget or Cancelled."""
+
+    def run_python(self, code: str) -> Completed:
+        """Run a snippet on the case's tree, in the sandbox."""
+
+    def run_tests(
+        self, changes: Changes, tests: Collection[str] | None, *, fail_fast: bool = False
+    ) -> SuiteRun:
+        """Run some tests, or with None all, on the case's tree plus `changes`."""
+
+    def objection(self, changes: Changes, tests: Collection[str]) -> str:
+        """Why a patch for `tests` would be turned down before its proof; empty if it would not."""
+
+    def allowance(self) -> "Allowance":
+        """What is left to spend. Raises OutOfBudget if nothing is."""
+
+    def log(self, exchange: Exchange) -> None:
+        """Record and charge one model call, as soon as it returns."""
+
+    def say(self, message: str) -> None:
+        """Show one line of progress."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Allowance:
+    tokens: int
+    seconds: float
+    dollars: float | None = None
+    """None when there is no cap or no price."""
+
+
+class Programmer(Protocol):
+    """Everything it needs to carry on is in `history`, so that a stored run can be resumed."""
+
+    def propose(
+        self, case: Case, history: Sequence[Round], bench: Workbench, *, fresh_start: bool
+    ) -> Proposal:
+        """Explain the bug and patch it. `history` is every earlier round, oldest first."""
+
+    def write_test(self, case: Case, history: Sequence[Round], bench: Workbench) -> Proposal:
+        """Add a test that fails for the reason that the case's issue reports."""

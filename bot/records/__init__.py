@@ -1,0 +1,1 @@
+"""The task, the run record and their store."""

@@ -1,0 +1,207 @@
+"""The run record. The terminal, the JSON and the pull request are all views of it.
+
+It is a stored format: a new field needs a default, and any other change needs a new
+FORMAT_VERSION with a migration in the store.
+"""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+
+from selfdebug.bot.records.task import Cause, Task
+
+FORMAT_VERSION = 1
+
+
+class Outcome(StrEnum):
+    FIXED = "fixed"
+    ALREADY_GREEN = "already_green"
+    NOT_FIXED = "not_fixed"
+    FLAKY = "flaky"
+    NOT_REPRODUCED = "not_reproduced"
+    ERROR = "error"
+
+    @property
+    def exit_code(self) -> int:
+        if self in (Outcome.FIXED, Outcome.ALREADY_GREEN):
+            return 0
+        return 2 if self is Outcome.ERROR else 1
+
+
+class Reason(StrEnum):
+    PROVEN = "proven"
+    PASSING = "passing"
+    UNSTEADY = "unsteady"
+    ROUNDS = "rounds"
+    BUDGET = "budget"
+    REPEATS = "repeats"
+    DECLINED = "declined"
+    TEST_OUTDATED = "test_outdated"
+    CANCELLED = "cancelled"
+    INPUT = "input"
+    CONFIG = "config"
+    ENVIRONMENT = "environment"
+    MODEL = "model"
+    GITHUB = "github"
+    INTERNAL = "internal"
+
+
+class Verdict(StrEnum):
+    """How one round ended."""
+
+    UNUSABLE = "unusable"
+    """The reply held no edit that applies."""
+    DECLINED = "declined"
+    REPEATED = "repeated"
+    REFUSED = "refused"
+    """A guard turned the patch down, so it never ran."""
+    STILL_FAILING = "still_failing"
+    REGRESSED = "regressed"
+    PROVEN = "proven"
+    NOT_REPRODUCED = "not_reproduced"
+    """The test written for an issue does not fail as it should."""
+    REPRODUCED = "reproduced"
+    INTERRUPTED = "interrupted"
+    """The run ended, or is still going, before this round was judged."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    calls: int = 0
+    dollars: float | None = None
+    """None unless the config gives the model's prices."""
+    estimated: bool = False
+    """The server left out a count, so it was estimated from the text."""
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        priced = [usage.dollars for usage in (self, other) if usage.dollars is not None]
+        return Usage(
+            prompt_tokens=self.prompt_tokens + other.prompt_tokens,
+            completion_tokens=self.completion_tokens + other.completion_tokens,
+            calls=self.calls + other.calls,
+            dollars=sum(priced) if priced else None,
+            estimated=self.estimated or other.estimated,
+        )
+
+
+@dataclass(frozen=True)
+class Message:
+    role: str
+    content: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exchange:
+    """One call to a model."""
+
+    prompt: tuple[Message, ...]
+    reply: str
+    usage: Usage
+    seconds: float = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Round:
+    number: int
+    verdict: Verdict
+    fresh_start: bool = False
+    """The programmer began again, without the last attempt in view."""
+    explanation: str = ""
+    diff: str = ""
+    summary: str = ""
+    """The verdict's reason, in one line."""
+    feedback: str = ""
+    """What the next round is told."""
+    exchanges: tuple[Exchange, ...] = ()
+    seconds: float = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proof:
+    """What was observed. A run has one only if every claim held."""
+
+    tests: tuple[str, ...]
+    """The tests that were red and are green."""
+    red_runs: int
+    green_runs: int
+    suite_ran: int
+    """Tests that ran on the patched tree, skipped ones aside."""
+    suite_total: int
+    """The same, skipped ones included."""
+    passed_before: int
+    """Tests that passed before the patch; each still does, or is in `flaky`."""
+    already_failing: tuple[str, ...] = ()
+    flaky: tuple[str, ...] = ()
+    """Unrelated tests that gave mixed results, and so vetoed nothing."""
+    files: tuple[str, ...]
+    added_tests: tuple[str, ...] = ()
+    """Files in which the model wrote a test that reproduces the issue."""
+    edited_tests: tuple[str, ...] = ()
+    """Existing test files that the patch changes, which takes `edit_tests: true`."""
+    hunks_needed: int
+    hunks_dropped: int = 0
+    hunks_unneeded: tuple[str, ...] = ()
+    """`path:line` of each hunk that stays although no test was shown to need it."""
+    tree: str
+    """The git hash of the tree that was tested."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setting:
+    """Where and how the tests ran."""
+
+    isolation: str
+    toolchain: str
+    python: str
+    test_command: str
+    setup: tuple[str, ...] = ()
+    directory: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord:
+    format_version: int = FORMAT_VERSION
+    id: str
+    outcome: Outcome | None = None
+    """None while the run is going, or if its process was killed."""
+    reason: Reason | None = None
+    message: str = ""
+    """The outcome in one line; for an error, its cause and remedy."""
+    details: str = ""
+    """For an error, the end of the failing step's output."""
+    title: str = ""
+    """The fix in one line."""
+    explanation: str = ""
+    patch: str = ""
+    """For `git apply`; empty unless fixed. A change that is not UTF-8 is in git's binary form."""
+    diff: str = ""
+    """The same change for reading. With `test_outdated`, the suggested change to the test."""
+    caveats: tuple[str, ...] = ()
+    """Why the patch needs a closer look than its proof suggests. Any makes the PR a draft."""
+    proof: Proof | None = None
+    cause: Cause | None = None
+    """What was repaired, or attempted."""
+    remaining: tuple[Cause, ...] = ()
+    flaky: tuple[str, ...] = ()
+    started: datetime
+    seconds: float = 0
+    repo: str
+    commit: str = ""
+    uncommitted: bool = False
+    """The tested tree held work that is not in `commit`."""
+    task: Task = field(default_factory=Task)
+    setting: Setting | None = None
+    programmer: str = ""
+    model: str = ""
+    usage: Usage = field(default_factory=Usage)
+    test_rounds: tuple[Round, ...] = ()
+    """Attempts to reproduce an issue in a test."""
+    rounds: tuple[Round, ...] = ()
+    pull_request: str = ""
+    """Its URL, once delivered."""

@@ -1,0 +1,47 @@
+"""What a run is asked to do. These types are stored in run records."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    test: str
+    message: str
+    details: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cause:
+    """Failures that one bug is thought to explain."""
+
+    fingerprint: str
+    """The same for the same failure on any machine and any commit: 12 hex digits."""
+    summary: str
+    failures: tuple[Failure, ...]
+
+    @property
+    def tests(self) -> tuple[str, ...]:
+        return tuple(failure.test for failure in self.failures)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Issue:
+    title: str
+    text: str = ""
+    """The report and its discussion."""
+    url: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """With no field set: repair whatever fails."""
+
+    tests: tuple[str, ...] = ()
+    """Repair exactly these tests, by the ids of a local run."""
+    reported: tuple[Failure, ...] = ()
+    """What a CI log or report says failed; its ids may be spelt differently."""
+    issue: Issue | None = None
+    guidance: str = ""
+    """What a maintainer asked for."""
+    earlier_patch: str = ""
+    """The diff that the guidance is about, when a patch is being revised."""

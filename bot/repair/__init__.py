@@ -1,0 +1,1 @@
+"""The rounds, the executor, the guards and the proof."""

@@ -1,0 +1,1 @@
+"""Where repo code runs: environments, isolation and the test runner inside."""

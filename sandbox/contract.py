@@ -1,0 +1,170 @@
+"""What every sandbox offers, whatever isolates it and wherever its toolchain comes from."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Protocol
+
+
+class SandboxError(Exception):
+    """The sandbox cannot be built or used. The message is one line: cause, then remedy."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
+        """The end of the failing step's output, if a step failed."""
+
+
+class Cancelled(Exception):
+    """The caller asked for the work to stop."""
+
+
+@dataclass(frozen=True)
+class File:
+    data: bytes
+    executable: bool = False
+
+
+Changes = Mapping[str, File | None]
+"""A patch, as the new content of each path below the repo's root. None deletes the path."""
+
+
+class Isolation(StrEnum):
+    AUTO = "auto"
+    DOCKER = "docker"
+    BUBBLEWRAP = "bubblewrap"
+    NONE = "none"
+
+
+class Toolchain(StrEnum):
+    HOST = "host"
+    IMAGE = "image"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    memory_mb: int = 2048
+    processes: int = 512
+    output_mb: int = 64
+    test_seconds: float = 60
+    """For one test."""
+    command_seconds: float = 1200
+    """For one command, such as the whole suite or an install step."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    folder: Path
+    """A private copy of the tree under repair, without `.git`. Sandboxes only read it."""
+    origin: Path | None = None
+    """The user's own checkout, whose `.venv` may serve. None for a clone that we made."""
+    version: str = ""
+    """The nearest git tag, for builds that read their version from one."""
+    cache_scope: str = ""
+    """Names the repo. Cached environments are never shared between scopes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """How to install and test a repo. An empty field is worked out from the repo's files."""
+
+    setup: tuple[str, ...] | None = None
+    """Shell commands, run in order with network. An empty tuple installs nothing."""
+    test: str = ""
+    """A shell command."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    directory: str = ""
+    """Where the commands run, below the repo's root."""
+    python: str = ""
+    image: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SandboxOptions:
+    cache: Path
+    """A folder for environments that outlive the run."""
+    host_env: Mapping[str, str]
+    """The caller's environment: read for PATH, index and CA settings, never passed on whole."""
+    isolation: Isolation = Isolation.AUTO
+    toolchain: Toolchain = Toolchain.HOST
+    """The preferred kind. A recipe that names an image always gets that image."""
+    limits: Limits = field(default_factory=Limits)
+    cancelled: Callable[[], bool] = lambda: False
+    """Polled while a command runs. True kills the command and raises Cancelled."""
+    say: Callable[[str], None] = lambda message: None
+    """Takes one line of progress."""
+
+
+class Stop(StrEnum):
+    """The limit that ended a command."""
+
+    TIME = "time"
+    MEMORY = "memory"
+    PROCESSES = "processes"
+    OUTPUT = "output"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Completed:
+    exit_code: int
+    output: str
+    """stdout and stderr together; of a long output, the start and the end."""
+    seconds: float
+    stopped: Stop | None = None
+    report: bytes = b""
+    """What the command wrote to `$SELFDEBUG_REPORT`, also when it was stopped. Untrusted."""
+
+
+class Sandbox(Protocol):
+    """One copy of the tree, with no network. It stays usable after a command is stopped."""
+
+    @property
+    def root(self) -> str:
+        """Where commands see the tree."""
+
+    @property
+    def tools(self) -> str:
+        """Where commands see the files of `sandbox/inside`, read-only."""
+
+    def reset(self, changes: Changes) -> None:
+        """Make the tree the installed source plus `changes`, dropping all that commands wrote."""
+
+    def run(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        request: bytes = b"",
+        seconds: float | None = None,
+    ) -> Completed:
+        """Run a command in the recipe's directory; none of its processes outlives the call.
+
+        The command finds `request` in the file `$SELFDEBUG_REQUEST`, and may append to the empty
+        file `$SELFDEBUG_REPORT`. `env` is laid over the environment's own variables, except that
+        a PYTHONPATH in it goes in front of theirs.
+        """
+
+
+class Environment(Protocol):
+    """A repo's installed dependencies, from which any number of sandboxes can be opened."""
+
+    @property
+    def isolation(self) -> Isolation: ...
+
+    @property
+    def toolchain(self) -> Toolchain: ...
+
+    @property
+    def python_version(self) -> str: ...
+
+    @property
+    def recipe(self) -> Recipe:
+        """The recipe in use, with its guesses filled in."""
+
+    @property
+    def limits(self) -> Limits: ...
+
+    def open(self) -> AbstractContextManager[Sandbox]:
+        """Start a fresh sandbox, which shares nothing writable with any other."""

@@ -1,0 +1,80 @@
+"""What a run of tests showed. Every text in it was written by repo code and is untrusted."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    """Also an error in set-up, tear-down or collection, and a test that a limit stopped."""
+    SKIPPED = "skipped"
+    """Also an expected failure."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    path: str
+    """Relative to the repo's root if `in_repo`, else absolute."""
+    line: int
+    function: str
+    in_repo: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class TestResult:
+    id: str
+    """The runner's own name for the test, or for the module that it could not collect."""
+    status: Status
+    seconds: float = 0
+    path: str = ""
+    """The file that defines the test, relative to the repo's root."""
+    line: int = 0
+    kind: str = ""
+    """The exception's class name, or Timeout, OutOfMemory, TooManyProcesses, TooMuchOutput
+    or Crash when the test took its process down."""
+    message: str = ""
+    details: str = ""
+    """The runner's account of the failure, traceback included."""
+    frames: tuple[Frame, ...] = ()
+    """Outermost first. A SyntaxError's own position is the last."""
+    output: str = ""
+    """What a failed test printed."""
+    collection: bool = False
+    """This stands for a module, or a conftest.py, whose tests could not be collected."""
+    doctest: bool = False
+
+
+Lines = Mapping[str, frozenset[int]]
+"""Line numbers by path, relative to the repo's root."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SuiteRun:
+    results: Mapping[str, TestResult]
+    """By id, in the order run. A test that did not run has no entry."""
+    exit_code: int
+    output: str
+    seconds: float
+    complete: bool
+    """The runner itself reported that it reached its end."""
+    problem: str = ""
+    """One sentence on why it did not, naming the limit and its config key if one was hit."""
+    coverage: Mapping[str, Lines] = field(default_factory=dict)
+    """By test id; empty unless asked for."""
+
+    @property
+    def passed(self) -> frozenset[str]:
+        return self._with(Status.PASSED)
+
+    @property
+    def failed(self) -> frozenset[str]:
+        return self._with(Status.FAILED)
+
+    @property
+    def failures(self) -> tuple[TestResult, ...]:
+        return tuple(r for r in self.results.values() if r.status is Status.FAILED)
+
+    def _with(self, status: Status) -> frozenset[str]:
+        return frozenset(r.id for r in self.results.values() if r.status is status)
