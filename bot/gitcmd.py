@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import cast
 
 from selfdebug.bot.errors import SelfdebugError
 
@@ -67,14 +68,14 @@ class Git:
 
         unset = [word for name in _REPO_VARIABLES if name not in self.env for word in ("-u", name)]
         # GitPython's own time limit leaves git's helpers running, so the group is killed here.
-        handle = git.Git(self.folder).execute(  # type: ignore[call-overload]
+        handle = git.Git(self.folder).execute(
             ["env", *unset, "git", *args],
             as_process=True,
             istream=subprocess.PIPE,
             env=self._variables(),
             start_new_session=True,
         )
-        process: subprocess.Popen[bytes] = handle.proc
+        process = cast("subprocess.Popen[bytes]", handle.proc)
         try:
             output, errors = process.communicate(stdin, timeout=self.seconds)
         except BaseException as error:
