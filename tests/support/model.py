@@ -1,0 +1,151 @@
+"""A scripted model behind a real OpenAI-compatible server on loopback."""
+
+import json
+import threading
+from collections import deque
+from dataclasses import dataclass
+
+from flask import Flask, Response, request
+from werkzeug.serving import WSGIRequestHandler, make_server
+
+
+def edit(path, search, replace, explanation="The code gives the wrong result; this corrects it."):
+    """A reply that explains, then changes `search` to `replace` in one file."""
+    search, replace = (_ended(text) for text in (search, replace))
+    block = f"<<<<<<< SEARCH\n{search}=======\n{replace}>>>>>>> REPLACE\n"
+    return f"{explanation}\n\n{path}\n```\n{block}```\n"
+
+
+def new_file(path, content, explanation="This adds the file that is missing."):
+    """A reply that explains, then creates one file."""
+    return edit(path, "", content, explanation)
+
+
+def _ended(text):
+    return text if text.endswith("\n") or not text else text + "\n"
+
+
+@dataclass
+class Totals:
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    calls: int = 0
+
+    @property
+    def tokens(self):
+        return self.prompt_tokens + self.completion_tokens
+
+
+class _Quiet(WSGIRequestHandler):
+    def log(self, *args):
+        pass
+
+
+class ScriptedModel:
+    """Answers each request with the next thing queued, and with a 400 once the queue is empty."""
+
+    def __init__(self, api_key=None):
+        self.api_key = api_key
+        self.requests = []
+        """The JSON body of every request, refused ones included."""
+        self.headers = []
+        self.usage = Totals()
+        """The sum of the counts that the server reported."""
+        self._queue = deque()
+        self._lock = threading.Lock()
+        self._closing = threading.Event()
+
+    def __enter__(self):
+        app = Flask(__name__)
+        app.post("/v1/chat/completions")(self._answer)
+        self._server = make_server("127.0.0.1", 0, app, threaded=True, request_handler=_Quiet)
+        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        self._thread = threading.Thread(target=self._server.serve_forever, args=(0.01,))
+        self._thread.daemon = True
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception):
+        self._closing.set()
+        self._server.shutdown()
+        self._thread.join()
+
+    @property
+    def prompts(self):
+        return [_prompt(body) for body in self.requests]
+
+    @property
+    def unused(self):
+        """How many queued answers nobody has asked for."""
+        return len(self._queue)
+
+    def will_reply(self, *replies, finish_reason="stop", delay=0, usage=True, **message_fields):
+        """Queue replies: texts, or functions from the prompt's text to a text.
+
+        `usage=False` leaves the token counts out; other keywords, such as `refusal`, join the
+        reply's message.
+        """
+
+        def answer(reply, body):
+            self._closing.wait(delay)
+            text = reply(_prompt(body)) if callable(reply) else reply
+            message = {"role": "assistant", "content": text, **message_fields}
+            completion = {
+                "id": f"scripted-{len(self.requests)}",
+                "object": "chat.completion",
+                "created": 0,
+                "model": body["model"],
+                "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
+            }
+            if usage:
+                completion["usage"] = self._count(_prompt(body), text or "")
+            return Response(json.dumps(completion), mimetype="application/json")
+
+        self._queue.extend(lambda body, reply=reply: answer(reply, body) for reply in replies)
+        return self
+
+    def will_fail(self, status, message="Scripted failure", *, times=1, headers=None, **fields):
+        """Queue an HTTP error; `fields`, such as `code` and `param`, join its error object."""
+        self._queue.extend([lambda body: _error(status, message, headers, **fields)] * times)
+        return self
+
+    def will_send(self, content, *, status=200, content_type="application/json"):
+        """Queue any body at all: text as it is, anything else as JSON."""
+        data = content if isinstance(content, str | bytes) else json.dumps(content)
+        self._queue.append(lambda body: Response(data, status, content_type=content_type))
+        return self
+
+    def _answer(self):
+        body = request.get_json()
+        with self._lock:
+            self.requests.append(body)
+            self.headers.append(dict(request.headers))
+            key = request.headers.get("Authorization", "").removeprefix("Bearer ")
+            if self.api_key is not None and key != self.api_key:
+                return _error(401, f"Incorrect API key provided: {key}", code="invalid_api_key")
+            if not self._queue:
+                return _error(400, "The scripted model has no reply left in its queue")
+            answer = self._queue.popleft()
+        return answer(body)
+
+    def _count(self, prompt, reply):
+        prompt_tokens, completion_tokens = len(prompt) // 4 + 1, len(reply) // 4 + 1
+        with self._lock:
+            self.usage.prompt_tokens += prompt_tokens
+            self.usage.completion_tokens += completion_tokens
+            self.usage.calls += 1
+        return {
+            "prompt_tokens": prompt_tokens,
+            "completion_tokens": completion_tokens,
+            "total_tokens": prompt_tokens + completion_tokens,
+        }
+
+
+def _prompt(body):
+    return "\n\n".join(message["content"] for message in body["messages"])
+
+
+def _error(status, message, headers=None, **fields):
+    error = {"message": message, "type": "invalid_request_error", "param": None, "code": None}
+    body = json.dumps({"error": error | fields})
+    return Response(body, status, headers, mimetype="application/json")
