@@ -1,0 +1,174 @@
+"""Groups failures by the bug that likely explains them, and names each group for good."""
+
+import hashlib
+import json
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import combinations
+
+from selfdebug.bot.evidence.errors import describe_failures, one_line
+from selfdebug.bot.evidence.spectrum import Place, count_runs, ochiai, places
+from selfdebug.bot.evidence.tracebacks import (
+    LIMIT_KINDS,
+    SYNTAX_KINDS,
+    project_frames,
+    quoted_lines,
+)
+from selfdebug.bot.records.task import Cause, Failure
+from selfdebug.sandbox.results import Lines, TestResult
+
+Group = tuple[TestResult, ...]
+
+_VOLATILE = re.compile(
+    r"0x[0-9a-f]{6,16}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+    r"|\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]{0,12}|(?<=[\[-])/[^\]]{1,500}"
+)
+_CALL = re.compile(r"\b([A-Za-z_]\w{0,80})\(")
+_CHECKING_CALL = re.compile(r"assert\w*|approx|raises|len|list|set|sorted|str|repr|isinstance")
+_MOST_COMPARED = 150
+"""Paths are compared in pairs. Failures past this many join the group of the first."""
+_NEARLY_AS_SUSPECT = 0.9
+_DETAIL_TOKENS = 400
+
+
+def group_by_cause(
+    failures: Sequence[TestResult], coverage: Mapping[str, Lines], test_files: frozenset[str]
+) -> tuple[Group, ...]:
+    """Most promising first. In doubt it merges, as a split would let half a fix through."""
+    ordered = sorted(failures, key=lambda failure: failure.id)
+    paths = [places(coverage.get(failure.id, {}), test_files) for failure in ordered]
+    failing = {failure.id for failure in ordered}
+    passing = [lines for test, lines in coverage.items() if test not in failing]
+    leaders = list(range(len(ordered)))
+
+    def leader(index: int) -> int:
+        while leaders[index] != index:
+            index = leaders[index]
+        return index
+
+    def merge(one: int, other: int) -> None:
+        first, second = sorted((leader(one), leader(other)))
+        leaders[second] = first
+
+    first_with: dict[Hashable, int] = {}
+    for index, failure in enumerate(ordered):
+        for mark in _marks(failure, paths[index], test_files, all(paths)):
+            merge(first_with.setdefault(mark, index), index)
+    for one, other in _related_paths(paths, passing):
+        merge(one, other)
+
+    groups: dict[int, list[TestResult]] = {}
+    for index, failure in enumerate(ordered):
+        groups.setdefault(leader(index), []).append(failure)
+    return tuple(sorted(map(tuple, groups.values()), key=lambda g: _promise(g, test_files)))
+
+
+def as_cause(group: Sequence[TestResult]) -> Cause:
+    ordered = sorted(group, key=lambda failure: failure.id)
+    identity = json.dumps(sorted({_identity(failure) for failure in ordered}))
+    others = f" (and {len(ordered) - 1} more)" if len(ordered) > 1 else ""
+    return Cause(
+        fingerprint=hashlib.sha256(identity.encode()).hexdigest()[:12],
+        summary=one_line(ordered[0]) + others,
+        failures=tuple(
+            Failure(test=f.id, message=one_line(f), details=describe_failures([f], _DETAIL_TOKENS))
+            for f in ordered
+        ),
+    )
+
+
+def _identity(failure: TestResult) -> tuple[str, str, str, str]:
+    """What a fingerprint is made of: the test, the error's kind and the function that raised.
+
+    This is a stored format. Changing it makes every known failure look new.
+    """
+    test = _VOLATILE.sub("*", failure.id)
+    if failure.kind in LIMIT_KINDS or failure.kind in ("RecursionError", "MemoryError"):
+        # Which limit a runaway meets first, and where, depends on the machine.
+        return test, "Runaway", "", ""
+    frames = [frame for frame in failure.frames if frame.in_repo]
+    path = frames[-1].path if frames else ""
+    if failure.kind in SYNTAX_KINDS:
+        return test, "SyntaxError", path, ""
+    # Comprehensions have frames of their own only up to Python 3.11.
+    names = [frame.function.rpartition(".")[2] for frame in frames if frame.path == path]
+    named = [name for name in names if not name.startswith("<")]
+    return test, failure.kind, path, named[-1] if named else ""
+
+
+def _marks(
+    failure: TestResult, path: frozenset[Place], test_files: frozenset[str], all_traced: bool
+) -> Iterator[Hashable]:
+    """Failures that share any mark share a cause."""
+    yield "test", failure.id.partition("[")[0]
+    if path:
+        yield "path", path
+    frames = project_frames(failure, test_files)
+    if frames:
+        last = frames[-1]
+        at_top_level = last.function.startswith("<")
+        yield "raised", failure.kind, last.path, last.line if at_top_level else last.function
+    elif failure.collection or failure.kind in ("ImportError", "ModuleNotFoundError"):
+        yield "import", one_line(failure)
+    elif not all_traced:
+        # With no coverage to go by, what the failing line calls is the only clue.
+        clues = " ".join([*quoted_lines(failure).values(), failure.message[:2000]])
+        called = [name for name in _CALL.findall(clues) if not _CHECKING_CALL.fullmatch(name)]
+        yield from (("calls", name) for name in called)
+        if not called:
+            yield "file", failure.path, failure.kind
+
+
+def _related_paths(
+    paths: Sequence[frozenset[Place]], passing: Sequence[Lines]
+) -> Iterator[tuple[int, int]]:
+    distinct = list({path: index for index, path in enumerate(paths) if path}.values())
+    if len(distinct) < 2:
+        return
+    passes = count_runs(frozenset().union(*paths), passing)
+    visits = Counter(path for lines in passing for path, numbers in lines.items() if numbers)
+    for one, other in combinations(distinct[:_MOST_COMPARED], 2):
+        if _share_a_suspect(paths[one], paths[other], passes, visits):
+            yield one, other
+    yield from ((distinct[0], index) for index in distinct[_MOST_COMPARED:])
+
+
+def _share_a_suspect(
+    one: frozenset[Place], other: frozenset[Place], passes: Counter[Place], visits: Counter[str]
+) -> bool:
+    """Whether code that both ran explains either failure about as well as its own code does."""
+    shared = one & other
+    if not shared:
+        return False
+    own = [_least_passed(lines, passes) for lines in (one - shared, other - shared) if lines]
+    if len(own) == 2 and not any(_borders(place, shared) for place in own):
+        # Each has a function to itself, so what every test of a file runs, such as a
+        # constructor, is no sign of a common cause.
+        shared = frozenset(p for p in shared if not 0 < visits[p[0]] == passes[p])
+    if not shared:
+        return False
+    together = ochiai(2, passes[_least_passed(shared, passes)], 2)
+    apart = min(ochiai(1, passes[place], 2) for place in own)
+    return together >= _NEARLY_AS_SUSPECT * apart
+
+
+def _least_passed(lines: frozenset[Place], passes: Counter[Place]) -> Place:
+    return min(lines, key=lambda place: (passes.get(place, 0), place))
+
+
+def _borders(place: Place, lines: frozenset[Place]) -> bool:
+    """A blank line and a `def` keep the bodies of two functions three lines apart or more."""
+    path, line = place
+    return any((path, line + step) in lines for step in (-2, -1, 1, 2))
+
+
+def _promise(group: Group, test_files: frozenset[str]) -> tuple[bool, bool, bool, int, str]:
+    """A broken import hides other tests; a runaway is slow to try; a traceback points the way."""
+    return (
+        not any(f.collection and project_frames(f, test_files) for f in group),
+        all(f.kind in LIMIT_KINDS for f in group),
+        not any(project_frames(f, test_files) for f in group),
+        -len(group),
+        group[0].id,
+    )

@@ -1,0 +1,144 @@
+"""Splits a Python file into functions and statements, even a file that does not parse."""
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_HEADER = re.compile(r"(?:async\s+)?(def|class)\s+(\w+)")
+_ASSIGNMENT = re.compile(r"(?:type\s+)?(\w+)")
+_CONTINUATION = re.compile(r"[)\]}]|(?:else|elif|except|finally)\b")
+_MAX_NESTING = 20
+
+
+class Shape(Enum):
+    FUNCTION = auto()
+    """With all that is nested in it."""
+    CLASS = auto()
+    """Only the `class` line and its decorators."""
+    IMPORT = auto()
+    STATEMENT = auto()
+
+
+@dataclass(frozen=True)
+class Unit:
+    shape: Shape
+    first_line: int
+    last_line: int
+    binds: tuple[str, ...]
+    classes: tuple["Unit", ...] = ()
+    """Those that enclose it, outermost first."""
+
+    @property
+    def name(self) -> str:
+        own = self.binds[0] if self.binds else f"line {self.first_line}"
+        return ".".join([*(outer.binds[0] for outer in self.classes), own])
+
+    @property
+    def lines(self) -> range:
+        return range(self.first_line, self.last_line + 1)
+
+
+def parse(source: str) -> ast.Module | None:
+    """None for code that is broken, too new for this interpreter or too deeply nested."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+def outline(source: str) -> tuple[Unit, ...]:
+    """In order of position. Comments and docstrings between the units belong to none."""
+    module = parse(source)
+    if module is None:
+        lines = source.split("\n")
+        return tuple(_by_indentation(lines, range(1, len(lines) + 1), ()))
+    return tuple(_by_syntax(module.body, ()))
+
+
+def unit_at(units: Sequence[Unit], line: int) -> Unit | None:
+    return next((unit for unit in reversed(units) if line in unit.lines), None)
+
+
+def _by_syntax(body: Sequence[ast.stmt], classes: tuple[Unit, ...]) -> Iterator[Unit]:
+    for node in body:
+        first, last = node.lineno, node.end_lineno or node.lineno
+        if isinstance(node, _DEFINITIONS):
+            first = min([first, *(decorator.lineno for decorator in node.decorator_list)])
+        if isinstance(node, ast.ClassDef):
+            parts = [*node.bases, *node.keywords]
+            last = max([node.lineno, *(part.end_lineno or 0 for part in parts)])
+            header = Unit(Shape.CLASS, first, last, (node.name,), classes)
+            yield header
+            yield from _by_syntax(node.body, (*classes, header))
+        elif isinstance(node, _DEFINITIONS):
+            yield Unit(Shape.FUNCTION, first, last, (node.name,), classes)
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            yield Unit(Shape.IMPORT, first, last, _bound(node), classes)
+        elif isinstance(node, ast.If) and any(isinstance(n, _DEFINITIONS) for n in node.body):
+            yield Unit(Shape.STATEMENT, first, node.test.end_lineno or first, (), classes)
+            yield from _by_syntax([*node.body, *node.orelse], classes)
+        elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
+            yield Unit(Shape.STATEMENT, first, last, _bound(node), classes)
+
+
+def _bound(statement: ast.stmt) -> tuple[str, ...]:
+    """The names that a statement sets, or changes as in `TABLE[key] = 1` and `TABLE.add(1)`."""
+    names = []
+    for node in ast.walk(statement):
+        match node:
+            case ast.alias(name=name, asname=alias):
+                names.append(alias or name.partition(".")[0])
+            case (
+                ast.Name(id=name, ctx=ast.Store())
+                | ast.FunctionDef(name=name)
+                | ast.ClassDef(name=name)
+                | ast.Attribute(attr=name, ctx=ast.Store())
+                | ast.Subscript(value=ast.Name(id=name), ctx=ast.Store())
+                | ast.Expr(value=ast.Call(func=ast.Attribute(value=ast.Name(id=name))))
+            ):
+                names.append(name)
+    return tuple(dict.fromkeys(names))
+
+
+def _by_indentation(lines: Sequence[str], span: range, classes: tuple[Unit, ...]) -> Iterator[Unit]:
+    for head, block in _blocks(lines, span):
+        code = lines[head - 1].strip()
+        header, assigned = _HEADER.match(code), _ASSIGNMENT.match(code)
+        if header and header[1] == "class" and len(classes) < _MAX_NESTING:
+            unit = Unit(Shape.CLASS, block[0], head, (header[2],), classes)
+            yield unit
+            yield from _by_indentation(lines, range(head + 1, block.stop), (*classes, unit))
+        elif header:
+            yield Unit(Shape.FUNCTION, block[0], block[-1], (header[2],), classes)
+        elif code.startswith(("import ", "from ")):
+            yield Unit(Shape.IMPORT, block[0], block[-1], (), classes)
+        elif assigned:
+            yield Unit(Shape.STATEMENT, block[0], block[-1], (assigned[1],), classes)
+
+
+def _blocks(lines: Sequence[str], span: range) -> Iterator[tuple[int, range]]:
+    """Each outermost line, and its range with the decorators above and what is indented below."""
+    first = head = last = margin = 0
+    in_string = False
+    for number in span:
+        line = lines[number - 1]
+        code = line.lstrip()
+        if not code or (code.startswith("#") and not in_string):
+            continue
+        indent = len(line) - len(code)
+        if not first:
+            first, head, margin = number, number, indent
+        elif indent <= margin and not in_string and not _CONTINUATION.match(code):
+            if not lines[head - 1].lstrip().startswith("@"):
+                yield head, range(first, last + 1)
+                first = number
+            head = number
+        last = number
+        in_string ^= (line.count('"""') + line.count("'''")) % 2 == 1
+    if first:
+        yield head, range(first, last + 1)
