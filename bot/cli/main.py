@@ -1,0 +1,64 @@
+"""The `selfdebug` program. A command's module is imported only when the command is used."""
+
+import importlib
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.inert import printable, single_line
+
+COMMANDS = {
+    "fix": "Repair failing tests or an issue, and prove the patch.",
+    "verify": "Replay the proof of a commit.",
+    "failures": "Show what a CI log or JUnit report says failed.",
+    "runs": "List stored runs, or show one.",
+}
+INTERRUPTED = 130
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"selfdebug.bot.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="selfdebug", message="selfdebug %(version)s")
+def cli() -> None:
+    """Turns failing tests green, with an explained and proven patch."""
+
+
+def main() -> NoReturn:
+    # Unwinding, as for Ctrl-C, is what removes containers and temporary folders.
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) is signal.SIG_DFL:
+            signal.signal(stop, signal.default_int_handler)
+    try:
+        sys.exit(cli.main(prog_name="selfdebug", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message(), err=True)
+        sys.exit(2)
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "selfdebug"
+        _fail(f"{error.format_message()} See `{command} --help`.")
+    except (SelfdebugError, click.ClickException) as error:
+        _fail(str(error))
+    except (click.Abort, KeyboardInterrupt):
+        sys.exit(INTERRUPTED)
+
+
+def _fail(message: str) -> NoReturn:
+    click.echo(f"selfdebug: {printable(single_line(message, 1000))}", err=True)
+    sys.exit(2)
