@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from selfdebug.sandbox.contract import Isolation, Toolchain
@@ -29,6 +29,9 @@ class Settings:
             base_url=environ.get("OPENAI_BASE_URL", "").strip(),
             api_key=environ.get("OPENAI_API_KEY", "").strip(),
         )
+
+    def with_model(self, model: str | None, base_url: str | None) -> "Settings":
+        return replace(self, model=model or self.model, base_url=base_url or self.base_url)
 
 
 def data_folder(environ: Mapping[str, str]) -> Path:

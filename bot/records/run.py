@@ -30,6 +30,7 @@ class Outcome(StrEnum):
 
 class Reason(StrEnum):
     PROVEN = "proven"
+    UNPROVEN = "unproven"
     PASSING = "passing"
     UNSTEADY = "unsteady"
     ROUNDS = "rounds"

@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -11,7 +12,8 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from selfdebug.bot.errors import SelfdebugError
-from selfdebug.bot.records.run import FORMAT_VERSION, RunRecord
+from selfdebug.bot.inert import single_line
+from selfdebug.bot.records.run import FORMAT_VERSION, Outcome, Reason, RunRecord
 from selfdebug.bot.text import decode
 
 MAX_RECORD_BYTES = 64 * 1024 * 1024
@@ -20,6 +22,14 @@ MAX_RECORD_BYTES = 64 * 1024 * 1024
 def new_record(repo: str) -> RunRecord:
     now = datetime.now(UTC)
     return RunRecord(id=f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}", started=now, repo=repo)
+
+
+def failed_record(repo: str, error: SelfdebugError) -> RunRecord:
+    """For a fault that comes before there is anything to run."""
+    message = single_line(str(error), 1000)
+    return replace(
+        new_record(repo), outcome=Outcome.ERROR, reason=Reason(error.reason), message=message
+    )
 
 
 @cache

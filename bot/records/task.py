@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.inert import single_line
+
 
 @dataclass(frozen=True, kw_only=True)
 class Failure:
@@ -30,6 +33,13 @@ class Issue:
     text: str = ""
     """The report and its discussion."""
     url: str = ""
+
+    @classmethod
+    def from_text(cls, text: str) -> "Issue":
+        text = text.strip()
+        if not text:
+            raise SelfdebugError("the issue is empty; say what goes wrong and what you expected")
+        return cls(title=single_line(text.partition("\n")[0].lstrip("# "), 120), text=text)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,147 @@
+"""A run record, and a run in progress, as the terminal shows them."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from selfdebug.bot.inert import counted, printable, single_line
+from selfdebug.bot.records.run import Outcome, Proof, RunRecord, Usage
+
+COLOURS = {Outcome.FIXED: "green", Outcome.ALREADY_GREEN: "green", Outcome.ERROR: "red"}
+_DIFF_STYLES = {"+++": "bold", "---": "bold", "+": "green", "-": "red", "@@": "cyan"}
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Text objects are never read as rich's markup."""
+    return Text(printable(text), style=style)
+
+
+def make_console(*, stderr: bool = False) -> Console:
+    # Piped output is not wrapped: a break could put untrusted text at the start of a line.
+    stream = sys.stderr if stderr else sys.stdout
+    return Console(stderr=stderr, highlight=False, width=None if stream.isatty() else 100_000)
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """Steps go to stderr as they happen, if a person is watching; warnings always do."""
+    console = make_console(stderr=True)
+    current = ""
+
+    def say(message: str) -> None:
+        nonlocal current
+        if message.lower().startswith("warning"):
+            console.print(plain(message, "yellow"))
+        elif console.is_terminal:
+            if current:
+                console.print(plain(f"· {current}", "dim"), no_wrap=True, overflow="ellipsis")
+            current = single_line(message)
+            spinner.update(plain(current))
+
+    with console.status("Reading the repo") as spinner:
+        yield say
+
+
+def show_record(console: Console, record: RunRecord, *, in_full: bool = False) -> None:
+    colour = COLOURS.get(record.outcome, "yellow") if record.outcome else "yellow"
+    outcome = (record.outcome or "unfinished").replace("_", " ")
+    console.print(Text.assemble((f"{outcome}: ", f"bold {colour}"), plain(record.message)))
+    for section in _sections(record, in_full):
+        console.print()
+        # A diff must stay as it is, to be copied.
+        console.print(section, soft_wrap=isinstance(section, Text) and section.no_wrap)
+
+
+def _sections(record: RunRecord, in_full: bool) -> Iterator[RenderableType]:
+    if record.title:
+        yield plain(record.title, "bold")
+    if record.explanation:
+        yield plain(record.explanation.strip())
+    if record.diff:
+        yield coloured_diff(record.diff)
+    if record.proof:
+        yield _proof(record.proof)
+    if record.caveats:
+        yield Group(*(plain(f"Note: {caveat}", "yellow") for caveat in record.caveats))
+    if record.remaining:
+        causes = (plain(f"  {cause.summary}") for cause in record.remaining[:10])
+        yield Group(plain(f"Also red ({len(record.remaining)}):", "bold"), *causes)
+    if (in_full or not record.proof) and (record.rounds or record.test_rounds):
+        yield Group(*_rounds(record, in_full))
+    if record.details:
+        yield plain(record.details.strip(), "dim")
+    yield plain(_footer(record), "dim")
+
+
+def coloured_diff(diff: str) -> Text:
+    lines = [
+        Text(line, next((s for mark, s in _DIFF_STYLES.items() if line.startswith(mark)), ""))
+        for line in printable(diff).rstrip("\n").split("\n")
+        if not line.startswith(("diff --git ", "index "))
+    ]
+    return Text("\n", no_wrap=True).join(lines)
+
+
+def _proof(proof: Proof) -> Table:
+    table = Table.grid(padding=(0, 2))
+    for claim, evidence in proof_rows(proof):
+        table.add_row(Text.assemble(("✓ ", "green"), claim), plain(evidence))
+    return table
+
+
+def proof_rows(proof: Proof) -> list[tuple[str, str]]:
+    tests = counted(len(proof.tests), "test")
+    suite = f"{proof.suite_ran:,} of {counted(proof.suite_total, 'test')} ran"
+    suite += _aside(len(proof.already_failing), "failed before too") + _aside(
+        len(proof.flaky), "flaky"
+    )
+    touched = "no test or test config changed"
+    if proof.edited_tests:
+        touched = f"except, as allowed, {', '.join(proof.edited_tests)}"
+    if proof.added_tests:
+        touched += f"; a model-written test is added in {', '.join(proof.added_tests)}"
+    size = f"{counted(proof.hunks_needed, 'hunk')} needed" + _aside(proof.hunks_dropped, "dropped")
+    if proof.hunks_unneeded:
+        size += f"; no test needs {', '.join(proof.hunks_unneeded)}"
+    return [
+        ("It was red", f"{tests} failed {proof.red_runs} times of {proof.red_runs}"),
+        ("It is green", f"passed {proof.green_runs} times of {proof.green_runs}, in a new sandbox"),
+        ("Nothing else broke", suite),
+        ("Tests untouched", touched),
+        ("It is small", size),
+        ("Heuristics", "found nothing that games the tests, and no secret"),
+    ]
+
+
+def _aside(number: int, what: str) -> str:
+    return f"; {number:,} {what}" if number else ""
+
+
+def _rounds(record: RunRecord, in_full: bool) -> Iterator[RenderableType]:
+    for label, rounds in (("Test", record.test_rounds), ("Round", record.rounds)):
+        for past in rounds:
+            summary = past.summary or past.verdict
+            yield Text.assemble((f"{label} {past.number}: ", "bold"), plain(summary))
+            if in_full and past.diff and past.diff != record.diff:
+                yield Padding.indent(coloured_diff(past.diff), 2)
+
+
+def cost(usage: Usage) -> str:
+    tokens = f"{'about ' if usage.estimated else ''}{counted(usage.tokens, 'token')}"
+    return tokens if usage.dollars is None else f"{tokens}, ${usage.dollars:.4f}"
+
+
+def _footer(record: RunRecord) -> str:
+    parts = [f"run {record.id}", f"{record.seconds:.1f} s"]
+    if record.rounds:
+        parts.append(f"{counted(len(record.rounds), 'round')} by {record.model or 'search'}")
+    if record.usage.calls:
+        parts.append(cost(record.usage))
+    if record.setting:
+        parts.append(f"sandbox: {record.setting.isolation}")
+    return " · ".join([*parts, *filter(None, [record.pull_request])])

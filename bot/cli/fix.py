@@ -1,0 +1,131 @@
+"""`selfdebug fix`: from a red repo to an explained, proven patch."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from selfdebug.bot.cli import options
+from selfdebug.bot.cli.options import Session
+from selfdebug.bot.config import Config
+from selfdebug.bot.errors import GitHubError, SelfdebugError
+from selfdebug.bot.evidence.reports import read_report
+from selfdebug.bot.records.run import Outcome, RunRecord
+from selfdebug.bot.records.store import RunStore
+from selfdebug.bot.records.task import Issue, Task
+from selfdebug.bot.repair.local import locate
+from selfdebug.bot.repair.patches import apply_patch
+from selfdebug.bot.repair.repairer import Repairer
+from selfdebug.bot.repair.reported import config_like_ci, reported_task
+from selfdebug.bot.settings import Settings
+from selfdebug.bot.text import decode
+
+MAX_ISSUE_BYTES = 1024 * 1024
+
+
+@click.command("fix")
+@options.path_argument
+@options.test_option
+@click.option("--issue", metavar="TEXT|FILE|URL", help="A bug report to reproduce and fix.")
+@click.option(
+    "--log",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="A CI log or JUnit report; repair what it says failed.",
+)
+@click.option(
+    "--programmer",
+    type=click.Choice(["auto", "model", "search"]),
+    help="auto is the model if one is named, else search, which needs none.",
+)
+@options.model_options
+@click.option("--rounds", type=int, metavar="N", help="The programmer's attempts (default 6).")
+@click.option("--context-tokens", type=int, metavar="N", help="Room for code (default 8000).")
+@options.sandbox_option
+@click.option("--apply", is_flag=True, help="Write the proven patch into your files.")
+@click.option("--pr", is_flag=True, help="Open a pull request with it; needs GITHUB_TOKEN.")
+@options.json_option
+def command(
+    path: Path,
+    issue: str | None,
+    log: Path | None,
+    model: str | None,
+    base_url: str | None,
+    sandbox: str,
+    apply: bool,
+    pr: bool,
+    as_json: bool,
+    **overrides: object,
+) -> int:
+    """Repair the failing tests of the git repo at PATH, and prove the patch.
+
+    Your files change only with --apply. The exit code is 0 if fixed or already green, 1 if not
+    fixed, flaky or not reproduced, and 2 on an error.
+    """
+    if issue is not None and log:
+        raise click.UsageError("--issue and --log are different jobs; give one.")
+    settings = options.settings_from(sandbox, model, base_url)
+
+    def work(session: Session) -> None:
+        root, config = locate(path)
+        config, task = config.overridden(**overrides), Task()
+        if issue is not None:
+            task = Task(issue=_read_issue(issue))
+        elif log:
+            report = read_report(log)
+            config, task = config_like_ci(config, report), reported_task(report, str(log))
+        if pr:
+            record = _repair_and_open_pr(root, config, settings, task, session)
+        else:
+            with Repairer(root, config, settings, session.watcher) as repairer:
+                record = repairer.repair(task)
+        if record.outcome is Outcome.FIXED and apply:
+            apply_patch(root, record.patch)
+            session.notes.append("Applied to your files.")
+        elif record.outcome is Outcome.FIXED and not pr and not as_json:
+            session.notes.append(f"To apply it: selfdebug runs {record.id} --patch | git apply")
+
+    return options.run_and_report(str(path), as_json, work)
+
+
+def _repair_and_open_pr(
+    root: Path, config: Config, settings: Settings, task: Task, session: Session
+) -> RunRecord:
+    from selfdebug.bot.github.local import open_pull_request, plan_pull_request
+
+    target = plan_pull_request(root, settings.environ)
+    # The tree that is tested must be the one that is pushed, so untracked files stay out.
+    with Repairer(root, config, settings, session.watcher, untracked=False) as repairer:
+        record = repairer.repair(task)
+    if record.outcome is not Outcome.FIXED:
+        return record
+    session.watcher.say("Opening the pull request")
+    delivery = open_pull_request(target, record, config)
+    if not delivery.opened:
+        raise GitHubError(delivery.message)
+    session.record = replace(record, pull_request=delivery.url)
+    RunStore(settings.home).save(session.record)
+    session.notes.append(delivery.message)
+    return session.record
+
+
+def _read_issue(given: str) -> Issue:
+    one_word = len(given.split()) == 1
+    if one_word and given.strip().startswith(("http://", "https://")):
+        from selfdebug.bot.github.local import read_issue
+
+        return read_issue(given.strip(), os.environ)
+    # os.path, unlike Path, answers False for a text too long to be a file name.
+    if not os.path.exists(given) or os.path.isdir(given):  # noqa: PTH110, PTH112
+        if one_word and given.endswith((".md", ".txt")):
+            raise SelfdebugError(f"{given} does not exist; give a file, a URL or the issue's text")
+        return Issue.from_text(given)
+    try:
+        with Path(given).open("rb") as file:
+            data = file.read(MAX_ISSUE_BYTES + 1)
+    except OSError as error:
+        raise SelfdebugError(f"cannot read {given}: {error.strerror}; make it readable") from error
+    if len(data) > MAX_ISSUE_BYTES:
+        raise SelfdebugError(f"{given} is larger than 1 MiB; shorten it, or pass a log with --log")
+    return Issue.from_text(decode(data))

@@ -1,0 +1,85 @@
+"""Flags and endings that several commands share."""
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from selfdebug.bot.cli.display import make_console, plain, progress, show_record
+from selfdebug.bot.cli.main import INTERRUPTED
+from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.records.run import Outcome, Reason, RunRecord
+from selfdebug.bot.records.store import failed_record, to_json
+from selfdebug.bot.repair.journal import Watcher
+from selfdebug.bot.settings import Settings
+from selfdebug.sandbox.contract import Isolation
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+path_argument = click.argument("path", default=".", type=click.Path(path_type=Path))
+test_option = click.option("--test", metavar="CMD", help="The command that runs the tests.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON alone on stdout.")
+sandbox_option = click.option(
+    "--sandbox",
+    type=click.Choice([isolation.value for isolation in Isolation]),
+    default="auto",
+    help="What isolates repo code. auto is Docker, else bubblewrap; none isolates nothing.",
+)
+
+
+def model_options(command: Command) -> Command:
+    url = click.option("--base-url", metavar="URL", help="Its endpoint, or OPENAI_BASE_URL.")
+    name = click.option("--model", metavar="NAME", help="The model, or SELFDEBUG_MODEL.")
+    return name(url(command))
+
+
+def settings_from(sandbox: str, model: str | None = None, base_url: str | None = None) -> Settings:
+    settings = Settings.from_environ(os.environ).with_model(model, base_url)
+    return replace(settings, isolation=Isolation(sandbox))
+
+
+@dataclass
+class Session:
+    """One command's run: what it has reached so far, and what to add when showing it."""
+
+    watcher: Watcher = field(default_factory=Watcher)
+    record: RunRecord | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def run_and_report(repo: str, as_json: bool, work: Callable[[Session], None]) -> int:
+    """Show progress while `work` runs, then its record, however it ended. Returns the exit code."""
+    session, fault, interrupted = Session(), None, False
+    try:
+        with progress() as say:
+            session.watcher = Watcher(say=say, saved=lambda r: setattr(session, "record", r))
+            work(session)
+    except SelfdebugError as error:
+        # A fault in delivery leaves the repair's own outcome, and its patch, as they are.
+        fault = error if session.record and session.record.outcome else None
+        session.record = session.record if fault else failed_record(repo, error)
+    except KeyboardInterrupt:
+        interrupted = True
+    record = session.record
+    if record is None:
+        return INTERRUPTED
+    _report(record, session.notes, as_json)
+    if fault or record.outcome is Outcome.ERROR:
+        raise fault or SelfdebugError(record.message)
+    return INTERRUPTED if interrupted or not record.outcome else record.outcome.exit_code
+
+
+def _report(record: RunRecord, notes: list[str], as_json: bool) -> None:
+    console = make_console(stderr=as_json)
+    if as_json:
+        sys.stdout.write(to_json(record) + "\n")
+    elif record.outcome is not Outcome.ERROR:
+        show_record(console, record)
+    elif record.details and (record.setting is None or record.reason is Reason.INTERNAL):
+        console.print(plain(record.details.strip(), "dim"))
+    for note in notes:
+        console.print(plain(note), soft_wrap=True)

@@ -1,0 +1,101 @@
+"""A patch as separate hunks, any of which can be undone."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from selfdebug.bot.text import decode, line_opcodes
+from selfdebug.bot.tree import SourceTree
+from selfdebug.sandbox.contract import Changes, File
+
+_DEFINITION = re.compile(r"\s*(?:async\s+def|def|class)\s+(\w+)|(\w+)\s*(?::[^=]*)?=")
+_BINDING = re.compile(
+    r"(?m)^[ \t]*(?:(?:async def|def|class) +(\w+)|(?:self\.)?(\w+) *(?::[^=\n]*)?=(?!=)"
+    r"|(?:from \S+ )?import (.+)|(\w+),$)"
+)
+# Edits this close together are one thought, and half of one is seldom valid code.
+_JOIN_WITHIN = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hunk:
+    path: str
+    start: int = 0
+    end: int = 0
+    """The old lines that it replaces, counted from 0."""
+    lines: tuple[bytes, ...] = ()
+    whole: bool = False
+    """It adds or deletes the file, or changes only its mode."""
+    symbol: str = ""
+    """The function, class or constant that it is in."""
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}:{self.start + 1}"
+
+    @property
+    def text(self) -> str:
+        return decode(b"".join(self.lines))
+
+    def binds(self) -> set[str]:
+        """Names that its new lines import, define or assign."""
+        bound = " ".join(part for match in _BINDING.findall(self.text) for part in match)
+        module = self.path.rpartition("/")[2].partition(".")[0] if self.whole else ""
+        return set(re.findall(r"\w+", f"{bound} {module}")) - {"as"}
+
+
+def split_hunks(changes: Changes, tree: SourceTree) -> list[Hunk]:
+    hunks = []
+    for path, file in sorted(changes.items()):
+        old = tree.file(path)
+        if old is None or file is None or old.data == file.data:
+            hunks.append(
+                Hunk(path=path, whole=True, lines=(file.data,) if file and not old else ())
+            )
+        else:
+            hunks += _line_hunks(path, old.data, file.data)
+    return hunks
+
+
+def join_hunks(hunks: Iterable[Hunk], changes: Changes, tree: SourceTree) -> Changes:
+    """`changes` with only the given hunks left in."""
+    joined: dict[str, File | None] = {}
+    for hunk in sorted(hunks, key=lambda hunk: -hunk.start):
+        new, old = changes[hunk.path], joined.get(hunk.path) or tree.file(hunk.path)
+        if hunk.whole or new is None or old is None:
+            joined[hunk.path] = new
+        else:
+            lines = old.data.splitlines(keepends=True)
+            lines[hunk.start : hunk.end] = hunk.lines
+            joined[hunk.path] = File(b"".join(lines), new.executable)
+    return joined
+
+
+def _line_hunks(path: str, old_data: bytes, new_data: bytes) -> list[Hunk]:
+    old, new = old_data.splitlines(keepends=True), new_data.splitlines(keepends=True)
+    old_text, new_text = ([line.decode("latin-1") for line in side] for side in (old, new))
+    spans: list[tuple[int, int, int, int]] = []
+    for tag, start, end, new_start, new_end in line_opcodes(old_text, new_text):
+        if tag == "equal":
+            continue
+        near = spans and start - spans[-1][1] <= _JOIN_WITHIN
+        if near and _symbol(new_text, new_start) == _symbol(new_text, spans[-1][2]):
+            start, _, new_start, _ = spans.pop()
+        spans.append((start, end, new_start, new_end))
+    return [
+        Hunk(path=path, start=a, end=b, lines=tuple(new[c:d]), symbol=_symbol(new_text, c, d))
+        for a, b, c, d in spans
+    ]
+
+
+def _symbol(lines: Sequence[str], start: int, end: int = 0) -> str:
+    """The nearest definition at or above the first line with text, and less deeply indented."""
+    first = next((n for n in range(start, end) if lines[n].strip()), min(start, len(lines) - 1))
+    depth = None
+    for line in reversed(lines[: first + 1]):
+        indent = len(line) - len(line.lstrip())
+        if line.strip() and (depth is None or indent < depth):
+            if found := _DEFINITION.match(line):
+                return found[1] or found[2]
+            depth = indent
+    return ""

@@ -1,0 +1,20 @@
+"""From a path on this machine to the repo and the config to repair it with."""
+
+from pathlib import Path
+
+from selfdebug.bot.config import Config, load_config
+from selfdebug.bot.repair.snapshot import find_root
+
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+
+
+def locate(path: Path) -> tuple[Path, Config]:
+    """A path inside a repo means the whole repo, or the nearest project that holds the path."""
+    root = find_root(path)
+    config = load_config(root)
+    folder = path.resolve()
+    while not config.directory and root in folder.parents:
+        if any((folder / name).is_file() for name in _PROJECT_FILES):
+            return root, config.overridden(directory=folder.relative_to(root).as_posix())
+        folder = folder.parent
+    return root, config

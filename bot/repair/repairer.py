@@ -1,0 +1,202 @@
+"""The core's one door: a task goes in, and a run record comes out, whatever happens."""
+
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from selfdebug.bot.config import Config
+from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.evidence.case import Case
+from selfdebug.bot.evidence.causes import as_cause
+from selfdebug.bot.evidence.suspects import rank_suspects
+from selfdebug.bot.programmer.contract import OutOfBudget
+from selfdebug.bot.records.run import Outcome, Reason, RunRecord, Setting
+from selfdebug.bot.records.store import RunStore, new_record
+from selfdebug.bot.records.task import Failure, Task
+from selfdebug.bot.redaction import redact, secrets_in
+from selfdebug.bot.repair.choose import choose_programmer, open_programmer
+from selfdebug.bot.repair.guards.contract import Policy
+from selfdebug.bot.repair.journal import Journal, Watcher
+from selfdebug.bot.repair.reproduce import issue_cause, reproduce_issue
+from selfdebug.bot.repair.rig import Rig
+from selfdebug.bot.repair.rounds import Rounds
+from selfdebug.bot.repair.snapshot import Snapshot, take_snapshot
+from selfdebug.bot.repair.survey import Group, Survey, take_survey
+from selfdebug.bot.repair.triage import nothing_to_repair, targets
+from selfdebug.bot.repair.workbench import SandboxBench
+from selfdebug.bot.settings import Settings
+from selfdebug.sandbox.contract import Cancelled, SandboxError, SandboxOptions, Source
+from selfdebug.sandbox.prepare import prepare
+
+
+class Repairer:
+    """One tree and its sandbox, built on first use and shared by any number of repairs."""
+
+    def __init__(
+        self,
+        root: Path,
+        config: Config,
+        settings: Settings,
+        watcher: Watcher | None = None,
+        *,
+        name: str = "",
+        own_checkout: bool = True,
+        untracked: bool = True,
+        commit: str = "",
+    ) -> None:
+        """`root` is a git repo's top folder, and `name` stands for it in records and caches.
+
+        `own_checkout` is false for a clone that we made, in which no `.venv` is trusted. With
+        `commit`, that commit is repaired and not the working tree.
+        """
+        self._root, self._config, self._settings = root, config, settings
+        self._watcher = watcher or Watcher()
+        self._name = name or str(root)
+        self._own_checkout, self._untracked, self._commit = own_checkout, untracked, commit
+        self._secrets = (*secrets_in(settings.environ), *secrets_in({"KEY": settings.api_key}))
+        self._resources = ExitStack()
+        self._snapshot: Snapshot | None = None
+        self._rig: Rig | None = None
+        self._survey: Survey | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    def survey(self, reported: Sequence[Failure] = ()) -> Survey:
+        """What is red, found once and at no cost in tokens. Raises what `repair` would record."""
+        if self._survey is None:
+            self._survey = take_survey(self._open_rig(), self.snapshot.tree, reported, self._say)
+        return self._survey
+
+    def repair(self, task: Task, config: Config | None = None) -> RunRecord:
+        """`config` may change the budget and the programmer, but not the environment."""
+        config = config or self._config
+        return self.run(task, config, lambda journal: self._repair(task, config, journal))
+
+    def run(self, task: Task, config: Config, work: Callable[[Journal], RunRecord]) -> RunRecord:
+        """Do `work` under a new record, and turn whatever stops it into an outcome."""
+        store = RunStore(self._settings.home)
+        journal = Journal(
+            new_record(self._name), store, config.budget, self._watcher, self._secrets
+        )
+        journal.update(task=task, cause=issue_cause(task.issue) if task.issue else None)
+        with _faults_as_outcomes(journal):
+            work(journal)
+        return journal.record
+
+    @property
+    def snapshot(self) -> Snapshot:
+        if self._snapshot is None:
+            self._snapshot = self._resources.enter_context(
+                take_snapshot(self._root, untracked=self._untracked, commit=self._commit)
+            )
+        return self._snapshot
+
+    def bench(self, task: Task, journal: Journal) -> SandboxBench:
+        """Reproduce, and gather the evidence on what the task is about."""
+        snapshot = self.snapshot
+        journal.update(commit=snapshot.commit, uncommitted=snapshot.uncommitted)
+        rig = self._open_rig()
+        journal.update(setting=_setting(rig))
+        survey = self.survey(task.reported)
+        groups: tuple[Group, ...] = () if task.issue else targets(task, survey)
+        aimed_at = {test.id for test in groups[0]} if groups else set()
+        journal.update(
+            cause=as_cause(groups[0]) if groups else journal.record.cause,
+            remaining=tuple(c for c in survey.causes if aimed_at.isdisjoint(c.tests)),
+            flaky=survey.flaky,
+        )
+        case = Case(
+            task=task,
+            tree=snapshot.tree,
+            test_files=survey.test_files,
+            test_command=rig.environment.recipe.test,
+            python_version=rig.environment.python_version,
+            failures=groups,
+            coverage=survey.coverage if groups else {},
+        )
+        return SandboxBench(
+            case=replace(case, suspects=rank_suspects(case)) if groups or task.issue else case,
+            survey=survey,
+            rig=rig,
+            policy=Policy(protect=self._config.protect, secrets=self._secrets),
+            patches=snapshot.patches,
+            journal=journal,
+        )
+
+    def _repair(self, task: Task, config: Config, journal: Journal) -> RunRecord:
+        choice = choose_programmer(config, self._settings, task)
+        journal.update(programmer=choice.kind, model=choice.model)
+        with open_programmer(choice, config, self._settings) as programmer:
+            bench = self.bench(task, journal)
+            if task.issue:
+                reproduced = reproduce_issue(task.issue, programmer, bench, config.rounds)
+                if isinstance(reproduced, RunRecord):
+                    return reproduced
+                bench = reproduced
+            elif not bench.case.failures:
+                return journal.finish(*nothing_to_repair(task, bench.survey))
+            return Rounds(programmer, bench, config).run()
+
+    def _open_rig(self) -> Rig:
+        if self._rig is None:
+            source = Source(
+                folder=self.snapshot.folder,
+                origin=self._root if self._own_checkout else None,
+                version=self.snapshot.version,
+                cache_scope=self._name,
+            )
+            options = SandboxOptions(
+                cache=self._settings.home / "cache",
+                host_env=self._settings.environ,
+                isolation=self._settings.isolation,
+                toolchain=self._settings.toolchain,
+                limits=self._config.sandbox_limits,
+                cancelled=self._watcher.cancelled,
+                say=self._say,
+            )
+            enter = self._resources.enter_context
+            environment = enter(prepare(source, self._config.recipe, options))
+            self._rig = Rig(environment, enter(environment.open()))
+        return self._rig
+
+    def _say(self, message: str) -> None:
+        self._watcher.say(redact(message, self._secrets))
+
+
+def _setting(rig: Rig) -> Setting:
+    environment, recipe = rig.environment, rig.environment.recipe
+    return Setting(
+        isolation=environment.isolation.value,
+        toolchain=environment.toolchain.value,
+        python=environment.python_version,
+        test_command=recipe.test,
+        setup=recipe.setup or (),
+        directory=recipe.directory,
+    )
+
+
+@contextmanager
+def _faults_as_outcomes(journal: Journal) -> Iterator[None]:
+    try:
+        yield
+    except OutOfBudget as stop:
+        journal.finish(Outcome.NOT_FIXED, Reason.BUDGET, f"Stopped: {stop}")
+    except Cancelled:
+        journal.finish(Outcome.NOT_FIXED, Reason.CANCELLED, "Cancelled")
+    except KeyboardInterrupt:
+        journal.finish(Outcome.NOT_FIXED, Reason.CANCELLED, "Interrupted")
+        raise
+    except SandboxError as error:
+        journal.finish(Outcome.ERROR, Reason.ENVIRONMENT, str(error), details=error.output)
+    except SelfdebugError as error:
+        journal.finish(Outcome.ERROR, Reason(error.reason), str(error))
+    except Exception as error:
+        message = f"selfdebug itself failed ({error!r}); please report it with the run record"
+        journal.finish(Outcome.ERROR, Reason.INTERNAL, message, details=traceback.format_exc())

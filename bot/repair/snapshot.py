@@ -1,0 +1,162 @@
+"""A private copy of the tree under repair. The user's files and `.git` are only read."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.gitcmd import Git, GitError
+from selfdebug.bot.repair.patches import PatchMaker
+from selfdebug.bot.tree import SourceTree
+
+MAX_FILES = 200_000
+MAX_BYTES = 2 * 1024**3
+
+_SUBMODULE = "160000"
+_CLUTTER = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".tox", ".nox"}
+_CLUTTER |= {".hypothesis", "node_modules"}
+_CREDENTIALS = {".env", ".envrc", ".netrc", ".pypirc", ".npmrc", ".git-credentials"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    folder: Path
+    tree: SourceTree
+    commit: str
+    uncommitted: bool
+    version: str
+    patches: PatchMaker
+
+
+def find_root(path: Path) -> Path:
+    if not path.is_dir():
+        problem = "is not a folder" if path.exists() else "does not exist"
+        raise SelfdebugError(f"{path} {problem}; give the path of a git repo")
+    try:
+        return Path(Git(path).text("rev-parse", "--show-toplevel"))
+    except GitError as error:
+        if "dubious ownership" in error.stderr:
+            raise SelfdebugError(
+                f"{path} belongs to another user; run as that user, or add it to safe.directory"
+            ) from error
+        raise SelfdebugError(
+            f"{path} is not a git repo; run `git init` there, or give the path of one"
+        ) from error
+
+
+@contextmanager
+def take_snapshot(root: Path, *, untracked: bool = True, commit: str = "") -> Iterator[Snapshot]:
+    """Copy the working tree, uncommitted work included; or, if one is given, a commit."""
+    real = Git(root)
+    with tempfile.TemporaryDirectory(prefix="selfdebug-") as name:
+        scratch = Path(name)
+        folder = scratch / "tree"
+        folder.mkdir()
+        git = _private_view(real, scratch)
+        if commit:
+            git.run("read-tree", commit)
+        else:
+            _stage_working_tree(git, root, untracked)
+        modes = _index_modes(git)
+        try:
+            _refuse_if_huge(root, modes)
+            if commit:
+                git.run("checkout-index", "--all", f"--prefix={folder}/")
+            files, opaque = _fill(folder, root, modes, copy=not commit)
+        except OSError as error:
+            raise SelfdebugError(
+                f"cannot copy {error.filename}: {error.strerror}; mend that or git-ignore the file"
+            ) from error
+        base = git.text("write-tree")
+        head = commit or real.maybe("rev-parse", "--verify", "HEAD")
+        tree = SourceTree.in_folder(folder, files, opaque)
+        yield Snapshot(
+            folder=folder,
+            tree=tree,
+            commit=head,
+            uncommitted=base != real.maybe("rev-parse", "--verify", f"{head}^{{tree}}"),
+            version=real.maybe("describe", "--tags", "--abbrev=0", head) if head else "",
+            patches=PatchMaker(git, scratch / "git", base, tree),
+        )
+
+
+def _private_view(real: Git, scratch: Path) -> Git:
+    """The user's repo with its own settings, but writing to our index and object store."""
+    store = scratch / "git"
+    object_format = real.text("rev-parse", "--show-object-format")
+    Git(scratch).run("init", "--bare", "--template=", f"--object-format={object_format}", "git")
+    objects, index = (
+        real.folder / real.text("rev-parse", "--git-path", part) for part in ("objects", "index")
+    )
+    (store / "objects/info/alternates").write_bytes(os.fsencode(objects.resolve()) + b"\n")
+    if index.exists():
+        shutil.copy2(index, scratch / "index")
+    return Git(
+        real.folder,
+        {"GIT_INDEX_FILE": str(scratch / "index"), "GIT_OBJECT_DIRECTORY": str(store / "objects")},
+        (("core.splitIndex", "false"), ("core.safecrlf", "false"), ("index.sparse", "false")),
+    )
+
+
+def _stage_working_tree(git: Git, root: Path, untracked: bool) -> None:
+    git.run("add", "--update")
+    if not untracked:
+        return
+    others = git.entries("ls-files", "-z", "--others", "--exclude-standard")
+    venvs = tuple(p.removesuffix("pyvenv.cfg") for p in others if p.endswith("/pyvenv.cfg"))
+    work = [path for path in others if _is_work(path) and not path.startswith(venvs)]
+    _refuse_if_huge(root, dict.fromkeys(work, ""))
+    git.run("update-index", "--add", "-z", "--stdin", stdin=b"".join(_nul(p) for p in work))
+
+
+def _is_work(path: str) -> bool:
+    """Whether an untracked file is someone's work, and not a cache, a nested repo or a secret."""
+    parts = PurePosixPath(path).parts
+    secret = parts[-1] in _CREDENTIALS or parts[-1].startswith(".env.")
+    return not (secret or path.endswith("/") or _CLUTTER.intersection(parts))
+
+
+def _nul(path: str) -> bytes:
+    return os.fsencode(path) + b"\0"
+
+
+def _index_modes(git: Git) -> dict[str, str]:
+    entries = (entry.partition("\t") for entry in git.entries("ls-files", "-z", "--stage"))
+    return {path: info.split()[0] for info, _, path in entries}
+
+
+def _refuse_if_huge(root: Path, paths: dict[str, str]) -> None:
+    sizes = ((root / path).lstat().st_size for path in paths if os.path.lexists(root / path))
+    if len(paths) > MAX_FILES or sum(sizes) > MAX_BYTES:
+        raise SelfdebugError(
+            f"the repo holds more than {MAX_FILES:,} files or 2 GiB; git-ignore data and builds"
+        )
+
+
+def _fill(
+    folder: Path, root: Path, modes: dict[str, str], *, copy: bool
+) -> tuple[list[str], list[str]]:
+    """Returns the regular files, and the links and submodules."""
+    files: list[str] = []
+    opaque: list[str] = []
+    for path, mode in modes.items():
+        source, target = root / path, folder / path
+        if mode == _SUBMODULE:
+            target.mkdir(parents=True, exist_ok=True)
+            if (source / ".git").exists():
+                _fill(target, source, _index_modes(Git(source)), copy=True)
+            opaque.append(path)
+            continue
+        if copy and os.path.lexists(source):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, target, follow_symlinks=False)
+        if target.is_symlink():
+            opaque.append(path)
+        elif target.is_file():
+            target.chmod(0o755 if mode == "100755" else 0o644)
+            files.append(path)
+    return files, opaque

@@ -1,0 +1,149 @@
+"""Finds out what is really red, before anything is spent on it."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from selfdebug.bot.errors import EnvironmentFault
+from selfdebug.bot.evidence.causes import as_cause, group_by_cause
+from selfdebug.bot.evidence.reports import match_tests
+from selfdebug.bot.evidence.roles import find_test_files
+from selfdebug.bot.inert import counted, single_line
+from selfdebug.bot.records.task import Cause, Failure
+from selfdebug.bot.repair.rig import Rig
+from selfdebug.bot.tree import SourceTree
+from selfdebug.sandbox.contract import SandboxError
+from selfdebug.sandbox.results import Lines, SuiteRun, TestResult
+
+RUNS = 3
+"""How often a test must fail to count as red, and pass to count as green."""
+MAX_TRACED_FAILURES = 50
+_MISSING_MODULE = re.compile(r"No module named '(\w+)")
+
+Group = tuple[TestResult, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    baseline: SuiteRun
+    test_files: frozenset[str]
+    groups: tuple[Group, ...] = ()
+    """The tests that failed every time, one group a cause."""
+    flaky: tuple[str, ...] = ()
+    order_dependent: frozenset[str] = frozenset()
+    """Red in the whole suite, but not alone."""
+    coverage: Mapping[str, Lines] = field(default_factory=dict)
+
+    @property
+    def red(self) -> Group:
+        return tuple(test for group in self.groups for test in group)
+
+    @property
+    def causes(self) -> tuple[Cause, ...]:
+        return tuple(as_cause(group) for group in self.groups)
+
+    def selection(self, tests: Iterable[TestResult]) -> list[str] | None:
+        """What to run to see these tests fail: themselves, or None for the whole suite."""
+        ids = [test.id for test in tests]
+        return None if self.order_dependent.intersection(ids) else ids
+
+    def hang_seconds(self, ceiling: float) -> float:
+        """How long a trial run waits for one test: well past the slowest that ever ended."""
+        ended = (r.seconds for r in self.baseline.results.values() if r.kind != "Timeout")
+        return min(ceiling, 5 + 5 * max(ended, default=0))
+
+
+def take_survey(
+    rig: Rig, tree: SourceTree, reported: Sequence[Failure], say: Callable[[str], None]
+) -> Survey:
+    say(f"Running {rig.environment.recipe.test}")
+    baseline = rig.run({})
+    _require_a_usable(baseline)
+    test_files = find_test_files(tree.paths, baseline.results.values())
+    say(f"{len(baseline.failed):,} of {counted(len(baseline.results), 'test')} failed")
+
+    in_question = baseline.failed | (match_tests(reported, baseline.results) & baseline.passed)
+    red, order_dependent, flaky = confirm_red(rig, baseline, in_question)
+    _require_test_dependencies(red, tree, test_files)
+    survey = Survey(
+        baseline=baseline, test_files=test_files, flaky=flaky, order_dependent=order_dependent
+    )
+    if not red:
+        return survey
+    say(f"{counted(len(red), 'test')} failed {RUNS} times of {RUNS}; tracing what ran")
+    coverage = trace(rig, survey, red)
+    return Survey(
+        baseline=baseline,
+        test_files=test_files,
+        groups=group_by_cause(red, coverage, test_files),
+        flaky=flaky,
+        order_dependent=order_dependent,
+        coverage=coverage,
+    )
+
+
+def confirm_red(
+    rig: Rig, first: SuiteRun, tests: Collection[str]
+) -> tuple[Group, frozenset[str], tuple[str, ...]]:
+    """Rerun `tests`. Returns the red ones, those of them that need the suite, and the flaky."""
+    if not tests:
+        return (), frozenset(), ()
+    alone = [rig.run({}, tests).failed for _ in range(RUNS - 1)]
+    failed_first = first.failed.intersection(tests)
+    always = failed_first.intersection(*alone)
+    in_suite_only = failed_first.difference(*alone)
+    for _ in range(RUNS - 1):
+        if in_suite_only:
+            in_suite_only &= rig.run({}).failed
+    red = always | in_suite_only
+    flaky = failed_first.union(*alone).intersection(tests) - red
+    return tuple(r for r in first.failures if r.id in red), in_suite_only, tuple(sorted(flaky))
+
+
+def trace(rig: Rig, survey: Survey, red: Group) -> Mapping[str, Lines]:
+    """Per-test coverage. Tracing has a time limit, so the red tests' neighbours go first."""
+    red_files = {test.path for test in red}
+    passing = sorted(
+        (survey.baseline.results[test] for test in survey.baseline.passed),
+        key=lambda test: (test.path not in red_files, test.seconds > 0.1, test.path, test.line),
+    )
+    order = [test.id for test in (*red[:MAX_TRACED_FAILURES], *passing)]
+    patience = survey.hang_seconds(rig.environment.limits.test_seconds)
+    return rig.run({}, order, coverage=True, test_seconds=patience).coverage
+
+
+def _require_a_usable(baseline: SuiteRun) -> None:
+    if baseline.failed:
+        return
+    last_line = single_line(baseline.output.strip().rpartition("\n")[2], 160) or "no output"
+    if not baseline.results:
+        problem = f"no tests ran (exit {baseline.exit_code}: {last_line})"
+    elif not baseline.complete:
+        problem = f"the tests did not finish ({baseline.problem or last_line})"
+    elif baseline.exit_code:
+        problem = f"no test failed, yet the command exits {baseline.exit_code} ({last_line})"
+    elif not baseline.passed:
+        problem = "no tests ran: every one was skipped"
+    else:
+        return
+    raise SandboxError(
+        f"{problem}; give a pytest, unittest or doctest command with --test or the key `test`",
+        baseline.output[-4000:],
+    )
+
+
+def _require_test_dependencies(red: Group, tree: SourceTree, test_files: frozenset[str]) -> None:
+    """No patch to the source mends a test file that imports a package which is not installed."""
+    own_names = {part.removesuffix(".py") for path in tree.paths for part in path.split("/")}
+    missing = set()
+    for test in red:
+        found = _MISSING_MODULE.search(test.message)
+        importer = next((frame.path for frame in reversed(test.frames) if frame.in_repo), "")
+        if not found or found[1] in own_names or importer not in test_files:
+            return
+        missing.add(found[1])
+    if missing:
+        raise EnvironmentFault(
+            f"the tests import {', '.join(sorted(missing))}, which is not installed; "
+            "install it in the repo's .venv, or with the key `setup` in .github/selfdebug.yml"
+        )

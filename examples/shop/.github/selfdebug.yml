@@ -1,0 +1,2 @@
+setup: []  # The standard library is all it needs.
+test: python -m unittest
