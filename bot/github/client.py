@@ -1,0 +1,293 @@
+"""One GitHub server, reached through PyGithub with our own rules for trying again.
+
+PyGithub's rules repeat a POST after a 5xx, which doubles comments, and may sleep for an hour.
+Its objects fetch missing fields behind the caller's back, so replies are handed on as JSON.
+"""
+
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+from urllib.parse import urlsplit
+
+from selfdebug.bot.errors import GitHubError
+from selfdebug.bot.github import transfer
+from selfdebug.bot.github.addresses import origin_of, roots
+from selfdebug.bot.github.faults import (
+    RateLimited,
+    Refused,
+    Reply,
+    Unanswered,
+    fault,
+    rate_limit_wait,
+)
+
+if TYPE_CHECKING:
+    from github import Github
+
+Json = dict[str, Any]
+T = TypeVar("T")
+
+PAUSES = (0.5, 1.0, 3.0)
+"""Seconds before each further try after a 5xx or a broken connection."""
+MAX_WAIT_SECONDS = 150
+"""The longest that one request waits for rate limits."""
+MAX_PAGES = 100
+_NEXT_PAGE = re.compile(r'<([^<>]*)>;\s*rel="next"')
+
+
+@dataclass(frozen=True)
+class Account:
+    login: str
+    """Empty if the server does not say."""
+    id: int = 0
+
+    @property
+    def is_bot(self) -> bool:
+        return self.login.endswith("[bot]")
+
+
+ACTIONS = Account("github-actions[bot]", 41898282)
+
+
+class Hub:
+    """Paths start at the API's root, as in `/repos/owner/name`. Threads may share one hub.
+
+    `token` is asked at first use and again when GitHub rejects its last answer, so it should
+    mint a new one if it can. An app passes its `login`, `SLUG[bot]`, which saves asking.
+    """
+
+    def __init__(
+        self,
+        api_url: str,
+        server_url: str,
+        token: Callable[[], str],
+        *,
+        login: str = "",
+        sleep: Callable[[float], None] = time.sleep,
+    ) -> None:
+        self.api_url = api_url.rstrip("/")
+        self.server_url = server_url.rstrip("/")
+        self.sleep = sleep
+        self._ask_token = token
+        self._token: str | None = None
+        self._account = Account(login) if login else None
+        self._lock = threading.Lock()
+
+    @classmethod
+    def from_environ(cls, environ: Mapping[str, str]) -> Self:
+        token = environ.get("GITHUB_TOKEN", "").strip() or environ.get("GH_TOKEN", "").strip()
+        return cls(*roots(environ), lambda: token)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if "_github" in vars(self):
+            self._github.close()
+
+    def token(self) -> str:
+        if self._token is None:
+            token = self._ask_token()
+            # An HTTP library would quote such a token in its complaint.
+            if not re.fullmatch(r"[!-~]*", token):
+                raise GitHubError("the GitHub token holds a space or odd character; copy it again")
+            self._token = token
+        return self._token
+
+    def renew_token(self) -> bool:
+        """Whether asking again gave another token."""
+        rejected, self._token = self._token, None
+        return self.token() != rejected
+
+    @property
+    def account(self) -> Account:
+        """Who the token writes as."""
+        if self._account is None:
+            self._account = self._ask_account()
+        return self._account
+
+    def is_us(self, user: Json | None) -> bool:
+        """Anyone can type a marker, so one counts only in what this account wrote."""
+        login = str((user or {}).get("login") or "")
+        return bool(login) and login.lower() == self.account.login.lower()
+
+    def note_author(self, created: Json) -> None:
+        """The author of something that we have just created is us, whatever we thought."""
+        user = created.get("user") or {}
+        if user.get("login"):
+            self._account = Account(user["login"], user.get("id") or 0)
+
+    def get(self, path: str, **query: str | int) -> Any:
+        return self._request("GET", path, query).json()
+
+    def find(self, path: str, **query: str | int) -> Any:
+        """As `get`, but None for a 404."""
+        try:
+            return self.get(path, **query)
+        except Refused as refusal:
+            if refusal.status == 404:
+                return None
+            raise
+
+    def pages(self, path: str, *, key: str = "", **query: str | int) -> Iterator[Json]:
+        """Every item of a list, fetched as needed. `key` names the list in a wrapped reply."""
+        query = {"per_page": 100, **query}
+        for _ in range(MAX_PAGES):
+            reply = self._request("GET", path, query)
+            items = reply.json()
+            if key and isinstance(items, dict):
+                items = items.get(key)
+            if not isinstance(items, list):
+                raise fault("GET", path, reply, has_token=True)
+            yield from (item for item in items if isinstance(item, dict))
+            following = _NEXT_PAGE.search(reply.headers.get("link", ""))
+            if not following:
+                return
+            path, query = self._own_path(following[1]), {}
+        raise GitHubError(f"GitHub's list has more than {MAX_PAGES} pages; narrow the request")
+
+    def write(
+        self, verb: str, path: str, body: Json | None = None, *, repeatable: bool = False
+    ) -> Any:
+        """Sent again after a 5xx only if `repeatable`, that is, if twice does the same as once."""
+        return self._request(verb, path, {}, body, repeatable).json()
+
+    def ensure(self, look: Callable[[], T | None], create: Callable[[], T]) -> T:
+        """Creates what `look` does not find. A lost answer leads to another look, not a double."""
+        for pause in PAUSES:
+            try:
+                return found if (found := look()) is not None else create()
+            except Unanswered:
+                self.sleep(pause)
+        return found if (found := look()) is not None else create()
+
+    def graphql(self, query: str, **variables: object) -> Json:
+        """The reply's data, or nothing if refused. For queries and repeatable mutations."""
+        # On GitHub Enterprise Server it lies beside the REST root, not below it.
+        url = self.api_url.removesuffix("/v3") + "/graphql"
+        try:
+            reply = self.write(
+                "POST", url, {"query": query, "variables": variables}, repeatable=True
+            )
+        except Refused:
+            return {}
+        return (reply.get("data") or {}) if isinstance(reply, dict) else {}
+
+    def download(self, path: str, destination: Path, max_bytes: int) -> None:
+        """Streams a log or an artifact to a file. Raises Refused, with status 410, if expired."""
+
+        def send(headers: dict[str, str]) -> Reply:
+            return transfer.download(self.api_url + path, headers, destination, max_bytes)
+
+        self._persist("GET", path, send, repeatable=True)
+
+    def _ask_account(self) -> Account:
+        try:
+            user = self.get("/user") if self.token() else {}
+        except Refused as refusal:
+            if refusal.status == 401:
+                raise
+            if refusal.status != 403:
+                return Account("")
+            # An installation token may not ask /user, but it is a viewer like any other.
+            viewer = self.graphql("query { viewer { login databaseId } }").get("viewer")
+            if not viewer:
+                return ACTIONS
+            login = viewer["login"].removesuffix("[bot]") + "[bot]"
+            return Account(login, viewer.get("databaseId") or 0)
+        user = user if isinstance(user, dict) else {}
+        return Account(user.get("login") or "", user.get("id") or 0)
+
+    def _request(
+        self,
+        verb: str,
+        path: str,
+        query: Mapping[str, str | int],
+        body: Json | None = None,
+        repeatable: bool = True,
+    ) -> Reply:
+        reply = self._persist(verb, path, partial(self._send, verb, path, query, body), repeatable)
+        if reply.text.strip() and reply.json() is None:
+            raise fault(verb, path, reply, has_token=True)
+        return reply
+
+    def _persist(
+        self, verb: str, path: str, send: Callable[[dict[str, str]], Reply], repeatable: bool
+    ) -> Reply:
+        pauses = list(PAUSES if repeatable else ())
+        waited, renewed = 0.0, False
+        while True:
+            token = self.token()
+            try:
+                reply = send({"Authorization": f"Bearer {token}"} if token else {})
+            except OSError as error:
+                problem: GitHubError = Unanswered(
+                    f"no answer from {origin_of(self.api_url)} ({type(error).__name__}); "
+                    "check the network and GITHUB_API_URL"
+                )
+            else:
+                if 200 <= reply.status < 300:
+                    return reply
+                if reply.status == 401 and not renewed and self.renew_token():
+                    renewed = True
+                    continue
+                if (wait := rate_limit_wait(reply, time.time())) is not None:
+                    waited += max(wait, 10)
+                    if waited > MAX_WAIT_SECONDS:
+                        raise RateLimited(
+                            f"GitHub's rate limit is used up; try again in {wait // 60 + 1:.0f} min"
+                            + ("" if token else ", or set GITHUB_TOKEN for a higher limit")
+                        )
+                    self.sleep(wait)
+                    continue
+                problem = fault(verb, path, reply, has_token=bool(token))
+            if not isinstance(problem, Unanswered) or not pauses:
+                raise problem
+            self.sleep(pauses.pop(0))
+
+    def _send(
+        self,
+        verb: str,
+        path: str,
+        query: Mapping[str, str | int],
+        body: Json | None,
+        headers: dict[str, str],
+    ) -> Reply:
+        headers = {"Accept": "application/vnd.github+json", **headers}
+        # PyGithub keeps the request in flight on its connection object.
+        with self._lock:
+            send = self._github.requester.requestJson
+            try:
+                reply = Reply(*send(verb, path, dict(query), headers, body))
+                if reply.status in (307, 308) and "location" in reply.headers:  # A renamed repo.
+                    moved = self._own_path(reply.headers["location"])
+                    reply = Reply(*send(verb, moved, {}, headers, body))
+            except (AssertionError, RuntimeError) as error:
+                raise GitHubError(
+                    f"{self.api_url} redirects to another address; correct GITHUB_API_URL"
+                ) from error
+        return reply
+
+    def _own_path(self, url: str) -> str:
+        """A URL that GitHub gave, as a path on our server: the token goes nowhere else."""
+        parts = urlsplit(url)
+        path = "/" + parts.path.removeprefix(urlsplit(self.api_url).path).lstrip("/")
+        return f"{path}?{parts.query}" if parts.query else path
+
+    @cached_property
+    def _github(self) -> "Github":
+        from github import Github
+
+        return Github(
+            base_url=self.api_url,
+            user_agent="selfdebug",
+            timeout=transfer.SILENCE_SECONDS,
+            retry=None,
+            seconds_between_requests=None,
+            seconds_between_writes=None,
+        )

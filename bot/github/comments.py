@@ -1,0 +1,64 @@
+"""Marked comments: one for each kind and fingerprint on an issue or PR, edited in place."""
+
+from dataclasses import dataclass
+
+from selfdebug.bot.github import markers
+from selfdebug.bot.github.client import Hub, Json
+from selfdebug.bot.github.faults import Refused
+from selfdebug.bot.github.markers import Marker
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comment:
+    id: int
+    url: str
+    body: str
+    marker: Marker
+
+
+def our_comments(hub: Hub, repo: str, number: int) -> list[Comment]:
+    """Oldest first."""
+    found = [
+        _comment(item, marker)
+        for item in hub.pages(f"/repos/{repo}/issues/{number}/comments")
+        if (marker := markers.read(item.get("body"))) and hub.is_us(item.get("user"))
+    ]
+    return sorted(found, key=lambda comment: comment.id)
+
+
+def upsert_comment(hub: Hub, repo: str, number: int, marker: Marker, text: str) -> Comment:
+    """`text` is finished Markdown. The spend that the comment already notes is kept."""
+
+    def look() -> list[Comment] | None:
+        return [
+            comment
+            for comment in our_comments(hub, repo, number)
+            if (comment.marker.kind, comment.marker.fingerprint)
+            == (marker.kind, marker.fingerprint)
+        ] or None
+
+    def create() -> list[Comment]:
+        body = markers.stamp(marker, text)
+        made = hub.write("POST", f"/repos/{repo}/issues/{number}/comments", {"body": body})
+        hub.note_author(made)
+        # Another job may have posted in the same moment. Both then keep the older comment.
+        return look() or [_comment(made, marker)]
+
+    kept, *doubles = hub.ensure(look, create)
+    merged = marker.after(*(comment.marker for comment in (kept, *doubles)))
+    body = markers.stamp(merged, text)
+    if body.strip() != kept.body.replace("\r\n", "\n").strip():
+        path = f"/repos/{repo}/issues/comments/{kept.id}"
+        hub.write("PATCH", path, {"body": body}, repeatable=True)
+    for double in doubles:
+        try:
+            hub.write("DELETE", f"/repos/{repo}/issues/comments/{double.id}", repeatable=True)
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+    return Comment(id=kept.id, url=kept.url, body=body, marker=merged)
+
+
+def _comment(item: Json, marker: Marker) -> Comment:
+    url, body = item.get("html_url") or "", item.get("body") or ""
+    return Comment(id=item["id"], url=url, body=body, marker=marker)

@@ -1,0 +1,68 @@
+"""Where a fix is to go, and what became of it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from selfdebug.bot.github.merges import Identity, Merge
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    repo: str
+    """`owner/name`."""
+    base: str
+    """The branch that the PR goes into. For a red PR, that PR's own branch."""
+    merge: Merge | None = None
+    """The parents of `record.commit`, if that is a merge that only the testing job had."""
+    fingerprint: str = ""
+    """Stands in for the record's, so that a revision reaches the PR that it revises."""
+    on_top: bool = False
+    """`record.commit` is the tip of our own branch, so the fix adds to that and replaces nothing."""
+    allow_moved: bool = False
+    """Go on if the base has newer commits, as long as the fix still merges cleanly."""
+    source: int = 0
+    """The number of the issue or PR that the work came from."""
+    closes: bool = False
+    """Merging the PR closes `source`."""
+    notes: tuple[str, ...] = ()
+    """For the PR's body, as plain text."""
+    author: Identity | None = None
+    """By default, the token's account."""
+    git_url: str = ""
+    """By default, the repo's URL on the hub's server."""
+
+
+class Status(StrEnum):
+    OPENED = "opened"
+    UPDATED = "updated"
+    UNCHANGED = "unchanged"
+    """The PR already had this fix."""
+    BRANCH_ONLY = "branch_only"
+    """The fix is pushed, but this token may not open a PR. The URL is a compare link."""
+    MOVED = "moved"
+    """What was tested is no longer the tip, so the repair must be run again."""
+    DECLINED = "declined"
+    """A person closed the PR for this failure."""
+    MERGED = "merged"
+    TAKEN_OVER = "taken_over"
+    """The branch or its PR holds someone else's work."""
+    CANNOT_PUSH = "cannot_push"
+    """The push would carry workflow changes from the base. A comment can still take the patch."""
+    SUGGESTED = "suggested"
+    COMMENTED = "commented"
+
+
+@dataclass(frozen=True)
+class Delivery:
+    status: Status
+    message: str
+    """One line of plain text: what happened and, if need be, what to do."""
+    url: str = ""
+    number: int = 0
+    """Of the PR that `url` leads to."""
+    branch: str = ""
+
+    @property
+    def opened(self) -> bool:
+        """A PR with this fix is now open."""
+        return self.status in (Status.OPENED, Status.UPDATED, Status.UNCHANGED)

@@ -1,0 +1,156 @@
+"""What selfdebug remembers on GitHub: hidden markers and branch names. Both are stored formats.
+
+A marker is the first line of a body: `<!-- selfdebug:v1 {JSON} -->`. A new field needs a default.
+Readers skip the fields that they do not know, so older and newer versions can share a repo.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from datetime import UTC
+from enum import StrEnum
+
+from pydantic import TypeAdapter, ValidationError
+
+from selfdebug.bot.github import markdown
+from selfdebug.bot.records.run import RunRecord
+
+VERSION = 1
+BRANCH_PREFIX = "selfdebug/"
+MAX_MARKER = markdown.MAX_BODY - markdown.MAX_TEXT - 2
+_MAX_TESTS_LENGTH = 6000
+_MARKER = re.compile(r"^<!-- selfdebug:v[0-9]+ (\{[^\n>]*\}) -->[ \t]*\r?$", re.MULTILINE)
+# Inside strings: what could end the comment, mention someone or refer to an issue.
+_RISKY = re.compile(r"[<>@#]|(?<=-)-")
+
+
+class Kind(StrEnum):
+    PULL = "pull"
+    STATUS = "status"
+    SUGGESTION = "suggestion"
+    CLOSING = "closing"
+    DASHBOARD = "dashboard"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spend:
+    run: str
+    day: str
+    """The UTC day on which the run started, as 2026-01-31."""
+    tokens: int = 0
+    dollars: float | None = None
+
+    @classmethod
+    def of(cls, record: RunRecord) -> "Spend":
+        day = record.started.astimezone(UTC).date().isoformat()
+        usage = record.usage
+        return cls(run=record.id, day=day, tokens=usage.tokens, dollars=usage.dollars)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Marker:
+    kind: str
+    """A `Kind`, unless a newer version wrote it."""
+    fingerprint: str = ""
+    commit: str = ""
+    """The commit that we pushed."""
+    base: str = ""
+    """The red commit that it repairs."""
+    tree: str = ""
+    """The tree that was proven."""
+    tests: tuple[str, ...] = ()
+    """The failing tests: of very many, the first."""
+    source: int = 0
+    """The number of the issue or PR that the work came from."""
+    spend: tuple[Spend, ...] = ()
+    """Oldest first. Past a hundred or so, the oldest are dropped."""
+    closed: bool = False
+    """We closed this PR, and not a person."""
+    unfinished: bool = False
+    """Its labels and reviewers are still to be asked for."""
+
+    def after(self, *earlier: "Marker | None") -> "Marker":
+        """This marker, with the spend of those that it replaces. A run counts once."""
+        spend = (entry for marker in (*earlier, self) if marker for entry in marker.spend)
+        return replace(self, spend=distinct_spend(spend))
+
+
+def distinct_spend(entries: Iterable[Spend]) -> tuple[Spend, ...]:
+    """One entry a run, though it may be noted in several places and at several stages."""
+    by_run: dict[str, Spend] = {}
+    for entry in entries:
+        if entry.run not in by_run or entry.tokens >= by_run[entry.run].tokens:
+            by_run[entry.run] = entry
+    return tuple(sorted(by_run.values(), key=lambda entry: entry.day))
+
+
+def render(marker: Marker) -> str:
+    tests, room = [], _MAX_TESTS_LENGTH
+    for test in marker.tests:
+        room -= len(_encode(test)) + 1
+        if room < 0:
+            break
+        tests.append(test)
+    fields = {name: value for name, value in asdict(marker).items() if value}
+    if marker.tests:
+        fields["tests"] = tests
+    while True:
+        text = f"<!-- selfdebug:v{VERSION} {_encode(fields)} -->"
+        if len(text) <= MAX_MARKER or not fields.get("spend"):
+            return text
+        fields["spend"] = fields["spend"][1:]
+
+
+def read(body: str | None) -> Marker | None:
+    """The first marker in a body. It means nothing unless `Hub.is_us` holds for the author."""
+    found = _MARKER.search(body or "")
+    try:
+        return TypeAdapter(Marker).validate_python(json.loads(found[1])) if found else None
+    except (ValidationError, ValueError, RecursionError):
+        return None
+
+
+def stamp(marker: Marker, text: str) -> str:
+    """A body that fits GitHub. The marker comes first, so nothing in `text` can pass for it."""
+    head = render(marker) + "\n\n"
+    room = markdown.MAX_BODY - len(head)
+    lines = text.split("\n")
+    for count, line in enumerate(lines):
+        room -= markdown.length(line) + 1
+        if room < -1:
+            # Cutting within a line could let the contents of inline code out.
+            return head + "\n".join(lines[:count])
+    return head + text
+
+
+def text_of(body: str | None) -> str:
+    """A body without its marker."""
+    return _MARKER.sub("", body or "", count=1).replace("\r\n", "\n").strip()
+
+
+def branch_name(fingerprint: str, base: str) -> str:
+    """One branch for one failure on one base."""
+    return f"{BRANCH_PREFIX}{_slug(base)}-{_slug(fingerprint)}"
+
+
+def fingerprint_of(record: RunRecord) -> str:
+    if record.cause:
+        return record.cause.fingerprint
+    return _digest("\n".join(sorted(record.proof.tests if record.proof else ())), 12)
+
+
+def _slug(text: str) -> str:
+    # Lower case only: a clone on macOS or Windows cannot tell other names apart.
+    slug = "-".join(re.findall(r"[a-z0-9]+", text.lower()))[:40].rstrip("-")
+    return slug if text and slug == text else f"{slug}_{_digest(text, 6)}"
+
+
+def _digest(text: str, digits: int) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:digits]
+
+
+def _encode(value: object) -> str:
+    text = json.dumps(value, separators=(",", ":"), sort_keys=True)
+    return _RISKY.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -1,0 +1,133 @@
+"""Finds and closes selfdebug's pull requests."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from selfdebug.bot.github import markdown, markers
+from selfdebug.bot.github.client import Hub, Json
+from selfdebug.bot.github.comments import upsert_comment
+from selfdebug.bot.github.commits import read_commit
+from selfdebug.bot.github.markers import Kind, Marker
+from selfdebug.bot.github.remote import GitRefused, Remote
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pull:
+    repo: str
+    number: int
+    url: str
+    title: str
+    body: str
+    branch: str
+    head: str
+    base: str
+    is_open: bool
+    merged: bool
+    draft: bool
+    node_id: str
+    marker: Marker | None
+    """None unless we wrote the PR."""
+
+
+def pull_from(hub: Hub, repo: str, item: Json) -> Pull:
+    marker = markers.read(item.get("body"))
+    ours = marker and marker.kind == Kind.PULL and hub.is_us(item.get("user"))
+    head, number = _end(item, "head"), item["number"]
+    return Pull(
+        repo=repo,
+        number=number,
+        url=item.get("html_url") or f"{hub.server_url}/{repo}/pull/{number}",
+        title=item.get("title") or "",
+        body=item.get("body") or "",
+        branch=head.get("ref") or "",
+        head=head.get("sha") or "",
+        base=_end(item, "base").get("ref") or "",
+        is_open=item.get("state", "open") == "open",
+        merged=bool(item.get("merged_at") or item.get("merged")),
+        draft=bool(item.get("draft")),
+        node_id=item.get("node_id") or "",
+        marker=marker if ours else None,
+    )
+
+
+def get_pull(hub: Hub, repo: str, number: int) -> Pull:
+    return pull_from(hub, repo, hub.get(f"/repos/{repo}/pulls/{number}"))
+
+
+def find_pulls(hub: Hub, repo: str, fingerprint: str, base: str) -> list[Pull]:
+    """The PRs, open or not, for one failure on one base; newest first.
+
+    One that a person opened from our branch is among them, with no marker.
+    """
+    branch = markers.branch_name(fingerprint, base)
+    items = hub.pages(f"/repos/{repo}/pulls", state="all", head=f"{repo.split('/')[0]}:{branch}")
+    pulls = (pull_from(hub, repo, item) for item in items if not _from_fork(repo, item))
+    return sorted((p for p in pulls if p.branch == branch), key=lambda pull: -pull.number)
+
+
+def our_pulls(
+    hub: Hub, repo: str, state: Literal["open", "closed", "all"] = "open", *, since: str = ""
+) -> Iterator[Pull]:
+    """Every PR with a marker of ours, last changed first, back to the UTC day `since`."""
+    for item in hub.pages(f"/repos/{repo}/pulls", state=state, sort="updated", direction="desc"):
+        if (item.get("updated_at") or since) < since:
+            return
+        if not _from_fork(repo, item) and (pull := pull_from(hub, repo, item)).marker:
+            yield pull
+
+
+def closed_by_person(hub: Hub, pull: Pull) -> bool:
+    if pull.is_open or pull.merged:
+        return False
+    if not (pull.marker and pull.marker.closed):
+        return True
+    # A person may have reopened what we closed, and then closed it for good.
+    closer = (hub.find(f"/repos/{pull.repo}/issues/{pull.number}") or {}).get("closed_by")
+    return bool(closer) and not hub.is_us(closer)
+
+
+def close_pull(hub: Hub, pull: Pull, reason: str) -> bool:
+    """Says why, closes the PR and deletes its branch.
+
+    Returns False, and changes nothing, if the PR is not ours, holds someone else's commit, or
+    was closed, merged or reopened by a person.
+    """
+    pull = get_pull(hub, pull.repo, pull.number)
+    marker = pull.marker
+    if marker is None or pull.merged or pull.is_open == marker.closed:
+        return False
+    with Remote.temporary(hub, pull.repo) as remote:
+        [tip] = remote.tips(pull.branch)
+        if tip:
+            remote.fetch(tip)
+            if not read_commit(remote.git, tip).is_sealed:
+                return False
+        if pull.is_open:
+            why = Marker(kind=Kind.CLOSING, fingerprint=marker.fingerprint)
+            upsert_comment(hub, pull.repo, pull.number, why, markdown.prose(reason))
+            # One write for both, so that no fault can leave it looking closed by a person.
+            body = markers.stamp(replace(marker, closed=True), markers.text_of(pull.body))
+            path = f"/repos/{pull.repo}/pulls/{pull.number}"
+            hub.write("PATCH", path, {"state": "closed", "body": body}, repeatable=True)
+        # A later PR for the same failure has the same branch, at another commit.
+        if tip and tip == marker.commit and (pull.is_open or not _in_use(hub, pull, marker)):
+            with suppress(GitRefused):  # A rule may forbid it, and a spare branch harms nothing.
+                remote.push("", pull.branch, expected=tip)
+    return True
+
+
+def _in_use(hub: Hub, pull: Pull, marker: Marker) -> bool:
+    return any(other.is_open for other in find_pulls(hub, pull.repo, marker.fingerprint, pull.base))
+
+
+def _end(item: Json, name: str) -> Json:
+    end = item.get(name)
+    return end if isinstance(end, dict) else {"ref": end}
+
+
+def _from_fork(repo: str, item: Json) -> bool:
+    # The base's name is the current one, if the repo has been renamed.
+    head, base = ((_end(item, end).get("repo") or {}).get("full_name") for end in ("head", "base"))
+    return bool(head) and str(head).lower() != (base or repo).lower()

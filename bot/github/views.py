@@ -1,0 +1,241 @@
+"""A run record as the body of a pull request or of a comment."""
+
+import shlex
+from collections.abc import Sequence
+
+from selfdebug.bot.github import markdown as md
+from selfdebug.bot.records.run import Outcome, Proof, Reason, Round, RunRecord
+
+MAX_PATCH = 30_000
+_NAMES_SHOWN = 5
+_ROUNDS_SHOWN = 20
+_CI_NOTE = (
+    "CI may not have run here: GitHub holds back or skips workflows for what `GITHUB_TOKEN` "
+    "pushes. To start it, approve the waiting run, or close and reopen this pull request. "
+    "With an app's token or a personal one, it starts by itself."
+)
+_WHY_STOPPED = {
+    Reason.ROUNDS: "It used all of its attempts. A higher `rounds`, or a hint, may get further.",
+    Reason.BUDGET: "It reached its cap on tokens, cost or time, which `budget` sets.",
+    Reason.REPEATS: "Its attempts began to repeat themselves. A hint may get further.",
+    Reason.DECLINED: "The programmer saw no honest fix, and declined.",
+    Reason.TEST_OUTDATED: "It changes no test unless the config has `edit_tests: true`.",
+    Reason.CANCELLED: "It was cancelled.",
+}
+_HEADLINES = {
+    Outcome.FIXED: "selfdebug has a proven fix",
+    Outcome.ALREADY_GREEN: "The tests pass, so there is nothing to fix",
+    Outcome.NOT_FIXED: "selfdebug could not fix this",
+    Outcome.FLAKY: "This failure is flaky, so nothing was patched",
+    Outcome.NOT_REPRODUCED: "selfdebug could not reproduce this",
+    Outcome.ERROR: "selfdebug could not run",
+    None: "selfdebug did not finish",
+}
+
+
+def pull_request_body(
+    record: RunRecord,
+    *,
+    branch: str,
+    base: str = "",
+    notes: Sequence[str] = (),
+    closes: int = 0,
+    actions_token: bool = False,
+) -> str:
+    """`base` is the red commit as GitHub has it, if that is not `record.commit`."""
+    return md.fit(
+        [
+            *_fix(record),
+            f"Fixes #{closes:d}" if closes else "",
+            *_proof(record),
+            _notes(notes),
+            "Replay the proof:",
+            md.block(replay_command(record, branch, base or record.commit), "sh"),
+            f"> [!NOTE]\n> {_CI_NOTE}" if actions_token else "",
+            _account(record, "Rounds and cost"),
+        ]
+    )
+
+
+def report_body(record: RunRecord, *, notes: Sequence[str] = (), show_patch: bool = True) -> str:
+    """For a comment: any outcome, including a fix that does not come as a pull request."""
+    outdated = record.reason is Reason.TEST_OUTDATED and record.outcome is not Outcome.FIXED
+    headline = "The test looks out of date" if outdated else _HEADLINES[record.outcome]
+    if record.outcome is Outcome.FIXED:
+        body = [*_fix(record), _patch(record) if show_patch else "", *_proof(record)]
+    else:
+        body = [md.inline(record.message, 1000), *_findings(record)]
+    summary = "Rounds and cost" if record.outcome is Outcome.FIXED else "Details and cost"
+    return md.fit([f"### {headline}", *body, _notes(notes), _account(record, summary)])
+
+
+def replay_command(record: RunRecord, branch: str, base: str) -> str:
+    verify = ["selfdebug", "verify", "FETCH_HEAD", "--base", base]
+    if record.setting and record.setting.test_command:
+        verify += ["--test", record.setting.test_command]
+    return f"{shlex.join(['git', 'fetch', 'origin', branch])} && {shlex.join(verify)}"
+
+
+def _fix(record: RunRecord) -> list[str]:
+    files = _names(record.proof.files) if record.proof else ""
+    fix = md.inline(record.title.rstrip("."), 200)
+    caveats = "".join(f"\n> - {md.inline(caveat)}" for caveat in record.caveats[:10])
+    return [
+        _labelled("Cause", record.explanation),
+        "**Fix:** " + (f"{fix} ({files})" if fix and files else fix or files),
+        caveats and f"> [!WARNING]\n> This needs a closer look than its proof suggests:{caveats}",
+    ]
+
+
+def _labelled(label: str, text: str) -> str:
+    if not text.strip():
+        return ""
+    rendered = md.prose(text)
+    # A list or a fence is one only at the start of a line.
+    return f"**{label}:**" + (" " if rendered[:1].isalpha() else "\n\n") + rendered
+
+
+def _proof(record: RunRecord) -> list[str]:
+    proof = record.proof
+    if proof is None:
+        return []
+    tests = _names(proof.tests, in_table=True)
+    skipped = proof.suite_total - proof.suite_ran
+    rest = f"{proof.suite_ran:,} of {_count(proof.suite_total, 'test')} ran"
+    rest += f" ({skipped:,} skipped)" if skipped else ""
+    rest += f"; none of the {proof.passed_before:,} that passed before broke"
+    red, green = proof.red_runs, proof.green_runs
+    claims = md.table(
+        ("Proof", "Observed"),
+        ("✅ It was red", f"{tests} failed in {red} of {red} runs before the patch"),
+        ("✅ It is green", f"passed in {green} of {green} runs, in a fresh sandbox"),
+        ("✅ Nothing else broke", rest),
+        _tests_claim(proof),
+        _size_claim(proof),
+    )
+    asides = [
+        ("Already failing, and not fixed here", proof.already_failing),
+        ("Flaky with or without the patch", proof.flaky),
+    ]
+    return [
+        claims,
+        "Two heuristics, for code that games the tests and for secrets, found nothing.",
+        "\n".join(f"- {label}: {_names(names)}" for label, names in asides if names),
+    ]
+
+
+def _tests_claim(proof: Proof) -> tuple[str, str]:
+    added = _names(proof.added_tests, in_table=True)
+    added = added and f"; the test added in {added} is model-written"
+    if proof.edited_tests:
+        edited = _names(proof.edited_tests, in_table=True)
+        return "⚠️ Tests were edited", f"{edited} changed, as `edit_tests` allows{added}"
+    return "✅ The tests were not touched", f"no existing test, fixture or config changed{added}"
+
+
+def _size_claim(proof: Proof) -> tuple[str, str]:
+    seen = f"{_count(len(proof.files), 'file')}; {_count(proof.hunks_needed, 'hunk')} "
+    seen += "that the tests fail without"
+    if proof.hunks_dropped:
+        seen += f"; {_count(proof.hunks_dropped, 'needless hunk')} dropped"
+    if proof.hunks_unneeded:
+        kept = _names(proof.hunks_unneeded, in_table=True)
+        return "⚠️ It is small", f"{seen}; kept, though no test was shown to need it: {kept}"
+    return "✅ It is small", seen
+
+
+def _patch(record: RunRecord) -> str:
+    patch = record.patch.removesuffix("\n")
+    if md.length(patch) <= MAX_PATCH and md.is_exact(patch) and "GIT binary patch" not in patch:
+        return f"Save this and give it to `git apply`:\n\n{md.exact_block(patch, 'diff')}"
+    return (
+        "A comment cannot hold this patch exactly, so take it from the run record. For reading:"
+        f"\n\n{md.block(record.diff or patch, 'diff', 10_000)}"
+    )
+
+
+def _findings(record: RunRecord) -> list[str]:
+    rounds = (*record.test_rounds, *record.rounds)
+    explained = (attempt.explanation for attempt in reversed(rounds) if attempt.explanation)
+    suspected = record.explanation or next(explained, "")
+    found = [_labelled("Suspected cause", suspected)]
+    if record.flaky:
+        found.append(f"**Passed in some runs and failed in others:** {_names(record.flaky)}")
+    if record.reason is Reason.TEST_OUTDATED and record.diff:
+        found.append(f"**Suggested change to the test:**\n\n{md.block(record.diff, 'diff', 8000)}")
+    if rounds:
+        found.append(f"**What was tried:**\n\n{_attempts(rounds)}")
+    elif record.outcome is Outcome.NOT_REPRODUCED and record.setting:
+        found.append(f"**What was tried:** {md.code(record.setting.test_command, 500)}")
+    if error := record.details or _remaining_error(record):
+        label = "Details" if record.details else "The error that remains"
+        found.append(f"**{label}:**\n\n{md.block(error[-3500:] if record.details else error)}")
+    if record.outcome is Outcome.NOT_REPRODUCED:
+        found.append(f"**What is needed:** {_needed(record)}")
+    elif record.reason in _WHY_STOPPED:
+        found.append(f"**Why it stopped:** {_WHY_STOPPED[record.reason]}")
+    return found
+
+
+def _remaining_error(record: RunRecord) -> str:
+    if record.outcome is not Outcome.NOT_FIXED:
+        return ""
+    # No patch was kept, so what remains is the failure itself.
+    failures = record.cause.failures[:3] if record.cause else ()
+    shown = (f"{each.test}: {each.message}\n{each.details[-1000:]}".strip() for each in failures)
+    return "\n\n".join(shown) or (record.rounds[-1].feedback if record.rounds else "")
+
+
+def _needed(record: RunRecord) -> str:
+    if record.task.issue:
+        return "a short piece of code that shows the bug, what it gives, and what it should give."
+    return (
+        "whatever CI has that the sandbox lacks. Set `setup`, `test`, `env` or `python` "
+        "in `.github/selfdebug.yml` to match it."
+    )
+
+
+def _attempts(rounds: Sequence[Round]) -> str:
+    rows = [
+        (
+            str(number),
+            md.cell(attempt.explanation, 200),
+            attempt.verdict.replace("_", " ")
+            + (f": {md.cell(attempt.summary, 200)}" if attempt.summary else ""),
+        )
+        for number, attempt in enumerate(rounds, 1)
+    ]
+    return md.table(("Round", "Idea", "Result"), *rows[-_ROUNDS_SHOWN:])
+
+
+def _account(record: RunRecord, summary: str) -> str:
+    usage = record.usage
+    cost = "no model calls"
+    if usage.calls or usage.tokens:
+        cost = f"{'about ' if usage.estimated else ''}{_count(usage.tokens, 'token')} "
+        cost += f"in {_count(usage.calls, 'call')}"
+        cost += "" if usage.dollars is None else f", ${usage.dollars:.4f}"
+    facts = [f"Cost: {cost}; {record.seconds:.0f} s"]
+    if author := record.model or record.programmer:
+        facts.append(f"Programmer: {md.code(author)}")
+    if setting := record.setting:
+        where = f"Python {setting.python}, {setting.toolchain} toolchain, {setting.isolation}"
+        facts.append(f"Sandbox: {md.inline(where)}")
+    facts.append(f"Run: {md.code(record.id)}")
+    rounds = (*record.test_rounds, *record.rounds)
+    tried = _attempts(rounds) if rounds and record.outcome is Outcome.FIXED else ""
+    return md.details(summary, tried, "\n".join(f"- {fact}" for fact in facts))
+
+
+def _notes(notes: Sequence[str]) -> str:
+    return "\n\n".join(f"**Note:** {md.inline(note, 1000)}" for note in notes[:10])
+
+
+def _names(names: Sequence[str], *, in_table: bool = False) -> str:
+    shown = ", ".join(md.code(name, in_table=in_table) for name in names[:_NAMES_SHOWN])
+    more = len(names) - _NAMES_SHOWN
+    return f"{shown} and {more:,} more" if more > 0 else shown
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
