@@ -1,0 +1,51 @@
+"""`selfdebug failures`: what a CI log or a JUnit report says failed."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from selfdebug.bot.evidence.reports import Report, read_report, read_stream
+from selfdebug.bot.inert import printable
+
+
+@click.command("failures")
+@click.argument("file")
+@click.option("--json", "as_json", is_flag=True, help="Print the failures as a JSON list.")
+def command(file: str, as_json: bool) -> None:
+    """Show what a CI log or JUnit report says failed.
+
+    FILE may also be a zip or gzip of them, or - for standard input.
+    """
+    if file == "-":
+        report = read_stream(click.get_binary_stream("stdin"), "standard input")
+    else:
+        report = read_report(Path(file))
+    if not as_json:
+        click.echo(printable(_described(report)))
+        return
+    # The escape keeps the value, and stops a CI runner from seeing a command in it.
+    listed = json.dumps([asdict(failure) for failure in report.failures], indent=2)
+    click.echo(listed.replace("##[", "#\\u0023["))
+    if report.trouble or report.flaky or not report.failures:
+        click.echo(printable(report.summary), err=True)
+
+
+def _described(report: Report) -> str:
+    facts = {
+        "Runner": report.runner,
+        "Command": report.test_command,
+        "Step": "" if report.test_command else report.step.replace("\n", "\n  "),
+        "Python": report.python,
+        "Commit": report.tested,
+        "Seeds": ", ".join(f"{name}={seed}" for name, seed in report.seeds.items()),
+    }
+    tests = [f"FAILED {failure.test}\n  {failure.message}" for failure in report.failures]
+    paragraphs = (
+        "\n".join([*tests, *(f"FLAKY {test}" for test in report.flaky)]),
+        report.details,
+        "\n".join(f"{label}: {value}" for label, value in facts.items() if value),
+        report.summary,
+    )
+    return "\n\n".join(filter(None, paragraphs))

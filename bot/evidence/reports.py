@@ -1,0 +1,219 @@
+"""Reads a CI log, a JUnit report, or a zip or gzip of those, and says what failed."""
+
+import codecs
+import gzip
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path, PurePosixPath
+from typing import IO, BinaryIO
+
+from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.evidence.junit import read_junit
+from selfdebug.bot.evidence.logs import archives
+from selfdebug.bot.evidence.logs.findings import Report, Trouble, one_line
+from selfdebug.bot.evidence.logs.lines import clean_lines, decoded, encoding_of
+from selfdebug.bot.evidence.logs.matching import match_tests
+from selfdebug.bot.evidence.logs.reader import read_log
+
+__all__ = [
+    "MAX_BYTES",
+    "MAX_XML_BYTES",
+    "Report",
+    "Trouble",
+    "match_tests",
+    "read_report",
+    "read_stream",
+]
+
+MAX_BYTES = 500 * 10**6
+"""The most that is read of a log, or of an archive once unpacked."""
+MAX_XML_BYTES = 50 * 10**6
+_MAX_NESTING = 3
+_CHUNK = 1 << 16
+
+_XML_ROOT = re.compile(r"\s*+(?:(?:<\?[^>]*+>|<!--.*?-->)\s*+)*+<(?:!DOCTYPE\s++)?([\w:.-]*)", re.S)
+_XML_ENCODING = re.compile(rb"""\s*+<\?xml[^>]{0,100}?encoding=["']([\w-]+)""")
+_CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
+_LOG_SUFFIXES = ("", ".txt", ".log", ".out", ".tap", ".gz")
+_DAMAGE = (
+    zipfile.BadZipFile,
+    gzip.BadGzipFile,
+    zlib.error,
+    EOFError,
+    NotImplementedError,
+    UnicodeError,
+)
+
+
+class _OtherKind(SelfdebugError):
+    """The file is neither a log nor a report, which is no fault in an archive's member."""
+
+
+class _TooLarge(SelfdebugError):
+    def __init__(self, name: str, limit: int) -> None:
+        super().__init__(
+            f"{name} is over the limit of {limit // 10**6} MB; "
+            "give only the failed step's log, or make the tests print less."
+        )
+
+
+def read_report(path: Path) -> Report:
+    try:
+        stream = path.open("rb")
+    except OSError as error:
+        raise SelfdebugError(
+            f"Cannot read {path}: {error.strerror}; give the path of a log or a JUnit report."
+        ) from error
+    with stream:
+        return read_stream(stream, str(path))
+
+
+def read_stream(stream: BinaryIO, name: str) -> Report:
+    """Reads from the stream's position on. `name` is for messages: the content tells the kind."""
+    try:
+        if _known_size(stream) > MAX_BYTES:
+            raise _TooLarge(name, MAX_BYTES)
+        return _Input().read(stream, name, depth=0)
+    except _DAMAGE as error:
+        raise SelfdebugError(
+            f"{name} is a damaged archive ({one_line(str(error))}); download it again."
+        ) from error
+    except OSError as error:
+        raise SelfdebugError(f"Cannot read {name}: {error}; fetch it again.") from error
+
+
+def _known_size(stream: BinaryIO) -> int:
+    if isinstance(stream, gzip.GzipFile | zipfile.ZipExtFile) or not stream.seekable():
+        return 0
+    start = stream.tell()
+    size = stream.seek(0, io.SEEK_END) - start
+    stream.seek(start)
+    return size
+
+
+class _Chunks(io.RawIOBase):
+    """Lets gzip read a stream whose start has already been looked at."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self._current = io.BytesIO()
+
+    def read(self, size: int = -1, /) -> bytes:
+        if data := self._current.read(size):
+            return data
+        self._current = io.BytesIO(next(self._chunks, b""))
+        return self._current.read(size)
+
+
+class _Input:
+    """Counts the bytes read at each depth of packing, across all members."""
+
+    def __init__(self) -> None:
+        self._spent = [0] * (_MAX_NESTING + 1)
+
+    def read(
+        self, stream: IO[bytes] | gzip.GzipFile, name: str, depth: int, *, logs: bool = True
+    ) -> Report:
+        rest = self._chunks(stream, name, depth)
+        head = b""
+        while len(head) < _CHUNK and (chunk := next(rest, b"")):
+            head += chunk
+        chunks = chain([head], rest)
+        is_zip = head.startswith((b"PK\3\4", b"PK\5\6"))
+        if not (is_zip or head.startswith(b"\x1f\x8b")):
+            return _read_text(head, chunks, name, logs=logs)
+        if depth == _MAX_NESTING:
+            raise SelfdebugError(
+                f"{name} is packed more than {_MAX_NESTING} deep; unpack it first."
+            )
+        if not logs:
+            raise _OtherKind(name)
+        if is_zip:
+            return self._read_zip(chunks, name, depth + 1)
+        with gzip.GzipFile(fileobj=_Chunks(chunks), mode="rb") as unpacked:
+            return self.read(unpacked, name, depth + 1)
+
+    def _chunks(self, stream: IO[bytes] | gzip.GzipFile, name: str, depth: int) -> Iterator[bytes]:
+        while chunk := stream.read(_CHUNK):
+            self._spent[depth] += len(chunk)
+            if self._spent[depth] > MAX_BYTES:
+                raise _TooLarge(name, MAX_BYTES)
+            yield chunk
+
+    def _read_zip(self, chunks: Iterator[bytes], name: str, depth: int) -> Report:
+        faults: list[SelfdebugError] = []
+        report = archives.combine(self._member_reports(chunks, name, depth, faults))
+        if faults and not (report and (report.failures or report.trouble)):
+            raise faults[0]
+        if report is None:
+            raise _OtherKind(
+                f"{name} holds no CI log or JUnit report; give a run's logs or its test results."
+            )
+        unread = f"; {len(faults)} of its files could not be read" if faults else ""
+        return replace(report, summary=report.summary + unread)
+
+    def _member_reports(
+        self, chunks: Iterator[bytes], name: str, depth: int, faults: list[SelfdebugError]
+    ) -> Iterator[Report]:
+        for path, member in archives.members(chunks, name, MAX_BYTES):
+            logs = PurePosixPath(path).suffix.lower() in (*_LOG_SUFFIXES, ".zip")
+            try:
+                report = self.read(member, f"{one_line(path)} in {name}", depth, logs=logs)
+            except _OtherKind:
+                continue
+            except _TooLarge:
+                raise
+            except SelfdebugError as fault:
+                faults.append(SelfdebugError(str(fault)))
+                continue
+            is_any_text = report.trouble is Trouble.UNKNOWN and not (report.step or report.runner)
+            if not (is_any_text and logs):
+                yield report
+
+
+def _read_text(head: bytes, chunks: Iterator[bytes], name: str, *, logs: bool) -> Report:
+    encoding = encoding_of(head)
+    start = "".join(decoded([head], encoding))
+    remedy = "give a CI log or a JUnit report"
+    if not start.strip() and len(head) < _CHUNK:
+        raise _OtherKind(f"{name} is empty; {remedy}.")
+    if len(_CONTROL.findall(start)) > len(start) / 20:
+        raise _OtherKind(f"{name} is not text, zip or gzip; {remedy}.")
+    opening = _XML_ROOT.match(start)
+    root = opening[1].rpartition(":")[2] if opening else ""
+    is_declared = start.lstrip().startswith("<?xml")
+    if root in ("testsuites", "testsuite", "testcase", "testrun") or (is_declared and not root):
+        return read_junit(_as_utf8(chunks, _xml_encoding(head, encoding), name), name)
+    if is_declared or root.lower() in ("html", "error"):
+        raise _OtherKind(f"{name} is a <{root[:40]}> document, not a JUnit report; {remedy}.")
+    if not logs:
+        raise _OtherKind(name)
+    return read_log(clean_lines(decoded(chunks, encoding)))
+
+
+def _xml_encoding(head: bytes, detected: str) -> str:
+    """Tools re-encode a file and leave its declaration, so that counts only if UTF-8 fails."""
+    declared = _XML_ENCODING.match(head)
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(head)
+    except UnicodeError:
+        try:
+            if declared and b"<?xml".decode(declared[1].decode()) == "<?xml":
+                return codecs.lookup(declared[1].decode()).name
+        except (LookupError, UnicodeError):
+            pass
+    return detected
+
+
+def _as_utf8(chunks: Iterator[bytes], encoding: str, name: str) -> bytes:
+    data = io.BytesIO()
+    for text in decoded(chunks, encoding):
+        data.write(text.encode(errors="replace"))
+        if data.tell() > MAX_XML_BYTES:
+            raise _TooLarge(name, MAX_XML_BYTES)
+    return data.getvalue()
