@@ -1,0 +1,151 @@
+"""Workflow runs, with their jobs, logs and artifacts."""
+
+from tests.support.github import runshapes, storage
+from tests.support.github.api.routing import Routes
+from tests.support.github.ci import zipped
+from tests.support.github.errors import ApiError, first, not_found
+
+routes = Routes("actions")
+
+
+def _run(call, run_id, attempt=1):
+    return first(r for r in call.repo.runs if r.id == run_id and 0 < attempt <= len(r.attempts))
+
+
+def _jobs(run):
+    return [(run, at, job) for at, attempt in enumerate(run.attempts, 1) for job in attempt.jobs]
+
+
+def _job(call, job_id):
+    return first(found for run in call.repo.runs for found in _jobs(run) if found[2].id == job_id)
+
+
+def _artifact(call, artifact_id):
+    pairs = ((run, kept) for run in call.repo.runs for kept in run.artifacts)
+    return first((run, kept) for run, kept in pairs if kept.id == artifact_id)
+
+
+def _runs_of(call, workflow):
+    """A workflow is named by its id or by its file."""
+    runs = call.repo.runs
+    return [run for run in runs if workflow in (str(run.workflow_id), run.path.rpartition("/")[2])]
+
+
+def _filtered(call, runs):
+    def matches(run):
+        facts = {"actor": run.actor, "branch": run.branch, "event": run.event, "head_sha": run.sha}
+        states = (None, run.conclusion, "completed" if run.conclusion else "in_progress")
+        same = all(call.query.get(key, value) == value for key, value in facts.items())
+        return same and call.query.get("status") in states
+
+    newest_first = [run for run in reversed(runs) if matches(run)]
+    return call.page(newest_first, runshapes.run, "workflow_runs")
+
+
+@routes.add("GET ~/actions/runs")
+def list_runs(call):
+    return _filtered(call, call.repo.runs)
+
+
+@routes.add("GET ~/actions/workflows")
+def list_workflows(call):
+    one_run_each = {run.workflow_id: run for run in call.repo.runs}
+    return call.page(list(one_run_each.values()), runshapes.workflow, "workflows")
+
+
+@routes.add("GET ~/actions/workflows/{workflow_id}")
+def get_workflow(call, workflow):
+    return runshapes.workflow(call.repo, first(_runs_of(call, workflow)))
+
+
+@routes.add("GET ~/actions/workflows/{workflow_id}/runs")
+def list_workflow_runs(call, workflow):
+    if not (runs := _runs_of(call, workflow)):
+        raise not_found()
+    return _filtered(call, runs)
+
+
+@routes.add("GET ~/actions/runs/{run_id}")
+def get_run(call, run_id):
+    return runshapes.run(call.repo, _run(call, run_id))
+
+
+@routes.add("GET ~/actions/runs/{run_id}/attempts/{attempt_number}")
+def get_attempt(call, run_id, number):
+    return runshapes.run(call.repo, _run(call, run_id, number), number)
+
+
+@routes.add("POST ~/actions/runs/{run_id}/cancel")
+def cancel(call, run_id):
+    attempt = _run(call, run_id).attempts[-1]
+    if attempt.conclusion:
+        raise ApiError(409, "Cannot cancel a workflow run that is completed.")
+    for part in (attempt, *attempt.jobs):
+        part.conclusion = part.conclusion or "cancelled"
+    return {}, 202
+
+
+@routes.add("GET ~/actions/runs/{run_id}/jobs")
+def list_jobs(call, run_id):
+    run = _run(call, run_id)
+    if call.query.get("filter") == "all":
+        return call.page(_jobs(run), runshapes.job, "jobs")
+    return list_attempt_jobs(call, run_id, len(run.attempts))
+
+
+@routes.add("GET ~/actions/runs/{run_id}/attempts/{attempt_number}/jobs")
+def list_attempt_jobs(call, run_id, number):
+    jobs = [found for found in _jobs(_run(call, run_id, number)) if found[1] == number]
+    return call.page(jobs, runshapes.job, "jobs")
+
+
+@routes.add("GET ~/actions/jobs/{job_id}")
+def get_job(call, job_id):
+    return runshapes.job(call.repo, _job(call, job_id))
+
+
+def _download(call, run, content, mimetype):
+    if call.token is None:
+        raise ApiError(403, "Must have admin rights to Repository.")
+    if runshapes.expired(call.repo, run):
+        raise ApiError(410, "Gone")
+    return storage.redirect(call.github, content, mimetype)
+
+
+@routes.add("GET ~/actions/jobs/{job_id}/logs")
+def job_log(call, job_id):
+    run, _, job = _job(call, job_id)
+    if job.log is None or job.conclusion is None:
+        raise not_found()
+    return _download(call, run, job.log, "text/plain")
+
+
+@routes.add("GET ~/actions/runs/{run_id}/logs")
+@routes.add("GET ~/actions/runs/{run_id}/attempts/{attempt_number}/logs")
+def run_logs(call, run_id, number=None):
+    run = _run(call, run_id, number or 1)
+    jobs = run.attempts[number - 1].jobs if number else run.jobs
+    files = {f"{at}_{job.name}.txt": job.log for at, job in enumerate(jobs) if job.log is not None}
+    return _download(call, run, zipped(files), "application/zip")
+
+
+@routes.add("GET ~/actions/runs/{run_id}/artifacts")
+def list_artifacts(call, run_id):
+    run, wanted = _run(call, run_id), call.query.get("name")
+    pairs = [(run, kept) for kept in run.artifacts if wanted in (None, kept.name)]
+    return call.page(pairs, runshapes.artifact, "artifacts")
+
+
+@routes.add("GET ~/actions/artifacts/{artifact_id}")
+def get_artifact(call, artifact_id):
+    return runshapes.artifact(call.repo, _artifact(call, artifact_id))
+
+
+@routes.add("GET ~/actions/artifacts/{artifact_id}/{archive_format}")
+def download_artifact(call, artifact_id, archive_format):
+    run, kept = _artifact(call, artifact_id)
+    if archive_format != "zip":
+        raise not_found()
+    if kept.expired:
+        raise ApiError(410, "Artifact has expired")
+    return _download(call, run, kept.archive, "application/zip")
