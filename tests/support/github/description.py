@@ -48,6 +48,9 @@ def check_request(route, query, body):
     breaches = [f"unknown query parameter {name!r}" for name in query if name not in schemas]
     for name in query.keys() & schemas.keys():
         breaches += _breaches(schemas[name], _typed(query[name], schemas[name]))
+    if route.template.endswith("{issue_number}/labels") and isinstance(body, list):
+        # The description allows a bare list, which PyGithub sends, in its prose alone.
+        body = {"labels": body}
     expected = _dig(operation, "requestBody", *JSON)
     if expected and (body is not None or _dig(operation, "requestBody", "required")):
         breaches += _breaches(expected, body)
