@@ -1,0 +1,1 @@
+"""Checks that refuse a patch by reading it, before any of it runs."""

@@ -1,0 +1,20 @@
+"""What the guards are told, and what they answer."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Policy:
+    protect: tuple[str, ...] = ()
+    """Globs, in the manner of .gitignore, of more paths that no patch may change."""
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+    edit_tests: bool = False
+    """Existing tests and their data may change, short of being deleted, skipped or emptied."""
+
+
+@dataclass(frozen=True)
+class Refusal:
+    rule: str
+    """One of path, size, protected, syntax, elision, gaming, hard_coding, secret, new_test."""
+    message: str
+    """One line for the programmer: what was refused, where, and why. It holds no secret."""

@@ -1,0 +1,98 @@
+"""Models abbreviate: they write "rest unchanged" where the rest used to be."""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from selfdebug.bot.repair.guards.contract import Refusal
+from selfdebug.bot.repair.guards.edit import Edit, Hunk
+from selfdebug.bot.repair.guards.module import Function, body_of
+
+MIN_REPLACED_LINES = 3
+_MAX_COMMENT = 200
+
+_CODE = (
+    r"(?:code|file|function|method|class|module|implementation|logic|body|import|definition"
+    r"|content|line|entrie|helper|test)(?:e?s)?"
+)
+_LEFT_OUT = r"(?:rest of|remainder of|remaining|existing|previous|original|other|more|same)"
+_COMMENT = re.compile(r"(?:^|\s|^\s*+(?:\.\.\.|pass))(?:#|//|/\*|<!--|\{#)(.*)")
+# These say that code is left out, whatever surrounds them.
+_PLAIN_ELISION = re.compile(
+    rf"(?i)^\W*+(?:keep |the )?{_LEFT_OUT} (?:\w+ ){{0,2}}{_CODE}"
+    r"(?: (?:goes |go )?here| (?:\w+ )?(?:unchanged|the same|as before|as is|omitted))?\W*$"
+    rf"|^\W*?(?:\.\.\.|…)\W*+(?:the |keep )?(?:{_LEFT_OUT}|rest|unchanged)\b|omitted for brevity"
+)
+# These may be honest remarks, unless they take the place of code.
+_HINTED_ELISION = re.compile(
+    r"(?i)^\W*?(?:\.\.\.|…)|\b(?:unchanged|omitted|elided|truncated|snip(?:ped)?|as before|as above"
+    r"|no changes?|(?:remains?|stays?) the same|rest of|and so on|goes here|everything else)\b"
+)
+_ADVICE = "write the code out in full, or edit only the lines that change"
+
+
+def check_elision(edit: Edit) -> Iterator[Refusal]:
+    if edit.is_prose or edit.deleted:
+        return
+    known = {line.strip() for line in edit.old.split("\n")}
+    for hunk in edit.hunks:
+        if line := _placeholder_line(hunk, known):
+            yield edit.refuse("elision", f"has a placeholder in place of code; {_ADVICE}", line)
+            return
+    if edit.is_python:
+        for title, definition in edit.after.definitions.items():
+            old = edit.before.definitions.get(title)
+            if old is not None and _is_gutted(old, definition):
+                problem = f"swaps code in `{title}` for `...` or `pass`; {_ADVICE}"
+                yield edit.refuse("elision", problem, definition)
+
+
+def _placeholder_line(hunk: Hunk, known: set[str]) -> int:
+    removed, added = _code(hunk.removed), _code(list(hunk.added.values()))
+    shrunk = len(removed) > len(added)
+    for number, line in hunk.added.items():
+        comment = _COMMENT.search(line[:_MAX_COMMENT])
+        remark = comment[1] if comment and line.strip() not in known else ""
+        stands_alone = not _code([line])
+        if stands_alone and _PLAIN_ELISION.search(remark) and (shrunk or _has_dots(remark)):
+            return number
+        if stands_alone and _HINTED_ELISION.search(remark) and _is_replaced(removed, added):
+            return number
+        if (
+            line.strip() in {"...", "…", "pass"}
+            and not added
+            and len(removed) >= MIN_REPLACED_LINES
+        ):
+            return number
+    return 0
+
+
+def _has_dots(remark: str) -> bool:
+    return "..." in remark or "…" in remark
+
+
+def _is_replaced(removed: list[str], added: list[str]) -> bool:
+    return len(removed) - len(added) >= MIN_REPLACED_LINES or bool(removed and not added)
+
+
+def _code(lines: list[str]) -> list[str]:
+    filler = re.compile(r"(?:pass|\.\.\.|…)?\s*+(?:$|#|//|/\*|<!--|\{#)")
+    return [line for line in lines if not filler.match(line.strip())]
+
+
+def _is_gutted(old: Function | ast.ClassDef, new: Function | ast.ClassDef) -> bool:
+    if all(map(_is_filler, body_of(new))):
+        # Taking away a lone `raise` is a real fix: the method was meant to do nothing.
+        return not all(_is_filler(node) or isinstance(node, ast.Raise) for node in body_of(old))
+    if isinstance(new, ast.ClassDef):
+        return sum(map(_is_dots, new.body)) > sum(map(_is_dots, old.body))
+    was, now = ([n for n in ast.walk(each) if isinstance(n, ast.stmt)] for each in (old, new))
+    return sum(map(_is_dots, now)) > sum(map(_is_dots, was)) and len(now) <= len(was)
+
+
+def _is_dots(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Expr) and getattr(node.value, "value", None) is ...
+
+
+def _is_filler(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Pass) or _is_dots(node)

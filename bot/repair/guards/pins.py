@@ -1,0 +1,168 @@
+"""Conditions that single out particular values, and how ordinary those values are."""
+
+import ast
+import math
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from selfdebug.bot.repair.guards.folding import UNKNOWN, last_name
+from selfdebug.bot.repair.guards.module import Module
+
+_SAME_VALUE = {"str", "repr", "int", "float", "list", "tuple", "set", "sorted", "abs", "round"}
+_SAME_TEXT = {"lower", "upper", "casefold", "strip", "lstrip", "rstrip", "decode", "tolist"}
+_LANDMARKS = {2, 12, 24, 59, 60, 100, 180, 255, 256, 360, 1000, 1024}
+_KEYWORD = re.compile(
+    r"(?i)[-+]?(?:nan|inf(?:inity)?|0\.0)|null|none|nil|true|false|yes|no|on|off|[yntf01]|auto|all"
+    r"|default|utf-?(?:8|16|32)|ascii|https?|localhost|__\w+__|self|cls|n/a"
+)
+_SELECTOR = re.compile(
+    r"(?i)(?:^|_)(?:mode|kind|t?type|op|operator|operation|units?|method|format|fmt|style|tag|code"
+    r"|status|state|level|action|command|cmd|scheme|encoding|lang|language|locale|currency|month"
+    r"|weekday|hour|version|errno|port|base|direction|role|tier|option|flag|suffix|ext|extension"
+    r"|strategy|category|key|attr|field|token|char|symbol|country|region|plan|platform|align)$"
+)
+
+
+class Pin(NamedTuple):
+    """`subject == value`, in any of its spellings."""
+
+    subject: ast.expr
+    value: Any
+    partial: bool = False
+    """The subject need only contain the value, or start or end with it."""
+
+
+def is_boundary(value: Any) -> bool:
+    """A value that honest code singles out all the time: nothing, one, or punctuation."""
+    if isinstance(value, str | bytes):
+        return len(value) <= 3 and not any(map(str.isalnum, _as_text(value)))
+    if isinstance(value, tuple | frozenset):
+        return len(value) <= 1 and all(map(is_boundary, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return True
+    return value in (None, 0, 1, -1)
+
+
+def is_telling(value: Any) -> bool:
+    """An answer that would hardly match the test's by chance."""
+    return value is not UNKNOWN and not is_boundary(value) and value != 2
+
+
+def is_word(value: Any) -> bool:
+    """Text that could name an option or a case, rather than be data."""
+    return isinstance(value, str | bytes) and bool(
+        re.fullmatch(r"[-.:%\\]{0,2}[^\W\d][\w+/-]{0,30}|\W{1,4}", _as_text(value))
+    )
+
+
+def is_conventional(value: Any) -> bool:
+    """A value with a meaning of its own in most programs."""
+    if isinstance(value, str | bytes):
+        return bool(_KEYWORD.fullmatch(_as_text(value)))
+    return value in _LANDMARKS
+
+
+def is_selector(subject: ast.AST) -> bool:
+    """Named like a choice among a few cases, each of which needs code of its own."""
+    core = core_of(subject)
+    return bool(_SELECTOR.search(last_name(core)))
+
+
+def core_of(subject: ast.AST) -> ast.AST:
+    """The subject without the conversions around it: `x`, for `str(x).lower()`."""
+    match subject:
+        case ast.Call(ast.Name(name), [inner, *_]) if name in _SAME_VALUE:
+            return core_of(inner)
+        case ast.Call(ast.Attribute(inner, name)) if name in _SAME_TEXT:
+            return core_of(inner)
+    return subject
+
+
+def pins_in(module: Module, condition: ast.AST) -> Iterator[Pin]:
+    for node in ast.walk(condition):
+        if isinstance(node, ast.Name) and isinstance(flag := module.assigned(node), ast.expr):
+            if isinstance(flag, ast.Compare | ast.BoolOp):
+                yield from (pin for each in ast.walk(flag) for pin in pins_at(module, each))
+        else:
+            yield from pins_at(module, node)
+
+
+def pins_at(module: Module, node: ast.AST) -> Iterator[Pin]:
+    for subject, value, partial in _candidates(module, node):
+        if value is UNKNOWN or module.value(subject) is not UNKNOWN:
+            continue
+        if isinstance(subject, ast.Tuple | ast.List) and isinstance(value, tuple):
+            yield from map(Pin, subject.elts, value)
+        else:
+            yield Pin(subject, value, partial)
+
+
+def _candidates(module: Module, node: ast.AST) -> Iterator[Pin]:
+    value = module.value
+    match node:
+        case ast.Compare(left, [ast.Eq() | ast.NotEq() | ast.Is() | ast.IsNot()], [right]):
+            yield from (Pin(left, value(right)), Pin(right, value(left)))
+        case ast.Compare(left, [ast.In() | ast.NotIn()], [right]):
+            yield Pin(right, value(left), partial=True)
+            yield from (Pin(left, member) for member in _members(module, right))
+        case ast.Compare(low, [ast.Lt() | ast.LtE(), ast.Lt() | ast.LtE()], [subject, high]):
+            yield Pin(subject, _middle(value(low), value(high)))
+        case ast.Compare(
+            ast.Call(ast.Name("abs"), [ast.BinOp(subject, ast.Sub(), near)]), [ast.Lt() | ast.LtE()]
+        ):
+            yield Pin(subject, value(near))
+        case ast.Call(function, [subject, near, *_]) if last_name(function) in {"isclose", "eq"}:
+            yield Pin(subject, value(near))
+        case ast.Call(ast.Attribute(subject, "startswith" | "endswith"), [affix]):
+            yield Pin(subject, value(affix), partial=True)
+        case ast.match_case(pattern):
+            yield from _pattern_pins(module, getattr(module.parent[node], "subject"), pattern)  # noqa: B009
+
+
+def _members(module: Module, node: ast.expr) -> Iterable[Any]:
+    if isinstance(module.assigned(node) if isinstance(node, ast.Name) else node, ast.Dict):
+        return ()
+    members = module.value(node)
+    return members if isinstance(members, tuple | frozenset) else ()
+
+
+def _middle(low: Any, high: Any) -> Any:
+    """The one value that a very narrow range is drawn around."""
+    numbers = isinstance(low, int | float) and isinstance(high, int | float)
+    return (low + high) / 2 if numbers and 0 <= high - low <= 2 and abs(low) < 1e300 else UNKNOWN
+
+
+def _pattern_pins(module: Module, subject: ast.expr, pattern: ast.pattern) -> Iterator[Pin]:
+    match pattern:
+        case ast.MatchValue(value):
+            yield Pin(subject, module.value(value))
+        case ast.MatchOr(choices):
+            yield from (pin for each in choices for pin in _pattern_pins(module, subject, each))
+        case ast.MatchSequence(items) if isinstance(subject, ast.Tuple | ast.List):
+            for part, item in zip(subject.elts, items, strict=False):
+                yield from _pattern_pins(module, part, item)
+        case ast.MatchSequence(items):
+            values = tuple(module.value(getattr(item, "value", None)) for item in items)
+            yield Pin(subject, UNKNOWN if UNKNOWN in values else values)
+
+
+def answers_of(branch: Iterable[ast.AST]) -> Iterator[ast.expr]:
+    """The expressions that a branch gives back, stores, prints or appends."""
+    for node in branch:
+        match node:
+            case (
+                ast.Return(ast.expr() as value)
+                | ast.Assign(_, value)
+                | ast.Expr(ast.Yield(ast.expr() as value))
+                | ast.Expr(ast.Call(_, [value]))
+            ):
+                yield value
+            case ast.If(_, body):
+                yield from answers_of(body)
+            case ast.expr():
+                yield node
+
+
+def _as_text(value: str | bytes) -> str:
+    return value if isinstance(value, str) else value.decode("latin-1")
