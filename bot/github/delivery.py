@@ -17,7 +17,7 @@ class Target:
     fingerprint: str = ""
     """Stands in for the record's, so that a revision reaches the PR that it revises."""
     on_top: bool = False
-    """`record.commit` is the tip of our own branch, so the fix adds to that and replaces nothing."""
+    """`record.commit` is the tip of our own branch, so the fix adds to it, replacing nothing."""
     allow_moved: bool = False
     """Go on if the base has newer commits, as long as the fix still merges cleanly."""
     source: int = 0
