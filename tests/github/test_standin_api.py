@@ -42,11 +42,15 @@ def test_a_pull_request_from_opening_to_merge(repo, api):
     made = api.create_pull("main", "topic", title="Fix", body="Fixes #1", draft=True)
     made.add_to_labels("bot")
     made.create_review_request(["maintainer"])
-    made.create_issue_comment("Hello").edit("Hello again")
+    comment = made.create_issue_comment("Hello")
+    comment.edit("Hello again")
+    eyes, *_ = (comment.create_reaction(name) for name in ("eyes", "rocket", "rocket"))
+    comment.delete_reaction(eyes.id)
     made.edit(title="Better")
     [pull] = repo.pulls
     assert (pull.title, pull.draft, pull.labels) == ("Better", True, ["bot"])
     assert (pull.reviewers, pull.comments[0].body) == (["maintainer"], "Hello again")
+    assert pull.comments[0].reactions == ["rocket"]
     assert [(file.filename, file.additions) for file in made.get_files()] == [("a.py", 1)]
     assert [commit.author.login for commit in made.get_commits()] == ["maintainer"]
     assert [found.number for found in api.get_pulls(head="acme:topic")] == [2]
@@ -84,6 +88,34 @@ def test_mergeable_is_unknown_at_first_and_follows_the_base(repo, api):
     assert [api.get_pull(1).mergeable for _ in range(2)] == [None, False]
     api.get_git_ref("heads/topic").delete()
     assert (pull.state, pull.merged) == ("closed", False)
+
+
+@pytest.mark.parametrize("fixture", ["github", "enterprise_github"])
+def test_graphql_names_an_installation_and_changes_drafts(request, fixture):
+    github = request.getfixturevalue(fixture)
+    repo = github.create_repo("acme/calc", {"a.py": ""})
+    repo.push("topic", {"a.py": "new"})
+    pull = repo.open_pull("topic")
+    client = connect(github, github.token("app[bot]"))
+    _, reply = client.requester.graphql_query("query { viewer { login } }", {})
+    assert (reply["data"], github.writes) == ({"viewer": {"login": "app[bot]"}}, [])
+    reader = connect(github, github.token(contents="read"))
+    with pytest.raises(GithubException, match="not accessible by integration"):
+        reader.get_repo("acme/calc").get_pull(1).convert_to_draft()
+    client.get_repo("acme/calc").get_pull(1).convert_to_draft()
+    assert pull.draft
+
+
+def test_a_rerun_checks_out_the_same_merge_until_it_is_pruned(repo):
+    pull = repo.open_pull("topic")
+    merge = pull.merge_sha
+    repo.fail_ci(pull=pull)
+    repo.push("main", {"b.py": ""})
+    [run] = repo.runs
+    assert repo.fail_ci(rerun=run)[1]["workflow_run"]["run_attempt"] == 2
+    assert merge.encode() in run.jobs[0].log and repo.store.kind(merge) == "commit"
+    repo.prune()
+    assert (repo.store.kind(merge), repo.store.kind(pull.merge_sha)) == (None, "commit")
 
 
 def test_review_comments_must_sit_on_the_diff(repo, api):

@@ -26,6 +26,7 @@ What people do, with no HTTP involved (see `Repo`):
     repo.open_issue("Title", "Body", labels=["bug"])                                  -> Issue
     repo.open_pull("topic", draft=True)        repo.open_pull("topic", fork=repo.fork("eve"))
     repo.close(1)    repo.reopen(1)    repo.merge(2)    repo.delete_branch("topic")
+    repo.prune()                                     # earlier trial merges can no longer be fetched
     repo.settings.actions_may_open_pulls = False                            # see `Settings`
 
 Events change the state and return `(event name, payload)`:
@@ -52,7 +53,7 @@ Trouble. A path pattern is a regular expression, searched for in the path withou
     github.page_limit = 2                                            # every list needs paging
 
 To add an operation, write a handler in `api/`. If the API description lacks it, name it in
-`description.UNDESCRIBED`.
+`description.UNDESCRIBED`. Of GraphQL there are only `viewer` and the two draft mutations.
 """
 
 from tests.support.github.ci import Job

@@ -57,13 +57,9 @@ def finish_run(
     """
     pull = pull and repo.tracker.find(pull)
     run = rerun or _start(repo, pull, branch, sha, workflow, path, event, actor)
-    checkout = {"repo": repo.full_name, "sha": run.sha, "branch": run.branch}
-    if pull:
-        assert pull.merge_sha, "GitHub starts no run for a pull request that conflicts"
-        checkout |= {"sha": pull.merge_sha, "merge": (pull.number, pull.head_sha, pull.base_sha)}
     jobs = [Job(output=output or "", **job)] if jobs is None else jobs
     for _ in range(attempt - len(run.attempts) if attempt else 1):
-        ran = [_ran(repo.github, job, job.conclusion or conclusion, checkout) for job in jobs]
+        ran = [_ran(repo.github, job, job.conclusion or conclusion, run.checkout) for job in jobs]
         run.attempts.append(Attempt(conclusion, ran, repo.github.clock.now()))
     for name, content in (artifacts or {}).items():
         archive = zipped(content) if isinstance(content, dict) else content
@@ -75,6 +71,10 @@ def _start(repo, pull, branch, sha, workflow, path, event, actor):
     branch = pull.head if pull else branch or repo.default_branch
     sha = sha or (pull.head_sha if pull else repo.head(branch))
     assert sha, f"{repo.full_name} has no branch {branch}"
+    checkout = {"repo": repo.full_name, "sha": sha, "branch": branch}
+    if pull:
+        assert pull.merge_sha, "GitHub starts no run for a pull request that conflicts"
+        checkout |= {"sha": pull.merge_sha, "merge": (pull.number, pull.head_sha, pull.base_sha)}
     earlier = [run for run in repo.runs if (run.workflow, run.path) == (workflow, path)]
     run = Run(
         id=repo.github.new_id(),
@@ -87,6 +87,7 @@ def _start(repo, pull, branch, sha, workflow, path, event, actor):
         branch=branch,
         sha=sha,
         head_repo=pull.head_repo if pull else repo,
+        checkout=checkout,
     )
     repo.runs.append(run)
     return run

@@ -11,6 +11,7 @@ REPO = "/repos/{owner}/{repo}"
 # Real operations that the description leaves out, with the schema of their reply (or of its items)
 # where the description has it.
 UNDESCRIBED = {
+    "POST /graphql": None,
     f"GET {REPO}/branches": None,
     f"GET {REPO}/rules/branches/{{branch}}": None,
     f"GET {REPO}/commits": "commit",
@@ -24,6 +25,7 @@ UNDESCRIBED = {
     f"GET {REPO}/issues/comments": "issue-comment",
     f"DELETE {REPO}/issues/comments/{{comment_id}}": None,
     f"GET {REPO}/issues/comments/{{comment_id}}/reactions": "reaction",
+    f"DELETE {REPO}/issues/comments/{{comment_id}}/reactions/{{reaction_id}}": None,
     f"GET {REPO}/pulls/{{pull_number}}/reviews": "pull-request-review",
     f"GET {REPO}/pulls/{{pull_number}}/requested_reviewers": None,
     f"GET {REPO}/pulls/{{pull_number}}/comments": "pull-request-review-comment",
@@ -45,9 +47,12 @@ def check_request(route, query, body):
         return ["the API description has no such operation"]
     parameters = [_follow(parameter) for parameter in operation.get("parameters", [])]
     schemas = {item["name"]: item["schema"] for item in parameters if item["in"] == "query"}
-    breaches = [f"unknown query parameter {name!r}" for name in query if name not in schemas]
+    # PyGithub sends per_page with every list, paged or not.
+    unknown = query.keys() - schemas.keys() - {"per_page"}
+    breaches = [f"unknown query parameter {name!r}" for name in unknown]
     for name in query.keys() & schemas.keys():
-        breaches += _breaches(schemas[name], _typed(query[name], schemas[name]))
+        found = _breaches(schemas[name], _typed(query[name], schemas[name]))
+        breaches += [name + breach.removeprefix("$") for breach in found]
     if route.template.endswith("{issue_number}/labels") and isinstance(body, list):
         # The description allows a bare list, which PyGithub sends, in its prose alone.
         body = {"labels": body}
@@ -104,7 +109,8 @@ def _typed(text, schema):
     kind = _follow(schema).get("type")
     if kind == "integer" and text.isdigit():
         return int(text)
-    return {"true": True, "false": False}.get(text.lower(), text) if kind == "boolean" else text
+    truths = {"true": True, "1": True, "false": False, "0": False}
+    return truths.get(text.lower(), text) if kind == "boolean" else text
 
 
 def _breaches(schema, value):

@@ -22,6 +22,12 @@ class Request:
     status: int | None = None
     """None until it is answered, and for a dropped connection."""
 
+    @property
+    def is_write(self):
+        if self.path == "/graphql":
+            return "mutation" in str(self.body)
+        return self.method not in ("GET", "HEAD") and not re.search(FETCH, self.path)
+
 
 @dataclass
 class Rule:

@@ -172,6 +172,8 @@ class Run:
     branch: str | None
     sha: str
     head_repo: object = field(repr=False)
+    checkout: dict = field(repr=False)
+    """What its jobs check out, as `runner_log` takes it. A re-run checks out the same."""
     attempts: list[Attempt] = field(default_factory=list)
     artifacts: list[Artifact] = field(default_factory=list)
     expired: bool = False

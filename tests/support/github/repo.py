@@ -122,6 +122,11 @@ class Repo:
     def delete_branch(self, branch, by=MAINTAINER):
         self.move(f"refs/heads/{branch}", None, by)
 
+    @_locked
+    def prune(self):
+        """Forgets what no ref reaches, such as the trial merges of earlier runs."""
+        self.store.run("gc", "--quiet", "--prune=now")
+
     def move(self, ref, sha, actor):
         self.store.set_ref(ref, sha)
         self.refs_moved(actor)

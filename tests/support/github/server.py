@@ -27,6 +27,8 @@ class Listener:
             environ["standin"] = github
             if api_only:
                 environ["PATH_INFO"] = API_PREFIX + environ["PATH_INFO"]
+            elif environ["PATH_INFO"] == "/api/graphql":
+                environ["PATH_INFO"] = API_PREFIX + "/graphql"
             environ["standin.serves_api"] = api_only or github.enterprise
             return _app()(environ, start_response)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from tests.support.github import server
 from tests.support.github.access import LEVELS, SCOPES
 from tests.support.github.clock import Clock
-from tests.support.github.faults import FETCH, Fault, Rules, rate_limited
+from tests.support.github.faults import Fault, Rules, rate_limited
 from tests.support.github.model import ACTIONS_BOT, Token, is_bot
 from tests.support.github.repo import Repo
 from tests.support.github.store import Identity
@@ -72,12 +72,7 @@ class StandIn:
 
     @property
     def writes(self):
-        reads = ("GET", "HEAD")
-        return [
-            request
-            for request in self.requests
-            if request.method not in reads and not request.path.endswith(FETCH.rstrip("$"))
-        ]
+        return [request for request in self.requests if request.is_write]
 
     def fail(
         self,

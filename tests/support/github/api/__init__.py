@@ -1,5 +1,6 @@
-"""The REST operations, one module a subject."""
+"""The API's operations, one module a subject."""
 
-from tests.support.github.api import actions, gitdata, issues, pulls, repos
+from tests.support.github.api import actions, gitdata, graphql, issues, pulls, repos
 
-ROUTES = [route for module in (actions, gitdata, issues, pulls, repos) for route in module.routes]
+MODULES = (actions, gitdata, graphql, issues, pulls, repos)
+ROUTES = [route for module in MODULES for route in module.routes]

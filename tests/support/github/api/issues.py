@@ -165,6 +165,12 @@ def comment_reactions(call, comment_id):
     return reactions(call, _comment(call, comment_id))
 
 
+@routes.add("DELETE ~/issues/comments/{comment_id}/reactions/{reaction_id}")
+def delete_reaction(call, comment_id, reaction_id):
+    reacted = _comment(call, comment_id).reacted
+    reacted.remove(first(r for r in reacted if (r.id, r.author) == (reaction_id, call.login)))
+
+
 @routes.add("GET ~/issues/{issue_number}/labels")
 def list_item_labels(call, number):
     return call.page(_item(call, number).labels, shapes.label)
