@@ -1,0 +1,101 @@
+"""Fixtures that run selfdebug on a repo, in this process or as the installed program."""
+
+import json
+import os
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from selfdebug.bot.config import Config
+from selfdebug.bot.records.task import Task
+from selfdebug.bot.repair.repairer import Repairer
+from selfdebug.bot.settings import Settings
+from selfdebug.sandbox.contract import Isolation
+from tests.support.model import ScriptedModel, edit
+from tests.support.repos import OWN_VENV, make_repo
+
+PROGRAM = OWN_VENV / "bin" / "selfdebug"
+
+STATS = {
+    "stats.py": """
+        def mean(values):
+            return sum(values) / (len(values) + 1)
+
+
+        def spread(values):
+            return max(values) - min(values)
+        """,
+    "tests/test_stats.py": """
+        from stats import mean, spread
+
+
+        def test_mean():
+            assert mean([12, 24, 45]) == 27
+
+
+        def test_spread():
+            assert spread([3, 9]) == 6
+        """,
+}
+BUG = "    return sum(values) / (len(values) + 1)"
+RIGHT = "    return sum(values) / len(values)"
+FIX = edit("stats.py", BUG, RIGHT, "mean() divides by one more than the number of values.")
+WRONG = edit("stats.py", BUG, "    return sum(values) / (len(values) + 2)", "The divisor is low.")
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel() as server:
+        yield server
+
+
+@pytest.fixture
+def stats(tmp_path):
+    """A repo with one failing test, which FIX repairs."""
+    return make_repo(tmp_path / "stats", STATS)
+
+
+@pytest.fixture
+def settings(model, isolation):
+    environ = os.environ | {"VIRTUAL_ENV": str(OWN_VENV)}
+    settings = Settings.from_environ(environ).with_model("scripted", model.url)
+    return replace(settings, isolation=Isolation(isolation))
+
+
+@pytest.fixture
+def repair(settings):
+    def run(repo, task=None, watcher=None, **config):
+        config = Config.model_validate({"setup": [], "test": "python -m pytest", **config})
+        with Repairer(repo, config, settings, watcher) as repairer:
+            return repairer.repair(task or Task())
+
+    return run
+
+
+class Program:
+    def __init__(self, isolation, model):
+        self.sandbox = ["--sandbox", isolation]
+        self.scripted = ["--model", "scripted", "--base-url", model.url]
+
+    def environ(self, **more):
+        return os.environ | {"VIRTUAL_ENV": str(OWN_VENV), **more}
+
+    def __call__(self, *args, cwd=None, **env):
+        command = [PROGRAM, *map(str, args)]
+        return subprocess.run(
+            command, cwd=cwd, env=self.environ(**env), capture_output=True, text=True, timeout=600
+        )
+
+    def fix(self, repo, *args, **env):
+        return self("fix", repo, *self.sandbox, *self.scripted, *args, **env)
+
+    def record(self, repo, *args, **env):
+        done = self.fix(repo, "--json", *args, **env)
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
+
+
+@pytest.fixture
+def selfdebug(isolation, model):
+    return Program(isolation, model)
