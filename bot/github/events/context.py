@@ -1,0 +1,85 @@
+"""What a handler is given."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+
+from selfdebug.bot.config import Config
+from selfdebug.bot.github.checkout import Checkout, check_out, read_config
+from selfdebug.bot.github.client import Hub, Json
+from selfdebug.bot.github.merges import Conflict
+from selfdebug.bot.repair.journal import Watcher
+from selfdebug.bot.repair.repairer import Repairer
+from selfdebug.bot.settings import Settings
+
+
+@dataclass(frozen=True)
+class Event:
+    name: str
+    payload: Json
+    """A hint only: what matters is read afresh from GitHub."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """A handler's token may be unable to push. It reads, reacts and keeps a status comment."""
+
+    hub: Hub
+    repo: str
+    """`owner/name`."""
+    settings: Settings
+    watcher: Watcher = field(default_factory=Watcher)
+    overrides: Mapping[str, object] = field(default_factory=dict)
+    """Config keys that the operator set, by flag or by Action input."""
+    job_url: str = ""
+    """Where people can follow this job."""
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    @cached_property
+    def config(self) -> Config:
+        return read_config(self.hub, self.repo).overridden(**self.overrides)
+
+    @cached_property
+    def repository(self) -> Json:
+        details: Json = self.hub.get(f"/repos/{self.repo}")
+        return details
+
+    @property
+    def default_branch(self) -> str:
+        return str(self.repository["default_branch"])
+
+    @contextmanager
+    def clone(
+        self, commit: str, *, merge_into: str = "", fork_pull: int = 0
+    ) -> Iterator[Checkout | Conflict]:
+        with tempfile.TemporaryDirectory(prefix="selfdebug-clone-") as folder:
+            yield check_out(
+                self.hub,
+                self.repo,
+                Path(folder),
+                commit,
+                merge_into=merge_into,
+                fork_pull=fork_pull,
+            )
+
+    def repairer(
+        self,
+        checkout: Checkout,
+        config: Config,
+        *,
+        fork_pull: int = 0,
+        watcher: Watcher | None = None,
+    ) -> Repairer:
+        """A fork gets a cache of its own, and none of the operator's credentials for indexes."""
+        return Repairer(
+            checkout.folder,
+            config,
+            self.settings.without_index_credentials() if fork_pull else self.settings,
+            watcher or self.watcher,
+            name=f"{self.repo}#{fork_pull}" if fork_pull else self.repo,
+            own_checkout=False,
+        )

@@ -1,0 +1,139 @@
+"""What a handler leaves for the side that may push: plain data, which can cross between jobs."""
+
+import json
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.github.delivery import Target
+from selfdebug.bot.records.run import RunRecord
+
+FORMAT_VERSION = 1
+MAX_BYTES = 256 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Thread:
+    """Names one status comment, which is edited in place."""
+
+    number: int
+    """The issue or PR that it is on; 0 for the dashboard issue."""
+    key: str
+    """Tells it from selfdebug's other comments there."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Propose:
+    """Open or update the PR for a fix, and say so in `thread`."""
+
+    kind: Literal["propose"] = "propose"
+    record: RunRecord
+    target: Target
+    thread: Thread | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suggest:
+    """Offer a fix as review suggestions on the thread's PR."""
+
+    kind: Literal["suggest"] = "suggest"
+    record: RunRecord
+    thread: Thread
+    head: str
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """Put any outcome in a comment; a fix comes with its patch."""
+
+    kind: Literal["report"] = "report"
+    record: RunRecord
+    thread: Thread
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Note:
+    """Say something that no run record says."""
+
+    kind: Literal["note"] = "note"
+    thread: Thread
+    text: str
+    """Plain text."""
+    see: int = 0
+    """An issue or PR to point to."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Close:
+    """Close one of our PRs, with the reason."""
+
+    kind: Literal["close"] = "close"
+    number: int
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    state: Literal["fixed", "unfixed", "flaky"]
+    what: str
+    note: str = ""
+    fingerprint: str = ""
+    pull: int = 0
+    """Filled in from the earlier step that proposes this fingerprint, if there is one."""
+    issue: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dashboard:
+    """Make the dashboard issue list these rows."""
+
+    kind: Literal["dashboard"] = "dashboard"
+    rows: tuple[Row, ...]
+    commit: str
+
+
+Step = Annotated[Propose | Suggest | Report | Note | Close | Dashboard, Field(discriminator="kind")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Handover:
+    format_version: int = FORMAT_VERSION
+    outcome: str
+    """A run's outcome, or "skipped" where the event called for no run."""
+    summary: str
+    """One line of plain text."""
+    steps: tuple[Step, ...] = ()
+
+    @classmethod
+    def skipped(cls, why: str, *steps: Step) -> "Handover":
+        return cls(outcome="skipped", summary=why, steps=steps)
+
+    @classmethod
+    def of(cls, record: RunRecord, *steps: Step) -> "Handover":
+        return cls(outcome=str(record.outcome), summary=record.message, steps=steps)
+
+    @property
+    def records(self) -> tuple[RunRecord, ...]:
+        carrying = (s for s in self.steps if isinstance(s, Propose | Suggest | Report))
+        return tuple({step.record.id: step.record for step in carrying}.values())
+
+    def to_json(self) -> str:
+        return json.dumps(TypeAdapter(Handover).dump_python(self, mode="json"), indent=2)
+
+    @classmethod
+    def from_json(cls, data: bytes) -> "Handover":
+        remedy = "use the same selfdebug version in both jobs, and run them again"
+        if len(data) > MAX_BYTES:
+            raise SelfdebugError(f"the hand-over is larger than 256 MiB; {remedy}")
+        try:
+            handover = TypeAdapter(Handover).validate_json(data)
+        except ValidationError as error:
+            problem = error.errors()[0]["msg"]
+            raise SelfdebugError(f"the hand-over is damaged ({problem}); {remedy}") from error
+        if handover.format_version > FORMAT_VERSION:
+            raise SelfdebugError(f"the hand-over has a newer format; {remedy}")
+        return handover
