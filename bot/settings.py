@@ -19,6 +19,8 @@ class Settings:
     api_key: str = field(default="", repr=False)
     isolation: Isolation = Isolation.AUTO
     toolchain: Toolchain = Toolchain.HOST
+    index_credentials: bool = True
+    """Whether installs may log in to the operator's package index."""
 
     @classmethod
     def from_environ(cls, environ: Mapping[str, str]) -> "Settings":

@@ -90,6 +90,8 @@ class SandboxOptions:
     isolation: Isolation = Isolation.AUTO
     toolchain: Toolchain = Toolchain.HOST
     """The preferred kind. A recipe that names an image always gets that image."""
+    index_credentials: bool = True
+    """False keeps index and proxy passwords from the install, which runs repo code."""
     limits: Limits = field(default_factory=Limits)
     cancelled: Callable[[], bool] = lambda: False
     """Polled while a command runs. True kills the command and raises Cancelled."""

@@ -157,6 +157,7 @@ class Repairer:
                 host_env=self._settings.environ,
                 isolation=self._settings.isolation,
                 toolchain=self._settings.toolchain,
+                index_credentials=self._settings.index_credentials,
                 limits=self._config.sandbox_limits,
                 cancelled=self._watcher.cancelled,
                 say=self._say,

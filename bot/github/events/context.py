@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -78,7 +78,7 @@ class Context:
         return Repairer(
             checkout.folder,
             config,
-            self.settings.without_index_credentials() if fork_pull else self.settings,
+            replace(self.settings, index_credentials=False) if fork_pull else self.settings,
             watcher or self.watcher,
             name=f"{self.repo}#{fork_pull}" if fork_pull else self.repo,
             own_checkout=False,
