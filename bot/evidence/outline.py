@@ -70,7 +70,7 @@ def _by_syntax(body: Sequence[ast.stmt], classes: tuple[Unit, ...]) -> Iterator[
         if isinstance(node, _DEFINITIONS):
             first = min([first, *(decorator.lineno for decorator in node.decorator_list)])
         if isinstance(node, ast.ClassDef):
-            parts = [*node.bases, *node.keywords]
+            parts = [*node.bases, *(keyword.value for keyword in node.keywords)]
             last = max([node.lineno, *(part.end_lineno or 0 for part in parts)])
             header = Unit(Shape.CLASS, first, last, (node.name,), classes)
             yield header

@@ -1,0 +1,96 @@
+"""Puts what the search observed into words. It knows no cause, so it claims none."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from selfdebug.bot.evidence.errors import one_line
+from selfdebug.bot.inert import counted
+from selfdebug.bot.programmer.contract import Declined, Patch
+from selfdebug.bot.programmer.search.candidates import Candidate
+from selfdebug.bot.programmer.search.hunt import Attempt, Hunt
+from selfdebug.bot.programmer.search.trials import Reach
+from selfdebug.bot.text import line_opcodes
+
+CAVEAT = (
+    "A search over repair templates found this patch, with no model. "
+    "It may only fit the tests, so check that it does what the code is meant to do."
+)
+_LONGEST_QUOTE = 100
+_MOST_LISTED = 4
+_SHORTFALLS = {
+    Reach.PARTLY: "made only some of the failing tests pass",
+    Reach.BREAKS: "made the failing tests pass but broke another",
+    Reach.REFUSED: "made the failing tests pass but was refused by a check",
+    Reach.PASSED: "made the failing tests pass but did not hold up",
+}
+
+
+def as_patch(hunt: Hunt, chosen: Attempt, rivals: Sequence[Attempt]) -> Patch:
+    candidate, first, others = chosen.candidate, hunt.group[0], len(hunt.group) - 1
+    paragraphs = [
+        f"{_quote(first.id)} failed with {_quote(one_line(first))}"
+        + (f", along with {counted(others, 'other test')}. " if others else ". ")
+        + f"After {describe(candidate)}, {'they pass' if others else 'it passes'}, "
+        f"and a run of the whole suite shows no new failure. "
+        f"The search tried {counted(len(hunt.attempts), 'edit')}."
+    ]
+    if rivals:
+        listed = "; ".join(describe(rival.candidate) for rival in rivals[:_MOST_LISTED])
+        paragraphs.append(
+            f"Several edits ({len(rivals) + 1}) made the failing tests pass, and this one was "
+            f"chosen as the most natural. The others, not run against the whole suite: {listed}."
+        )
+    place = candidate.where or candidate.path.rpartition("/")[2]
+    return Patch(
+        changes=chosen.changes,
+        explanation="\n\n".join(paragraphs),
+        title=f"{candidate.edit.template.title} in {place}",
+        caveats=(CAVEAT,),
+    )
+
+
+def as_refusal(hunts: Sequence[Hunt], seconds: float) -> Declined:
+    attempts = [attempt for hunt in hunts for attempt in hunt.attempts]
+    remedy = "A model can make larger changes: name one with --model."
+    if all(hunt.exhausted for hunt in hunts):
+        ending = "ran out of edits to try"
+    else:
+        ending = f"used up its {seconds:g} s (budget.search_seconds)"
+    if not attempts:
+        return Declined(explanation=f"The search {ending} before its first try. {remedy}")
+
+    places = Counter(a.candidate.where or a.candidate.path for a in attempts)
+    kinds = Counter(a.candidate.edit.template.label for a in attempts)
+    sentences = [
+        f"The search tried {counted(len(attempts), 'small edit')}, found no fix and {ending}.",
+        f"It looked most at {', '.join(_quote(p) for p, _ in places.most_common(_MOST_LISTED))},",
+        f"and at {', '.join(kind for kind, _ in kinds.most_common(_MOST_LISTED))}.",
+    ]
+    nearest = max(attempts, key=lambda attempt: attempt.reach)
+    if nearest.reach in _SHORTFALLS:
+        sentences.append(
+            f"The nearest: {describe(nearest.candidate)} {_SHORTFALLS[nearest.reach]}."
+        )
+    return Declined(explanation=" ".join([*sentences, remedy]))
+
+
+def describe(candidate: Candidate) -> str:
+    """Such as "changing `a < b` to `a <= b` at calc.py:3"."""
+    old, new = candidate.code.lines, candidate.text.split("\n")
+    first, *more = (code for code in line_opcodes(old, new) if code[0] != "equal")
+    _, old_start, old_end, new_start, new_end = first
+    before = " ".join(line.strip() for line in old[old_start:old_end]).strip()
+    after = " ".join(line.strip() for line in new[new_start:new_end]).strip()
+    if before == after:
+        deed = f"changing the indentation of {_quote(before)}"
+    elif before and after:
+        deed = f"changing {_quote(before)} to {_quote(after)}"
+    else:
+        deed = f"adding {_quote(after)}" if after else f"removing {_quote(before)}"
+    elsewhere = f" and in {counted(len(more), 'more place')}" if more else ""
+    return f"{deed} at {candidate.path}:{old_start + 1}{elsewhere}"
+
+
+def _quote(text: str) -> str:
+    short = text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + "..."
+    return "`" + short.replace("`", "'") + "`"

@@ -1,0 +1,160 @@
+"""One Python file as the templates see it: its text, its syntax tree and the way between them."""
+
+import ast
+import re
+import warnings
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import accumulate
+from typing import Self
+
+from selfdebug.bot.evidence.outline import parse
+from selfdebug.bot.programmer.search.edits import Edit, Span
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Located = ast.expr | ast.stmt | ast.keyword | ast.excepthandler | ast.alias
+
+_ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.Constant, ast.List, ast.Dict)
+_TYPE_FIELDS = ("annotation", "returns", "type_params")
+_BLOCK_OPENER = "if 1:"
+
+
+class Code:
+    def __init__(self, text: str, view: str | None = None) -> None:
+        self.text = text
+        self._view = text if view is None else view
+        """What the parser is given. It has the same offsets as the text."""
+        self.lines = text.split("\n")
+        self._starts = [0, *accumulate(len(line) + 1 for line in self.lines)]
+        self.module = parse(self._view)
+
+    def narrowed(self, lines: range) -> Self:
+        """The same file with only these lines parsed, for when the rest is too new or broken."""
+        view = [line if n in lines else " " * len(line) for n, line in enumerate(self.lines, 1)]
+        if lines.start <= len(view) and view[lines.start - 1][:1].isspace():
+            for index in reversed(range(lines.start - 1)):
+                if len(view[index]) >= len(_BLOCK_OPENER):
+                    view[index] = _BLOCK_OPENER.ljust(len(view[index]))
+                    break
+        return type(self)(self.text, "\n".join(view))
+
+    def compiles_with(self, edit: Edit) -> bool:
+        """Compiling runs nothing, and finds more than parsing does, such as a stray `break`."""
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                compile(edit.apply(self._view), "<edit>", "exec", dont_inherit=True)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return False
+        return True
+
+    def line_span(self, line: int) -> Span:
+        """Without the line break."""
+        return self._starts[line - 1], self._starts[line] - 1
+
+    def line_at(self, offset: int) -> int:
+        return bisect_right(self._starts, offset)
+
+    def span(self, node: Located) -> Span:
+        start = self._offset(node.lineno, node.col_offset)
+        return start, self._offset(node.end_lineno or node.lineno, node.end_col_offset or 0)
+
+    def source(self, node: Located) -> str:
+        start, end = self.span(node)
+        return self.text[start:end]
+
+    def operand(self, node: ast.expr) -> str:
+        """The node's source, in brackets if an operator beside it could tear it apart."""
+        return self.source(node) if isinstance(node, _ATOMS) else f"({self.source(node)})"
+
+    def between(self, left: ast.expr, right: ast.expr) -> Span:
+        """Where the operator that joins two operands is."""
+        start, end = self.span(left)[1], self.span(right)[0]
+        gap = re.sub(r"#.*|[()\\]", lambda match: " " * len(match[0]), self.text[start:end])
+        return end - len(gap.lstrip()), start + len(gap.rstrip())
+
+    def name_span(self, node: ast.Name | ast.Attribute) -> Span:
+        start, end = self.span(node)
+        return (start, end) if isinstance(node, ast.Name) else (end - len(node.attr), end)
+
+    def indent(self, node: ast.stmt) -> str | None:
+        """None for a statement that does not start its line."""
+        before = self.text[self._starts[node.lineno - 1] : self.span(node)[0]]
+        return None if before.strip() else before
+
+    @cached_property
+    def indent_step(self) -> str:
+        found = re.search(r":\n([ \t]+)\S", self.text)
+        return found[1] if found and found[1] in ("\t", "  ") else "    "
+
+    @cached_property
+    def parents(self) -> dict[ast.AST, ast.AST]:
+        return {child: node for node in self.all_nodes for child in ast.iter_child_nodes(node)}
+
+    @cached_property
+    def all_nodes(self) -> tuple[ast.AST, ...]:
+        return tuple(ast.walk(self.module)) if self.module else ()
+
+    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        while node in self.parents:
+            node = self.parents[node]
+            yield node
+
+    def function_of(self, node: ast.AST) -> Function | None:
+        return next((n for n in self.ancestors(node) if isinstance(n, Function)), None)
+
+    def statement_of(self, node: ast.AST) -> ast.stmt:
+        return next(n for n in (node, *self.ancestors(node)) if isinstance(n, ast.stmt))
+
+    def editable(self, lines: range) -> Iterator[Located]:
+        """The nodes that start in these lines, other than types and docstrings."""
+        pending: list[ast.AST] = [self.module] if self.module else []
+        while pending:
+            node = pending.pop()
+            if isinstance(node, Located):
+                last = node.end_lineno or node.lineno
+                if last < lines.start or (node.lineno > lines.stop and not _decorated(node)):
+                    continue
+                if is_docstring(node) or self._misplaced(node):
+                    continue
+                if node.lineno in lines:
+                    yield node
+            for field, value in reversed(list(ast.iter_fields(node))):
+                children = value if isinstance(value, list) else [value]
+                if field not in _TYPE_FIELDS:
+                    pending += [c for c in reversed(children) if isinstance(c, ast.AST)]
+
+    def _misplaced(self, node: Located) -> bool:
+        """Before Python 3.12, the parts of an f-string may carry wrong positions."""
+        parent = self.parents.get(node)
+        if isinstance(parent, ast.JoinedStr):
+            return isinstance(node, ast.Constant)
+        if isinstance(parent, ast.FormattedValue):
+            return self.source(node).replace('"', "'") != ast.unparse(node)
+        return False
+
+    def _offset(self, line: int, column: int) -> int:
+        """The parser counts columns in UTF-8 bytes."""
+        line = min(line, len(self.lines))
+        before = self.lines[line - 1].encode(errors="replace")[:column]
+        return self._starts[line - 1] + len(before.decode(errors="ignore"))
+
+
+def is_docstring(node: ast.AST) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+def last_name(node: ast.AST) -> str:
+    """`b` for both `b` and `a.b`."""
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def parameters(function: Function) -> list[str]:
+    arguments = function.args
+    return [a.arg for a in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)]
+
+
+def _decorated(node: ast.AST) -> bool:
+    return isinstance(node, Function | ast.ClassDef) and bool(node.decorator_list)

@@ -1,0 +1,67 @@
+"""Edits as changes to characters, and the templates that they come from."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+Span = tuple[int, int]
+"""Offsets into a file's decoded text."""
+
+
+class Template(Enum):
+    """Each has a name, the start of a patch's title, and how natural its fixes are (0 to 1)."""
+
+    SYNTAX = "syntax slips", "Fix a syntax error", 1.0
+    SPELLING = "misspelt names", "Correct a name", 1.0
+    IMPORT = "missing imports", "Add a missing import", 1.0
+    COMPARISON = "comparisons", "Fix a comparison", 1.0
+    RETURN = "missing or misplaced returns", "Fix a result", 0.9
+    EXCEPTION = "exception types", "Fix an exception type", 0.9
+    ARITHMETIC = "arithmetic", "Fix a calculation", 0.8
+    PAIR = "look-alike functions", "Fix a mix-up", 0.8
+    BOOLEAN = "boolean logic", "Fix a condition", 0.7
+    BOUND = "off-by-one bounds", "Fix a bound", 0.7
+    CONSTANT = "constants", "Fix a constant", 0.6
+    ARGUMENT = "arguments", "Fix the arguments", 0.5
+    NAME = "wrong names", "Use the right name", 0.5
+    GUARD = "None and empty guards", "Handle a missing or empty value", 0.35
+    WRAP = "conversions", "Fix a conversion", 0.3
+    DELETION = "deleted statements", "Remove a statement", 0.1
+
+    def __init__(self, label: str, title: str, naturalness: float) -> None:
+        self.label = label
+        self.title = title
+        self.naturalness = naturalness
+
+
+@dataclass(frozen=True)
+class Edit:
+    template: Template
+    weight: float
+    """How likely it is among the edits of its template; about 1 for the usual one."""
+    splices: tuple[tuple[Span, str], ...]
+    """They do not overlap."""
+
+    @property
+    def start(self) -> int:
+        return min(start for (start, _), _ in self.splices)
+
+    @property
+    def prior(self) -> float:
+        return self.template.naturalness * self.weight
+
+    @property
+    def growth(self) -> int:
+        return sum(len(text) - (end - start) for (start, end), text in self.splices)
+
+    def apply(self, text: str) -> str:
+        for (start, end), new in sorted(self.splices, reverse=True):
+            text = text[:start] + new + text[end:]
+        return text
+
+
+def splice(template: Template, weight: float, span: Span, text: str) -> Edit:
+    return Edit(template, weight, ((span, text),))
+
+
+def insert(template: Template, weight: float, offset: int, text: str) -> Edit:
+    return splice(template, weight, (offset, offset), text)

@@ -1,0 +1,102 @@
+"""Templates that handle a None, an empty value or a missing key."""
+
+import ast
+from collections.abc import Iterator
+
+from selfdebug.bot.programmer.search.code import Code, Function, Located, last_name
+from selfdebug.bot.programmer.search.edits import Edit, Template, insert, splice
+from selfdebug.bot.programmer.search.operators import is_condition
+from selfdebug.bot.programmer.search.symptoms import Symptoms
+
+_EMPTY = {"int": "0", "float": "0.0", "str": '""', "list": "[]", "dict": "{}", "bool": "False"}
+_DEFAULTS = {"None": 0.7, "0": 0.6, '""': 0.5, "[]": 0.45, "False": 0.3, "0.0": 0.2, "{}": 0.2}
+_MOST_SUBJECTS = 3
+
+
+def early_exits(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]:
+    """Leave the function, or skip the item, before the statement that cannot cope."""
+    if not isinstance(node, ast.stmt) or isinstance(node, Function | ast.ClassDef | ast.Raise):
+        return
+    function, indent = code.function_of(node), code.indent(node)
+    if function is None or indent is None or code.source(node).startswith("elif"):
+        return
+    start, inner = code.span(node)[0], indent + code.indent_step
+    in_loop = isinstance(code.parents[node], ast.For | ast.While)
+    for rank, subject in enumerate(_subjects(node)):
+        lacks, has = _checks(subject, symptoms)
+        exits = {f"return {value}": w for value, w in _fallbacks(function, subject).items()}
+        for leave, weight in (exits | ({"continue": 1.0} if in_loop else {})).items():
+            text = f"if {lacks}:\n{inner}{leave}\n{indent}"
+            yield insert(Template.GUARD, weight * 0.7**rank, start, text)
+        if (
+            isinstance(node, ast.Expr | ast.Assign | ast.AugAssign)
+            and node.lineno == node.end_lineno
+        ):
+            yield insert(Template.GUARD, 0.7 ** (rank + 1), start, f"if {has}:\n{inner}")
+
+
+def inline_guards(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]:
+    span = code.span(node)
+    if isinstance(node, ast.Compare | ast.Call | ast.Attribute) and is_condition(code, node):
+        for subject in _subjects(node):
+            if subject != code.source(node):
+                yield insert(Template.GUARD, 1, span[0], f"{_checks(subject, symptoms)[1]} and ")
+    match node:
+        case ast.Subscript(value, key, ast.Load()) if symptoms.kind == "KeyError":
+            lookup = f"{code.operand(value)}.get({code.source(key)}"
+            for default, weight in _DEFAULTS.items():
+                rest = ")" if default == "None" else f", {default})"
+                yield splice(Template.GUARD, 1.4 * weight, span, lookup + rest)
+        case ast.Call(func, [only], []) if last_name(func) in ("get", "pop", "next", "min", "max"):
+            keyword = "default=" if last_name(func) in ("min", "max") else ""
+            for default, weight in _DEFAULTS.items():
+                if (last_name(func), default) != ("get", "None"):
+                    yield insert(
+                        Template.GUARD, weight, code.span(only)[1], f", {keyword}{default}"
+                    )
+        case ast.For(iter=items) if symptoms.about_none:
+            yield splice(Template.GUARD, 1, code.span(items), f"{code.operand(items)} or ()")
+
+
+def _checks(subject: str, symptoms: Symptoms) -> tuple[str, str]:
+    """The test that the subject is lacking, and its opposite."""
+    if "NoneType" in symptoms.message:
+        return f"{subject} is None", f"{subject} is not None"
+    return f"not {subject}", subject
+
+
+def _subjects(node: ast.stmt | ast.expr) -> list[str]:
+    """The variables that the node's own line divides by, indexes, looks into or passes on."""
+    used: list[ast.expr] = []
+    for inner in ast.walk(node):
+        match inner:
+            case ast.BinOp(op=ast.Div() | ast.FloorDiv() | ast.Mod(), right=divisor):
+                used.insert(0, divisor)
+            case ast.Subscript(value=value) | ast.Attribute(value=value) | ast.For(iter=value):
+                used.append(value)
+            case ast.Call(args=values):
+                used += values
+            case ast.BinOp(left=left, right=right) | ast.Compare(left=left, comparators=[right]):
+                used += [left, right]
+    names = (_dotted(value) for value in used if value.lineno == node.lineno)
+    return [name for name in dict.fromkeys(names) if name not in ("", "self")][:_MOST_SUBJECTS]
+
+
+def _dotted(node: ast.expr) -> str:
+    match node:
+        case ast.Name(id=name):
+            return name
+        case ast.Attribute(value=ast.Name(id=owner), attr=name):
+            return f"{owner}.{name}"
+    return ""
+
+
+def _fallbacks(function: Function, subject: str) -> dict[str, float]:
+    """Empty results, with that of the declared type first."""
+    declared = (
+        function.returns.value if isinstance(function.returns, ast.Subscript) else function.returns
+    )
+    empty = _EMPTY.get(last_name(declared).lower()) if declared else None
+    if empty:
+        return {empty: 1, subject: 0.3, "None": 0.2}
+    return _DEFAULTS | {subject: 0.4}

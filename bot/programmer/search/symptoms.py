@@ -1,0 +1,78 @@
+"""What a group's errors say about the kind of edit that is needed."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from selfdebug.bot.evidence.tracebacks import SYNTAX_KINDS, quoted_lines
+from selfdebug.bot.programmer.search.edits import Template
+from selfdebug.sandbox.results import TestResult
+
+_MISSING = re.compile(
+    r"(?:name|variable|has no attribute|unexpected keyword argument|No module named) '([\w.]+)'"
+)
+_COMPARED = re.compile(r" (?:==|!=|is) |Expected:|Got:|\n")
+_RUNAWAY = {Template.COMPARISON: 1.5, Template.ARITHMETIC: 2.0, Template.GUARD: 1.5}
+_UNDEFINED = {Template.SPELLING: 4.0, Template.IMPORT: 4.0, Template.NAME: 1.5}
+_STEERING = {
+    "AssertionError": {Template.GUARD: 0.5},
+    "NameError": _UNDEFINED,
+    "UnboundLocalError": _UNDEFINED,
+    "ImportError": _UNDEFINED,
+    "ModuleNotFoundError": _UNDEFINED,
+    "AttributeError": {Template.SPELLING: 4.0, Template.NAME: 1.5, Template.ARITHMETIC: 0.4},
+    "TypeError": {Template.SPELLING: 4.0, Template.WRAP: 2.0, Template.ARGUMENT: 1.5},
+    "IndexError": {Template.BOUND: 1.6, Template.GUARD: 2.5},
+    "KeyError": {Template.SPELLING: 4.0, Template.GUARD: 2.0},
+    "ValueError": {Template.GUARD: 1.5, Template.WRAP: 1.5},
+    "ZeroDivisionError": {Template.GUARD: 3.0},
+    "StopIteration": {Template.GUARD: 3.0},
+    "RecursionError": _RUNAWAY,
+    "Timeout": _RUNAWAY,
+    "OutOfMemory": _RUNAWAY,
+}
+_ABOUT_NONE = {Template.RETURN: 2.0, Template.GUARD: 2.5}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Symptoms:
+    kind: str = ""
+    message: str = ""
+    missing: str = ""
+    """The name, attribute, module or key that was not found."""
+    compared: frozenset[str] = frozenset()
+    """The values on either side of the failed checks, as they were written or printed."""
+
+    @classmethod
+    def of(cls, group: Sequence[TestResult]) -> Self:
+        lead = next((f for f in group if f.kind != "AssertionError"), group[0])
+        kind = lead.kind.rpartition(".")[2]
+        message = lead.message[:2000].removeprefix(f"{kind}: ")
+        found = re.match(r"'(\w+)'", message) if kind == "KeyError" else _MISSING.search(message)
+        return cls(
+            kind=kind,
+            message=message,
+            missing=found[1] if found else "",
+            compared=frozenset(value for failure in group for value in _compared(failure)),
+        )
+
+    @property
+    def is_syntax(self) -> bool:
+        return self.kind in SYNTAX_KINDS
+
+    @property
+    def about_none(self) -> bool:
+        return "None" in self.message.partition("\n")[0]
+
+    def steer(self, template: Template) -> float:
+        """How much likelier than usual these errors make a fix from this template."""
+        by_kind = _STEERING.get(self.kind, {}).get(template, 1.0)
+        return by_kind * (_ABOUT_NONE.get(template, 1.0) if self.about_none else 1.0)
+
+
+def _compared(failure: TestResult) -> list[str]:
+    texts = [failure.message[:2000], failure.details[:2000] if failure.doctest else ""]
+    texts += [line for frame, line in quoted_lines(failure).items() if frame.path == failure.path]
+    sides = (side.strip() for text in texts for side in _COMPARED.split(text))
+    return [side.removeprefix("AssertionError: ").removeprefix("assert ") for side in sides]

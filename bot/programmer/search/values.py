@@ -1,0 +1,154 @@
+"""Templates for constants, bounds and conversions. None takes a value from a test."""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from selfdebug.bot.programmer.search.code import Code, Located, last_name
+from selfdebug.bot.programmer.search.edits import Edit, Template, insert, splice
+from selfdebug.bot.programmer.search.operators import is_text
+from selfdebug.bot.programmer.search.symptoms import Symptoms
+
+_NEUTRAL = (0, 1, -1)
+_CONVERSIONS = {"str": 0.3, "int": 0.3, "list": 0.3, "float": 0.15, "tuple": 0.15, "len": 0.05}
+_RESULT_CONVERSIONS = {"abs": 0.3, "sorted": 0.3, "round": 0.15, "bool": 0.1}
+_METHODS = {"strip": 0.4, "lower": 0.4, "copy": 0.2, "upper": 0.1}
+_BYTES_METHODS = {"decode": 0.8, "encode": 0.8}
+_PATTERN_USERS = ("compile", "match", "search", "fullmatch", "sub", "split", "findall", "finditer")
+_QUANTIFIER = re.compile(r"(?<![\\(])[+*]")
+_MOST_QUANTIFIERS = 6
+
+
+def constants(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]:
+    if not isinstance(node, ast.Constant):
+        return
+    span, value = code.span(node), node.value
+    if isinstance(value, bool):
+        yield splice(Template.CONSTANT, 0.9, span, str(not value))
+    elif isinstance(value, int | float) and abs(value) < 2**64:
+        template = Template.BOUND if _is_bound(code, node) else Template.CONSTANT
+        sign = -1 if isinstance(code.parents[node], ast.UnaryOp) else 1
+        for new, weight in _neighbours(value).items():
+            if new in _NEUTRAL or not _is_expected(sign * new, symptoms):
+                in_hex = isinstance(new, int) and code.source(node).startswith("0x")
+                yield splice(template, weight, span, f"{new:#x}" if in_hex else repr(new))
+    elif isinstance(value, str):
+        yield from _text_edits(code, node, value, symptoms)
+
+
+def bounds(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
+    if isinstance(node, ast.Slice):
+        for bound in filter(None, (node.lower, node.upper, node.step)):
+            yield splice(Template.BOUND, 0.45, code.span(bound), "")
+    if isinstance(node, ast.Call) and last_name(node.func) in ("range", "enumerate"):
+        for only in node.args if len(node.args) == 1 else ():
+            start, end = code.span(only)
+            if last_name(node.func) == "range":
+                yield insert(Template.BOUND, 0.4, start, "1, ")
+            else:
+                yield insert(Template.BOUND, 0.5, end, ", 1")
+    if not isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.BinOp):
+        return
+    match node:
+        case ast.BinOp(op=ast.Add() | ast.Sub(), right=ast.Constant()):
+            return  # Changing that constant does the same.
+        case ast.BinOp(left=left) if is_text(left):
+            return
+    if weight := _off_by_one_weight(code, node):
+        tight = isinstance(code.parents[node], ast.BinOp)
+        for step in (" + 1", " - 1"):
+            text = code.source(node) + step
+            yield splice(Template.BOUND, weight, code.span(node), f"({text})" if tight else text)
+
+
+def conversions(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]:
+    if isinstance(node, ast.Call) and not node.keywords:
+        # A conversion too many: `f(x)` or `x.f()` in place of `x`.
+        if len(node.args) == 1 and not isinstance(code.parents[node], ast.Expr):
+            yield splice(Template.WRAP, 0.7, code.span(node), code.operand(node.args[0]))
+        elif not node.args and isinstance(node.func, ast.Attribute):
+            yield splice(Template.WRAP, 0.7, code.span(node), code.operand(node.func.value))
+    if not isinstance(node, ast.expr) or not (place := _conversion_weight(code, node)):
+        return
+    span, source = code.span(node), code.source(node)
+    is_result = isinstance(code.parents[node], ast.Return | ast.Assign)
+    for function, weight in (_CONVERSIONS | (_RESULT_CONVERSIONS if is_result else {})).items():
+        named = symptoms.kind == "TypeError" and re.search(rf"\b{function}", symptoms.message)
+        yield splice(Template.WRAP, place * (1 if named else weight), span, f"{function}({source})")
+    about_bytes = "byte" in symptoms.message or "b'" in symptoms.message
+    for method, weight in (_METHODS | (_BYTES_METHODS if about_bytes else {})).items():
+        yield splice(Template.WRAP, place * weight, span, f"{code.operand(node)}.{method}()")
+    if "method" in symptoms.message and isinstance(node, ast.Attribute):
+        yield insert(Template.WRAP, 3, span[1], "()")
+    if "coroutine" in symptoms.message and isinstance(node, ast.Call):
+        yield insert(Template.WRAP, 3, span[0], "await ")
+
+
+def _neighbours(value: float) -> dict[float, float]:
+    scaled = {value * 10: 0.25, value / 10 if isinstance(value, float) else value // 10: 0.25}
+    near: dict[float, float] = {0: 0.2, 1: 0.15}
+    if abs(value) >= 10 or isinstance(value, float):
+        near |= {round(new, 12): weight for new, weight in scaled.items()}
+    if value == int(value):
+        near |= {value + 1: 0.9, value - 1: 0.9 if value else 0.4}
+    return {new: weight for new, weight in near.items() if new != value}
+
+
+def _is_expected(value: float | str, symptoms: Symptoms) -> bool:
+    if isinstance(value, str):
+        return not symptoms.compared.isdisjoint([repr(value), f'"{value}"'])
+    return not symptoms.compared.isdisjoint([repr(value), repr(float(value)), f"{value:g}"])
+
+
+def _text_edits(code: Code, node: ast.Constant, value: str, symptoms: Symptoms) -> Iterator[Edit]:
+    start, end = code.span(node)
+    source = code.source(node)
+    parent = code.parents[node]
+    if isinstance(parent, ast.Call) and last_name(parent.func) in _PATTERN_USERS:
+        for found in list(_QUANTIFIER.finditer(source))[:_MOST_QUANTIFIERS]:
+            span = start + found.start(), start + found.end()
+            yield splice(Template.CONSTANT, 0.35, span, "*" if found[0] == "+" else "+")
+            yield splice(Template.CONSTANT, 0.2, span, f"{found[0]}?")
+    if len(value) > 2 or source[1:-1] != value or _is_expected(value.strip(), symptoms):
+        return
+    # A separator with a space too many or too few.
+    if value.endswith(" "):
+        yield splice(Template.CONSTANT, 0.25, (end - 2, end - 1), "")
+    elif not value.isalnum():
+        yield insert(Template.CONSTANT, 0.2, end - 1, " ")
+
+
+def _is_bound(code: Code, node: ast.AST) -> bool:
+    parent = code.parents[node]
+    if isinstance(parent, ast.Subscript):
+        return node is parent.slice
+    if isinstance(parent, ast.Call):
+        return last_name(parent.func) == "range" and node is not parent.func
+    return isinstance(parent, ast.Slice)
+
+
+def _off_by_one_weight(code: Code, node: ast.expr) -> float:
+    parent = code.parents[node]
+    if _is_bound(code, node):
+        return 0.4 if isinstance(parent, ast.Subscript) else 0.9
+    if isinstance(node, ast.Call) and last_name(node.func) in ("len", "index", "find", "count"):
+        return 0.5
+    if isinstance(parent, ast.Compare):
+        return 0.1 if isinstance(parent.ops[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE) else 0
+    if isinstance(parent, ast.Return | ast.Assign) and node is parent.value:
+        return 0.3 if isinstance(node, ast.BinOp) else 0.1
+    return 0.08 if isinstance(parent, ast.Call) and node in parent.args else 0
+
+
+def _conversion_weight(code: Code, node: ast.expr) -> float:
+    """How likely it is that a conversion belongs round this node."""
+    parent = code.parents[node]
+    if isinstance(node, ast.Constant | ast.JoinedStr | ast.Starred | ast.Tuple | ast.Lambda):
+        return 0
+    if isinstance(parent, ast.Return | ast.Assign):
+        return 1 if node is parent.value else 0
+    if isinstance(parent, ast.Call):
+        return 0.7 if node in parent.args else 0
+    if isinstance(parent, ast.ListComp | ast.GeneratorExp | ast.For | ast.Compare | ast.BinOp):
+        return 0 if isinstance(parent, ast.For) and node is parent.target else 0.7
+    return 0.4 if isinstance(parent, ast.Attribute) and last_name(node) != "self" else 0
