@@ -1,0 +1,184 @@
+"""Turns pytest's reports, of which one test may have many, into one result a test."""
+
+# ruff: noqa: TID252
+from __future__ import annotations
+
+from typing import Any
+
+import pytest
+
+from .failures import MAX_MESSAGE, Failure, cut
+from .pytest_collection import Collector, Wrapper
+from .session import Session, Test
+
+_FINISHED = (0, 1, 5)  # All passed, some failed, none collected.
+_USAGE_ERROR = 4
+
+
+class Reporter:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._collector = Collector(session)
+        self.plugins = (self._collector, self)
+        self._reports: list[Any] = []
+        self._status: int | None = None
+        self._interrupted = False
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self, early_config: Any) -> Wrapper:
+        self._collector.guard_conftests(early_config.pluginmanager)
+        if self._is_partial:
+            # Part of a suite never meets --cov-fail-under, and two tracers do not mix.
+            early_config.known_args_namespace.cov_source = []
+        yield
+
+    @property
+    def _is_partial(self) -> bool:
+        return self._session.selection.only is not None or self._session.traces
+
+    def adjust(self, config: Any) -> None:
+        """Override the options that would cut the run short or hide its failures."""
+        options = {
+            "maxfail": int(self._session.fail_fast),
+            "continue_on_collection_errors": True,
+            "color": "no",
+            **dict.fromkeys(("lf", "stepwise", "stepwise_skip", "usepdb", "looponfail"), False),
+        }
+        if config.option.tbstyle in ("no", "line"):
+            options["tbstyle"] = "short"
+        if self._is_partial:
+            options.update(cov_source=[], numprocesses=0, dist="no", distload=False, tx=[])
+        vars(config.option).update({k: v for k, v in options.items() if k in config.option})
+        config.add_cleanup(self._end)
+
+    def could_not_start(self, error: BaseException) -> None:
+        """A plugin, or the `filterwarnings` setting, may import the repo's broken code."""
+        cause = error.__cause__ or error.__context__ or error
+        failure = self._session.repo.failure(cause)
+        if not self._session.failed and any(frame[3] for frame in failure["frames"]):
+            self._session.finish({"id": ".", "path": "", "collection": True}, "failed", failure)
+        self._session.end(_USAGE_ERROR, reached=self._session.failed)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: Any) -> None:
+        self._session.dump_crashes()
+        if session.config.pluginmanager.has_plugin("dsession"):
+            self._session.channel.reveal()  # Each xdist worker reports its own tests.
+
+    def pytest_collection_finish(self, session: Any) -> None:
+        if not hasattr(session.config, "workerinput"):
+            self._session.expect([self._collector.id_of(item) for item in session.items])
+
+    def _describe(self, item: Any) -> Test:
+        file, line, _ = item.reportinfo()
+        defined_in = self._session.repo.relative(file)
+        test: Test = {"id": self._collector.id_of(item)}
+        test["path"] = defined_in or self._collector.path_of(item)
+        if defined_in and line is not None:
+            test["line"] = max(0, line + 1)
+        if hasattr(item, "dtest"):
+            test["doctest"] = True
+        return test
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: Any) -> Wrapper:
+        test, self._reports = self._describe(item), []
+        self._session.start(test)
+        outcome = yield
+        if outcome.excinfo:
+            self._session.crash(test, outcome.excinfo[1])
+            return
+        failed = [report for report in self._reports if _failed(report)]
+        if failed:
+            output = "".join(f"--- {title} ---\n{text}\n" for title, text in failed[0].sections)
+            self._session.finish(test, "failed", _failure(failed), output)
+        else:
+            self._session.finish(test, "passed" if _passed(self._reports) else "skipped")
+        if self._session.out_of_time:
+            item.session.shouldfail = "the time for tracing is used up"
+
+    def _watch(self) -> Wrapper:
+        with self._session.watching():
+            outcome = yield
+        if outcome.excinfo:
+            self._session.free_memory(outcome.excinfo[1])
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_setup(self) -> Wrapper:
+        yield from self._watch()
+
+    pytest_runtest_call = pytest_runtest_teardown = pytest_runtest_setup
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: Any, call: Any) -> Wrapper:
+        # pytest prints these again at its end, where a few long ones would pass the output cap.
+        sections = item._report_sections
+        sections[:] = [(when, stream, cut(text)) for when, stream, text in sections]
+        outcome = yield
+        if outcome.excinfo:
+            return
+        report = outcome.get_result()
+        if call.excinfo and not report.skipped:
+            report.raised = self._raised(call.excinfo.value, report.longreprtext)
+
+    def _raised(self, error: BaseException, details: str) -> Failure:
+        repo = self._session.repo
+        first = error.failures[0] if type(error).__name__ == "MultipleDoctestFailures" else error  # type: ignore[attr-defined]
+        if type(first).__module__ != "doctest":
+            return repo.failure(error, details)
+        from .for_doctest import describe_failure
+
+        return describe_failure(repo, first, details)
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        if report.outcome == "rerun":
+            self._reports = []
+        elif not hasattr(report, "node"):  # That one comes from an xdist worker.
+            self._reports.append(report)
+
+    def pytest_keyboard_interrupt(self) -> None:
+        self._interrupted = True
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: Any) -> Wrapper:
+        yield
+        self._status = int(session.exitstatus)
+        if self._status == 5 and self._is_partial:
+            self._status = 0
+        if self._reached_end:
+            session.exitstatus = self._session.shown_status(self._status)
+
+    @property
+    def _reached_end(self) -> bool:
+        if self._status == _USAGE_ERROR:
+            return self._session.failed  # A named test was not found, as its module is broken.
+        stopped_early = self._status == 2 and self._session.fail_fast  # xdist's way to stop.
+        return stopped_early or (self._status in _FINISHED and not self._interrupted)
+
+    def _end(self) -> None:
+        if Session.active is self._session:
+            status = self._status or int(self._session.failed)
+            self._session.end(status, reached=self._reached_end)
+
+
+def _failed(report: Any) -> bool:
+    """A test that raised has failed, also where a hook rewrote its outcome."""
+    return bool(report.failed or (report.passed and hasattr(report, "raised")))
+
+
+def _passed(reports: list[Any]) -> bool:
+    own = [report for report in reports if not hasattr(report, "context")]  # Not the subtests.
+    return any(report.when == "call" for report in own) and all(report.passed for report in own)
+
+
+def _failure(reports: list[Any]) -> Failure:
+    first = reports[0]
+    unraised = {"kind": "Failed", "message": cut(first.longreprtext, MAX_MESSAGE)}
+    details = "\n\n".join(_heading(report) + report.longreprtext for report in reports[:5])
+    return {**getattr(first, "raised", unraised), "details": cut(details)}
+
+
+def _heading(report: Any) -> str:
+    if hasattr(report, "context"):
+        return f"{report.head_line}\n"
+    return "" if report.when == "call" else f"ERROR at {report.when}\n"
