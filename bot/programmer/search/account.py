@@ -21,7 +21,7 @@ _SHORTFALLS = {
     Reach.PARTLY: "made only some of the failing tests pass",
     Reach.BREAKS: "made the failing tests pass but broke another",
     Reach.REFUSED: "made the failing tests pass but was refused by a check",
-    Reach.PASSED: "made the failing tests pass but did not hold up",
+    Reach.PASSED: "made the failing tests pass but failed a fuller check",
 }
 
 

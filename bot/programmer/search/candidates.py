@@ -44,6 +44,7 @@ _MOST_SUSPECTS = 15
 _MOST_NODES = 400
 """In one suspect, from its likeliest lines."""
 _MOST_FILES = 6
+_MOST_SEARCHED = 500
 _MOST_CANDIDATES = 3000
 _RIVAL_NATURALNESS = 0.25
 _SAME_LINE = 0.93
@@ -83,7 +84,7 @@ def rank_candidates(case: Case, group: Sequence[TestResult]) -> list[Candidate]:
     if symptoms.is_syntax and (found := list(_syntax_candidates(case, group))):
         return _spread(found, symptoms)
     suspects = [s for s in _suspects(case, group) if s.path.endswith(".py")][:_MOST_SUSPECTS]
-    paths = dict.fromkeys([*(s.path for s in suspects), *_modules_named(case, symptoms)])
+    paths = dict.fromkeys([*(s.path for s in suspects), *_homes(case, symptoms)])
     codes = {path: Code(case.tree.text(path) or "") for path in paths}
     traced = any(failure.id in case.coverage for failure in group)
     found = list(_undefined_candidates(case, group, symptoms, codes)) if symptoms.missing else []
@@ -169,19 +170,25 @@ def _syntax_candidates(case: Case, group: Sequence[TestResult]) -> Iterator[Cand
                 break
 
 
-def _modules_named(case: Case, symptoms: Symptoms) -> list[str]:
-    """The files of the module in "cannot import name" or "module has no attribute"."""
-    found = re.search(r"(?:from|module) '([\w.]+)'", symptoms.message)
-    stem = found[1].replace(".", "/") if found else ""
-    endings = (f"/{stem}.py", f"/{stem}/__init__.py")
-    return sorted(p for p in case.tree.paths - case.test_files if f"/{p}".endswith(endings))
+def _homes(case: Case, symptoms: Symptoms) -> list[str]:
+    """The files of the module or class that the error says lacks a name."""
+    found = re.search(r"(?:from|module|object) '([\w.]+)'|'(\w+)' object", symptoms.message)
+    if not (found and symptoms.missing):
+        return []
+    owner = found[1] or found[2]
+    stem = owner.replace(".", "/")
+    python = sorted(path for path in case.tree.paths - case.test_files if path.endswith(".py"))
+    modules = [p for p in python if f"/{p}".endswith((f"/{stem}.py", f"/{stem}/__init__.py"))]
+    defines = re.compile(rf"class {re.escape(owner)}\b")
+    classes = (p for p in python[:_MOST_SEARCHED] if defines.search(case.tree.text(p) or ""))
+    return (modules or list(classes))[:_MOST_FILES]
 
 
 def _undefined_candidates(
     case: Case, group: Sequence[TestResult], symptoms: Symptoms, codes: dict[str, Code]
 ) -> Iterator[Candidate]:
     raised_in = [f.path for failure in group for f in project_frames(failure, case.test_files)[-1:]]
-    paths = dict.fromkeys([*raised_in, *_modules_named(case, symptoms), *codes])
+    paths = dict.fromkeys([*raised_in, *_homes(case, symptoms), *codes])
     known = undefined.words_of(case.tree, codes)
     python = sorted(path for path in case.tree.paths - case.test_files if path.endswith(".py"))
     for rank, path in enumerate([path for path in paths if path in codes][:_MOST_FILES]):

@@ -62,9 +62,11 @@ def bounds(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
 
 
 def conversions(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]:
+    if isinstance(code.parents[node], ast.Expr):
+        return
     if isinstance(node, ast.Call) and not node.keywords:
         # A conversion too many: `f(x)` or `x.f()` in place of `x`.
-        if len(node.args) == 1 and not isinstance(code.parents[node], ast.Expr):
+        if len(node.args) == 1:
             yield splice(Template.WRAP, 0.7, code.span(node), code.operand(node.args[0]))
         elif not node.args and isinstance(node.func, ast.Attribute):
             yield splice(Template.WRAP, 0.7, code.span(node), code.operand(node.func.value))

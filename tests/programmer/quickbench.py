@@ -1,0 +1,110 @@
+"""A workbench that runs a one-module repo's tests in this process, as search needs hundreds."""
+
+import sys
+import traceback
+from dataclasses import replace
+from textwrap import dedent
+
+from selfdebug.bot.evidence.causes import group_by_cause
+from selfdebug.bot.evidence.suspects import rank_suspects
+from selfdebug.bot.programmer.contract import Allowance
+from selfdebug.sandbox.results import Frame, Status, SuiteRun, TestResult
+from tests.evidence.samples import TESTS, case_of
+
+PATH = "shop.py"
+MOST_STEPS = 20_000
+
+
+class Timeout(BaseException):
+    pass
+
+
+class QuickBench:
+    """Each check is one test: `call == value`. The clock moves a second with each run."""
+
+    def __init__(self, source, *checks):
+        self.source = source if isinstance(source, bytes) else dedent(source).lstrip("\n").encode()
+        self.checks = {f"{TESTS}::test_{n}": check for n, check in enumerate(checks)}
+        self.runs = []
+        self.said = []
+        self.refuses = lambda data: False
+
+    def clock(self):
+        return len(self.runs)
+
+    def case(self):
+        run = self._run(self.source, None, fail_fast=False)
+        tests = "".join(
+            f"def test_{n}():\n    assert {c}\n" for n, c in enumerate(self.checks.values())
+        )
+        groups = group_by_cause(run.failures, run.coverage, frozenset([TESTS]))
+        case = case_of({PATH: self.source, TESTS: tests}, *groups, coverage=run.coverage)
+        return replace(case, suspects=rank_suspects(case))
+
+    def run_tests(self, changes, tests, *, fail_fast=False):
+        source = changes[PATH].data if changes else self.source
+        self.runs.append((source, tests))
+        return self._run(source, tests, fail_fast)
+
+    def objection(self, changes, tests):
+        return "refused" if self.refuses(changes[PATH].data) else ""
+
+    def allowance(self):
+        return Allowance(tokens=1, seconds=1000)
+
+    def say(self, message):
+        self.said.append(message)
+
+    def _run(self, source, tests, fail_fast):
+        results, coverage = {}, {}
+        for test in self.checks if tests is None else tests:
+            lines = set()
+            results[test] = self._result(test, source, lines)
+            coverage[test] = {PATH: frozenset(lines)}
+            if fail_fast and results[test].status is Status.FAILED:
+                break
+        return SuiteRun(
+            results=results, exit_code=0, output="", seconds=0, complete=True, coverage=coverage
+        )
+
+    def _result(self, test, source, lines):
+        steps = iter(range(MOST_STEPS))
+
+        def trace(frame, event, _):
+            if next(steps, None) is None:
+                raise Timeout
+            if event == "line" and frame.f_code.co_filename == PATH:
+                lines.add(frame.f_lineno)
+            return trace
+
+        names, outer = {}, sys.gettrace()
+        call, expected = self.checks[test].rsplit(" == ", 1)
+        try:
+            exec(compile(source, PATH, "exec"), names)
+            sys.settrace(trace)
+            got = eval(call, names)
+            if got != eval(expected):
+                raise AssertionError(f"assert {got!r} == {expected}")
+        except (Exception, Timeout) as error:
+            sys.settrace(outer)
+            return _failed(test, error)
+        sys.settrace(outer)
+        return TestResult(id=test, status=Status.PASSED, path=TESTS)
+
+
+def _failed(test, error):
+    frames = [
+        Frame(PATH, line, frame.f_code.co_name, True)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_code.co_filename == PATH
+    ]
+    if isinstance(error, SyntaxError):
+        frames.append(Frame(PATH, error.lineno, "<module>", True))
+    return TestResult(
+        id=test,
+        status=Status.FAILED,
+        path=TESTS,
+        kind=type(error).__name__,
+        message=str(error),
+        frames=tuple(frames),
+    )
