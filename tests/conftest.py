@@ -11,7 +11,7 @@ from tests.support.shared import SHARED
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.github.fixtures", "tests.support.runs"]
+pytest_plugins = ["tests.support.github.fixtures", "tests.support.runs", "tests.support.events"]
 
 OPERATOR_VARIABLES = ("OPENAI_", "SELFDEBUG_MODEL", "GITHUB_", "GH_", "VIRTUAL_ENV", "CONDA_PREFIX")
 

@@ -50,6 +50,13 @@ class Status(StrEnum):
     """The push would carry workflow changes from the base. A comment can still take the patch."""
     SUGGESTED = "suggested"
     COMMENTED = "commented"
+    CLOSED = "closed"
+    LISTED = "listed"
+    """The dashboard issue is up to date."""
+    SKIPPED = "skipped"
+    """The step was not needed, or the repo has no place for it."""
+    FAILED = "failed"
+    """A fault stopped the step. Delivering the same hand-over again may finish it."""
 
 
 @dataclass(frozen=True)

@@ -41,12 +41,15 @@ class Spend:
     """The UTC day on which the run started, as 2026-01-31."""
     tokens: int = 0
     dollars: float | None = None
+    idle: bool = False
+    """The run ended before its first round, so it does not count as a repair."""
 
     @classmethod
     def of(cls, record: RunRecord) -> "Spend":
         day = record.started.astimezone(UTC).date().isoformat()
         usage = record.usage
-        return cls(run=record.id, day=day, tokens=usage.tokens, dollars=usage.dollars)
+        idle = not (record.rounds or record.test_rounds or usage.tokens)
+        return cls(run=record.id, day=day, tokens=usage.tokens, dollars=usage.dollars, idle=idle)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +73,12 @@ class Marker:
     """We closed this PR, and not a person."""
     unfinished: bool = False
     """Its labels and reviewers are still to be asked for."""
+    outcome: str = ""
+    """Of the run that a comment reports."""
+    settled: bool = False
+    """That run reached its end: neither an error nor a cap cut it short."""
+    digest: str = ""
+    """Of the issue's text, as that run read it."""
 
     def after(self, *earlier: "Marker | None") -> "Marker":
         """This marker, with the spend of those that it replaces. A run counts once."""
@@ -96,6 +105,9 @@ def render(marker: Marker) -> str:
     fields = {name: value for name, value in asdict(marker).items() if value}
     if marker.tests:
         fields["tests"] = tests
+    for entry in fields.get("spend", ()):
+        if not entry["idle"]:
+            del entry["idle"]
     while True:
         text = f"<!-- selfdebug:v{VERSION} {_encode(fields)} -->"
         if len(text) <= MAX_MARKER or not fields.get("spend"):

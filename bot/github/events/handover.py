@@ -22,6 +22,8 @@ class Thread:
     """The issue or PR that it is on; 0 for the dashboard issue."""
     key: str
     """Tells it from selfdebug's other comments there."""
+    digest: str = ""
+    """Of the issue's text, noted in the marker so that a sweep can tell when it changes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +96,8 @@ class Dashboard:
     kind: Literal["dashboard"] = "dashboard"
     rows: tuple[Row, ...]
     commit: str
+    problem: str = ""
+    """Why the suite could not run, as plain text."""
 
 
 Step = Annotated[Propose | Suggest | Report | Note | Close | Dashboard, Field(discriminator="kind")]

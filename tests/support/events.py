@@ -1,0 +1,53 @@
+"""The `bot` fixture: both sides of handling an event, each with the token that its job has."""
+
+import pytest
+
+from selfdebug.bot.github.checkout import read_config
+from selfdebug.bot.github.client import Hub
+from selfdebug.bot.github.events.context import Context, Event
+from selfdebug.bot.github.events.deliver import deliver
+from selfdebug.bot.github.events.handover import Handover
+
+
+class Bot:
+    def __init__(self, github, settings):
+        self.github = github
+        self.settings = settings
+        self.deliveries = ()
+        """What the last hand-over came to."""
+
+    def hub(self, **permissions):
+        token = self.github.token(**permissions)
+        return Hub(self.github.api_url, self.github.server_url, lambda: token, sleep=lambda _: None)
+
+    def context(self, repo, hub=None, **fields):
+        """`fields` are those of Context, such as `settings` and `overrides`."""
+        fields = {"settings": self.settings, "now": self.github.clock.now(), **fields}
+        hub = hub or self.hub(contents="read", actions="read")
+        return Context(hub=hub, repo=repo.full_name, **fields)
+
+    def handle(self, repo, event, **fields):
+        # Imported here, so that a test which only delivers does not load every handler.
+        from selfdebug.bot.github.events.dispatch import handle_event
+
+        context = self.context(repo, **fields)
+        with context.hub:
+            return handle_event(Event(*event), context)
+
+    def deliver(self, repo, handover, **permissions):
+        received = Handover.from_json(handover.to_json().encode())
+        with self.hub(**permissions) as hub:
+            config = read_config(hub, repo.full_name)
+            self.deliveries = deliver(hub, repo.full_name, received, config)
+        return self.deliveries
+
+    def run(self, repo, event, **fields):
+        """Handles and delivers. Returns the hand-over; `deliveries` has the rest."""
+        handover = self.handle(repo, event, **fields)
+        self.deliver(repo, handover)
+        return handover
+
+
+@pytest.fixture
+def bot(github, settings):
+    return Bot(github, settings)
