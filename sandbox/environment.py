@@ -1,0 +1,121 @@
+"""A repo's tree and installed packages, and the sandboxes that are opened on them."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from selfdebug.sandbox.contract import Isolation, Limits, Recipe, Sandbox, Toolchain
+from selfdebug.sandbox.files import make_folder, remove_tree
+from selfdebug.sandbox.isolation.launch import Cell
+from selfdebug.sandbox.session import Places, Session, lay_over
+from selfdebug.sandbox.stage import (
+    BASE,
+    EXCHANGE,
+    HOME,
+    ROOT,
+    SCRATCH,
+    VENV,
+    Layout,
+    Stage,
+    running,
+)
+from selfdebug.sandbox.toolchain.packages import Packages
+from selfdebug.sandbox.toolchain.project import Project
+from selfdebug.sandbox.toolchain.view import View
+
+SHARED_MEMORY_MB = 256
+REQUEST_MB = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Installed:
+    stage: Stage
+    recipe: Recipe
+    packages: Packages
+    project: Project
+    base: Path
+    """The source, plus the files that a build adds to it."""
+    base_mb: int
+    work: Path
+
+    @property
+    def isolation(self) -> Isolation:
+        return self.stage.launcher.isolation
+
+    @property
+    def toolchain(self) -> Toolchain:
+        return Toolchain.IMAGE if self.stage.image else Toolchain.HOST
+
+    @property
+    def python_version(self) -> str:
+        return self.stage.interpreter.version
+
+    @property
+    def limits(self) -> Limits:
+        return self.stage.options.limits
+
+    @contextmanager
+    def open(self) -> Iterator[Sandbox]:
+        # An unconfined tree stays clear of the cache, whose parents may hold pytest config.
+        parent = self.work if self.stage.is_isolated else None
+        folder = Path(tempfile.mkdtemp(prefix="selfdebug-", dir=parent)).resolve()
+        try:
+            with running(self._session(folder)) as session:
+                yield session
+        finally:
+            remove_tree(folder)
+
+    def _session(self, folder: Path) -> Session:
+        stage, limits = self.stage, self.limits
+        layout = Layout(stage)
+        user = stage.launcher.user(installing=False)
+        layout.put_identity(folder / "etc", user, network=False)
+        if stage.is_isolated:
+            root, home, temp, exchange = ROOT, HOME, "/tmp", EXCHANGE
+            scratch: tuple[str, ...] = (SCRATCH, temp, "/dev/shm")
+        else:
+            own, temp, exchange = (str(make_folder(folder / n)) for n in ("own", "tmp", "exchange"))
+            root, home, scratch = f"{own}/repo", f"{own}/home", (own, temp)
+        places = Places(
+            root=root,
+            home=home,
+            exchange=exchange,
+            tools=layout.tools,
+            directory=str(PurePosixPath(root, self.recipe.directory)),
+            base=layout.put(self.base, BASE),
+            scratch=scratch,
+        )
+        venv = layout.put(folder / "venv", VENV)
+        View(
+            packages=self.packages,
+            project=self.project,
+            root=root,
+            location=venv,
+            show=layout.show,
+            image_sites=stage.interpreter.sites if stage.image else (),
+        ).write(folder / "venv")
+        cell = Cell(
+            argv=stage.supervisor(layout.tools),
+            user=user,
+            limits=limits,
+            mounts=layout.mounts,
+            scratch_mb={
+                SCRATCH: self.base_mb + limits.memory_mb // 2,
+                "/tmp": limits.memory_mb // 2,
+                "/dev/shm": SHARED_MEMORY_MB,
+                EXCHANGE: REQUEST_MB + 2 * limits.output_mb,
+            },
+            tree_mb=self.base_mb,
+            image=stage.image,
+        )
+        env = stage.variables(venv=venv, home=home, temp=temp)
+        env |= {"UV_NO_SYNC": "1", "UV_OFFLINE": "1"}
+        if stage.image:
+            # The image's own scripts run outside our view, where a stale copy may be installed.
+            folders = [str(PurePosixPath(root, name)) for name in self.project.import_folders]
+            if folders and self.recipe.setup == ():
+                env = lay_over(env, {"PYTHONPATH": ":".join(dict.fromkeys(folders))})
+        env = lay_over(env, self.recipe.env)
+        return Session(stage.launcher, cell, places, env, stage.options.cancelled)

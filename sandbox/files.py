@@ -1,0 +1,136 @@
+"""File handling on the host for trees that we do not trust: no link is ever followed."""
+
+import os
+import shutil
+import stat
+import subprocess
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+SMALL_FILE_BYTES = 8 << 20
+
+
+def walk(
+    folder: Path, skip: Callable[[str], bool] = lambda name: False
+) -> Iterator[tuple[str, os.stat_result]]:
+    """Every folder, file and link below `folder`, parents first, but for what `skip` prunes."""
+    pending = [""]
+    while pending:
+        prefix = pending.pop()
+        with os.scandir(f"{folder}/{prefix}") as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+        for entry in entries:
+            name, status = prefix + entry.name, entry.stat(follow_symlinks=False)
+            kind = stat.S_IFMT(status.st_mode)
+            if kind in (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK) and not skip(name):
+                yield name, status
+                if kind == stat.S_IFDIR:
+                    pending.append(name + "/")
+
+
+def is_litter(name: str) -> bool:
+    return name.rpartition("/")[2] in (".git", "__pycache__")
+
+
+def copy_tree(source: Path, target: Path) -> int:
+    """Copy a tree so that any user can read it, and return the memory it would take, in bytes."""
+    make_folder(target)
+    size = 0
+    for name, status in walk(source, is_litter):
+        _copy_entry(source / name, target / name, status)
+        size += status.st_size + 4096
+    return size
+
+
+def add_file(source: Path, target: Path, name: str) -> None:
+    """Copy `source` to `name` below `target`, unless something of the target's is in the way."""
+    path = target / name
+    if os.path.lexists(path):
+        return
+    for parent in reversed(Path(name).parents[:-1]):
+        folder = target / parent
+        if not os.path.lexists(folder):
+            make_folder(folder)
+        elif not is_folder(folder):
+            return
+    _copy_entry(source, path, source.lstat())
+
+
+def make_folder(path: Path) -> Path:
+    """A folder that the sandbox's user can read, whatever our umask is."""
+    if not path.parent.exists():
+        make_folder(path.parent)
+    path.mkdir(exist_ok=True)
+    path.chmod(0o755)
+    return path
+
+
+def write_file(path: Path, data: bytes, *, executable: bool = False) -> Path:
+    with path.open("xb") as file:
+        file.write(data)
+    path.chmod(_mode(executable))
+    return path
+
+
+def is_folder(path: Path) -> bool:
+    return os.path.isdir(path) and not path.is_symlink()  # noqa: PTH112
+
+
+def is_below(path: Path, folder: Path) -> bool:
+    """Whether `path` exists and is reached from `folder` without passing through a link."""
+    expected = Path(os.path.realpath(folder), path.relative_to(folder))
+    return Path(os.path.realpath(path)) == expected and os.path.exists(path)  # noqa: PTH110
+
+
+def read_small(path: Path) -> bytes:
+    """The content of a regular file of modest size; nothing for a link or anything else."""
+    try:
+        status = path.lstat()
+        if stat.S_ISREG(status.st_mode) and status.st_size <= SMALL_FILE_BYTES:
+            return path.read_bytes()
+    except OSError:
+        pass
+    return b""
+
+
+def hand_over(folder: Path, uid: int, gid: int) -> None:
+    """As root, give a tree to the user who installs into it. Anyone else is that user."""
+    if os.getuid() == 0:
+        for name in ["", *(name for name, _ in walk(folder))]:
+            os.chown(folder / name, uid, gid, follow_symlinks=False)
+
+
+def take_back(folder: Path) -> None:
+    """Make what an install wrote ours, readable by all, and free of set-id bits."""
+    folder.chmod(0o755)
+    for name, status in walk(folder):
+        if not stat.S_ISLNK(status.st_mode):
+            mode = _mode(stat.S_ISDIR(status.st_mode) or bool(status.st_mode & stat.S_IXUSR))
+            if stat.S_IMODE(status.st_mode) != mode:
+                (folder / name).chmod(mode)
+    hand_over(folder, os.getuid(), os.getgid())
+
+
+def remove_tree(folder: Path) -> None:
+    try:
+        shutil.rmtree(folder)
+    except FileNotFoundError:
+        pass
+    except (OSError, RecursionError):
+        # These two cope with any modes and any depth, and follow no link below the folder.
+        for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
+            subprocess.run([*command, folder], capture_output=True, env={"PATH": os.defpath})
+
+
+def _copy_entry(source: Path, target: Path, status: os.stat_result) -> None:
+    if stat.S_ISDIR(status.st_mode):
+        make_folder(target)
+    elif stat.S_ISLNK(status.st_mode):
+        target.symlink_to(os.readlink(source))  # noqa: PTH115 (a Path would normalise it)
+    elif stat.S_ISREG(status.st_mode):
+        shutil.copyfile(source, target)
+        target.chmod(_mode(bool(status.st_mode & stat.S_IXUSR)))
+
+
+def _mode(executable: bool) -> int:
+    return 0o755 if executable else 0o644

@@ -1,0 +1,243 @@
+"""Runs a recipe's setup in a sandbox that has network, and keeps what it built."""
+
+import json
+import os
+import re
+import stat
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from selfdebug.sandbox import files
+from selfdebug.sandbox.contract import Completed, Isolation, Recipe, SandboxError, Source
+from selfdebug.sandbox.install.cache import READY
+from selfdebug.sandbox.install.index import Index
+from selfdebug.sandbox.isolation.launch import Cell
+from selfdebug.sandbox.session import Places, Session, lay_over
+from selfdebug.sandbox.stage import EXCHANGE, HOME, ROOT, VENV, Layout, Stage, running
+
+INSTALL_MEMORY_MB = 8192
+INSTALL_PROCESSES = 1024
+OUTPUT_KEPT = 8000
+UNTAGGED_VERSION = "0.1.0"
+READS_GIT = re.compile(rb"scm|vcs|version(eer|ingit)|dynamic.version|pbr|\bgit\b(?!\+|hub|lab)")
+BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+STAGING = re.compile(r"(^|/)build/(lib|bdist|temp)[^/]*$")
+
+# The same seeds as `python -m venv` gives, from the interpreter's own wheels where it has them.
+# Where our uv cannot run (another system's image, say), the slow way gets one that can.
+MAKE_VENV = """
+if uv --version; then
+    uv venv --no-config --no-project --allow-existing --python "$1" $2 "$VIRTUAL_ENV" || exit
+    for wheel in "$3"/ensurepip/_bundled/*.whl /usr/share/python-wheels/pip-*.whl; do
+        [ -f "$wheel" ] && [ ! -e "$VIRTUAL_ENV/bin/pip" -o "${wheel#/usr/share}" = "$wheel" ] &&
+            uv pip install --no-config --no-index "$wheel"
+    done
+    [ -e "$VIRTUAL_ENV/bin/pip" ] || uv pip install pip
+else
+    "$1" -m venv $2 "$VIRTUAL_ENV" && { pip install uv || true; }
+fi
+"""
+MAKE_HISTORY = """
+command -v git || exit 127
+export GIT_CONFIG_NOSYSTEM=1
+git config --global user.name sandbox && git config --global user.email sandbox@sandbox.invalid &&
+    cd "$1" && git init -q && git add -A -f && git commit -q --allow-empty -m Source &&
+    { git tag -a -m Source -- "$2" || git tag -a -m Source "$3"; }
+"""
+ASK_INDEX = "uv pip install --no-config --dry-run --no-deps --reinstall pip"
+
+
+@dataclass(frozen=True)
+class Built:
+    """A finished install, in its folder of the cache."""
+
+    folder: Path
+
+    @property
+    def venv(self) -> Path:
+        return self.folder / "venv"
+
+    @property
+    def products(self) -> dict[str, Path]:
+        folder = self.folder / "products"
+        return {name: folder / name for name, _ in files.walk(folder)}
+
+    @property
+    def root(self) -> str:
+        return str(json.loads((self.folder / READY).read_bytes())["root"])
+
+    @property
+    def setup(self) -> tuple[str, ...]:
+        return tuple(json.loads((self.folder / READY).read_bytes())["setup"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Builder:
+    stage: Stage
+    source: Source
+    recipe: Recipe
+    index: Index
+    work: Path
+
+    def build(self, setups: Sequence[tuple[str, ...]], target: Path) -> bytes:
+        """Install by the first setup that works. If none does, the first one's error counts."""
+        errors = []
+        for setup in setups:
+            try:
+                return self._attempt(setup, target)
+            except SandboxError as error:
+                errors.append(error)
+                files.remove_tree(target / "venv")
+        raise errors[0]
+
+    def _attempt(self, setup: tuple[str, ...], target: Path) -> bytes:
+        folder = Path(tempfile.mkdtemp(prefix="install-", dir=self.work))
+        try:
+            files.copy_tree(self.source.folder, folder / "repo")
+            with self._installer(folder, files.make_folder(target / "venv")) as session:
+                env = self._make_history(session, setup)
+                if any("--group" in command for command in setup):
+                    # Dependency groups are newer than the pip that most interpreters bring.
+                    session.run(["uv", "pip", "install", "--no-config", "pip>=25.1"])
+                for command in setup:
+                    self.stage.options.say(f"Installing: {self._shown(command)}")
+                    done = session.run(["/bin/sh", "-ec", command], env=env)
+                    self._check(done, f"The setup step `{self._shown(command)}`")
+            files.take_back(target / "venv")
+            files.take_back(folder / "repo")
+            self._keep_products(folder / "repo", files.make_folder(target / "products"))
+            return json.dumps({"root": session.root, "setup": setup}).encode()
+        finally:
+            files.remove_tree(folder)
+
+    @contextmanager
+    def _installer(self, folder: Path, venv: Path) -> Iterator[Session]:
+        stage = self.stage
+        cell, places, env = self._plan(folder, venv)
+        with running(
+            Session(stage.launcher, cell, places, env, stage.options.cancelled)
+        ) as session:
+            interpreter = stage.interpreter
+            shares_sites = "--system-site-packages" if stage.image else ""
+            library = f"{interpreter.prefix}/lib/{interpreter.site_name}"
+            script = ["/bin/sh", "-c", MAKE_VENV, "sh", interpreter.executable]
+            made = session.run([*script, shares_sites, library])
+            if self._reaches_index(session):
+                self._check(made, "Making the virtual environment")
+                yield session
+                return
+        # An index or proxy on the host's loopback or VPN is out of a private network's reach.
+        stage.options.say("The container cannot reach the package index; using the host's network")
+        cell = replace(cell, host_network=True)
+        with running(
+            Session(stage.launcher, cell, places, env, stage.options.cancelled)
+        ) as session:
+            made = session.run([*script, shares_sites, library])
+            self._check(made, "Making the virtual environment")
+            yield session
+
+    def _reaches_index(self, session: Session) -> bool:
+        """Asked before any repo code runs, so that the repo cannot sway the answer."""
+        if self.stage.launcher.isolation != Isolation.DOCKER:
+            return True
+        settings = self.index.settings
+        if any(re.search(r"[/@](localhost|127\.|\[::1\])", value) for value in settings.values()):
+            return False
+        if self.index.is_local_only:
+            return True
+        impatient = {"UV_HTTP_RETRIES": "0", "UV_HTTP_TIMEOUT": "10", "UV_COMPILE_BYTECODE": "0"}
+        done = session.run(["/bin/sh", "-c", ASK_INDEX], env=impatient, seconds=20)
+        return done.exit_code == 0 or "No solution" in done.output
+
+    def _plan(self, folder: Path, venv: Path) -> tuple[Cell, Places, dict[str, str]]:
+        stage, limits = self.stage, self.stage.options.limits
+        layout, user = Layout(stage), stage.launcher.user(installing=True)
+        layout.put_identity(folder / "etc", user, network=True)
+        if stage.launcher.isolation == Isolation.BUBBLEWRAP:
+            for file in filter(Path.exists, map(Path, ("/etc/resolv.conf", "/etc/hosts"))):
+                layout.put(file.resolve(), str(file))
+        writable = {ROOT: folder / "repo", VENV: venv}
+        for inside in (HOME, "/tmp", EXCHANGE):
+            writable[inside] = files.make_folder(folder / PurePosixPath(inside).name)
+        at = {inside: layout.put(path, inside, writable=True) for inside, path in writable.items()}
+        env = stage.variables(
+            venv=at[VENV], home=at[HOME], temp=at["/tmp"], extra_path=_put_uv(layout, folder)
+        )
+        env |= self.index.variables(writable[HOME], at[HOME], layout.show)
+        env |= {"UV_LINK_MODE": "copy", "UV_COMPILE_BYTECODE": "1", "UV_NO_PROGRESS": "1"}
+        env |= {"PIP_NO_INPUT": "1", "PIP_NO_CACHE_DIR": "1", "POETRY_VIRTUALENVS_CREATE": "false"}
+        for path in writable.values():
+            files.hand_over(path, *user)
+        cell = Cell(
+            argv=stage.supervisor(layout.tools),
+            user=user,
+            limits=replace(
+                limits,
+                memory_mb=max(limits.memory_mb, INSTALL_MEMORY_MB),
+                processes=max(limits.processes, INSTALL_PROCESSES),
+            ),
+            mounts=layout.mounts,
+            scratch_mb={"/dev/shm": 64},
+            network=True,
+            image=stage.image,
+        )
+        places = Places(
+            root=at[ROOT],
+            home=at[HOME],
+            exchange=at[EXCHANGE],
+            tools=layout.tools,
+            directory=str(PurePosixPath(at[ROOT], self.recipe.directory)),
+        )
+        return cell, places, lay_over(env, self.recipe.env)
+
+    def _make_history(self, session: Session, setup: tuple[str, ...]) -> dict[str, str]:
+        """Give a build that reads git one tagged commit, or else the variables that stand in."""
+        texts = [command.encode(errors="replace") for command in setup]
+        for name, _ in files.walk(self.source.folder, lambda name: name.count("/") > 3):
+            if name.rpartition("/")[2] in BUILD_FILES:
+                texts.append(files.read_small(self.source.folder / name))
+        if not any(map(READS_GIT.search, texts)):
+            return {}
+        number = re.search(r"\d+(\.\d+){0,4}", self.source.version[:200])
+        tag = self.source.version if number else UNTAGGED_VERSION
+        script = ["/bin/sh", "-c", MAKE_HISTORY, "sh", session.root, tag, UNTAGGED_VERSION]
+        if session.run(script).exit_code == 0:
+            return {}
+        names = ("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION", "PBR_VERSION")
+        return dict.fromkeys(names, number[0] if number else UNTAGGED_VERSION)
+
+    def _keep_products(self, tree: Path, products: Path) -> None:
+        def skip(name: str) -> bool:
+            return files.is_litter(name) or bool(STAGING.search(name))
+
+        for name, status in files.walk(tree, skip):
+            if not stat.S_ISDIR(status.st_mode) and not os.path.lexists(self.source.folder / name):
+                files.add_file(tree / name, products, name)
+
+    def _check(self, done: Completed, step: str) -> None:
+        if done.exit_code == 0 and not done.stopped:
+            return
+        how = f"hit the {done.stopped} limit" if done.stopped else f"exited {done.exit_code}"
+        raise SandboxError(
+            f"{step} {how}; give commands that work as `setup` in .github/selfdebug.yml.",
+            self.index.redact(done.output)[-OUTPUT_KEPT:],
+        )
+
+    def _shown(self, command: str) -> str:
+        return " ".join(self.index.redact(command).split())[:200]
+
+
+def _put_uv(layout: Layout, folder: Path) -> str:
+    """The folder in which commands find the uv that we depend on."""
+    from uv import find_uv_bin
+
+    try:
+        program = Path(find_uv_bin()).resolve()
+    except FileNotFoundError:
+        return ""
+    shown = layout.put(program, "/opt/sandbox/uv")
+    (files.make_folder(folder / "bin") / "uv").symlink_to(shown)
+    return layout.put(folder / "bin", "/opt/sandbox/bin")

@@ -1,0 +1,123 @@
+"""Folders under the cache that several processes share, held by file locks.
+
+A folder that is in use has a shared lock on it, and only one that nobody holds is pruned. So what
+a killed process leaves behind is removed by the next run.
+"""
+
+import fcntl
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from selfdebug.sandbox.contract import Cancelled
+from selfdebug.sandbox.files import remove_tree
+
+READY = "ready.json"
+FRESH_SECONDS = 24 * 3600
+"""After this an environment is built again, which picks up new releases."""
+MOST_ENVIRONMENTS = 64
+
+
+class Cache:
+    def __init__(self, folder: Path, cancelled: Callable[[], bool]) -> None:
+        self._folder = folder.resolve()
+        self._cancelled = cancelled
+        self._environments, self._work = self._folder / "environments", self._folder / "work"
+        self._folder.mkdir(parents=True, exist_ok=True)
+        for private in (self._environments, self._work):
+            private.mkdir(mode=0o700, exist_ok=True)
+
+    @contextmanager
+    def work_folder(self) -> Iterator[Path]:
+        with self._new_folder(self._work, "") as folder:
+            try:
+                yield folder
+            finally:
+                remove_tree(folder)
+
+    @contextmanager
+    def environment(self, key: str, build: Callable[[Path], bytes]) -> Iterator[Path]:
+        """A ready folder for `key`. `build` fills a new one, and returns the content of READY."""
+        with ExitStack() as held:
+            with self._building(key):
+                folder = self._hold_fresh(key, held)
+                if folder is None:
+                    folder = held.enter_context(self._new_folder(self._environments, f"{key}-"))
+                    try:
+                        (folder / "facts").write_bytes(build(folder))
+                        (folder / "facts").rename(folder / READY)
+                    except BaseException:
+                        remove_tree(folder)
+                        raise
+            yield folder
+
+    def prune(self) -> None:
+        doomed = []
+        with ExitStack() as held:
+            with _locked(self._folder, fcntl.LOCK_EX):
+                newest_first = sorted(self._environments.iterdir(), key=_age)
+                keep = [f for f in newest_first[:MOST_ENVIRONMENTS] if _age(f) < FRESH_SECONDS]
+                for folder in {*self._work.iterdir(), *newest_first}.difference(keep):
+                    with suppress(OSError):
+                        held.enter_context(_locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB))
+                        doomed.append(folder)
+                        (folder / READY).unlink(missing_ok=True)
+            for folder in doomed:
+                remove_tree(folder)
+
+    def _hold_fresh(self, key: str, held: ExitStack) -> Path | None:
+        with _locked(self._folder, fcntl.LOCK_SH):
+            folder = min(self._environments.glob(f"{key}-*"), key=_age, default=None)
+            if folder is None or _age(folder) >= FRESH_SECONDS:
+                return None
+            held.enter_context(_locked(folder, fcntl.LOCK_SH))
+            return folder
+
+    @contextmanager
+    def _new_folder(self, parent: Path, prefix: str) -> Iterator[Path]:
+        with ExitStack() as held:
+            # No pruning between making the folder and holding it.
+            with _locked(self._folder, fcntl.LOCK_SH):
+                folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+                held.enter_context(_locked(folder, fcntl.LOCK_SH))
+            yield folder
+
+    @contextmanager
+    def _building(self, key: str) -> Iterator[None]:
+        """Wait for whoever is building the same environment, so that it is built once."""
+        claim = self._work / f"building-{key}"
+        with ExitStack() as held:
+            while True:
+                with suppress(BlockingIOError, FileNotFoundError):
+                    with _locked(self._folder, fcntl.LOCK_EX):
+                        claim.mkdir(exist_ok=True)
+                        held.enter_context(_locked(claim, fcntl.LOCK_EX | fcntl.LOCK_NB))
+                    break
+                if self._cancelled():
+                    raise Cancelled
+                time.sleep(0.1)
+            try:
+                yield
+            finally:
+                with _locked(self._folder, fcntl.LOCK_EX):
+                    remove_tree(claim)
+
+
+@contextmanager
+def _locked(folder: Path, how: int) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, how)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _age(folder: Path) -> float:
+    try:
+        return time.time() - (folder / READY).stat().st_mtime
+    except OSError:
+        return float("inf")

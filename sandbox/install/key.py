@@ -1,0 +1,48 @@
+"""Names an install by everything that decides its result."""
+
+import hashlib
+import json
+import re
+import stat
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+from selfdebug.sandbox.contract import Recipe, Source
+from selfdebug.sandbox.files import is_litter, walk
+from selfdebug.sandbox.stage import Stage
+
+FORMAT = 1
+COMPILED = (".c", ".cc", ".cpp", ".h", ".hpp", ".pyx", ".pxd", ".pxi", ".rs", ".po", ".proto")
+
+
+def install_key(
+    stage: Stage, source: Source, recipe: Recipe, dependency_files: Iterable[str]
+) -> str:
+    # Scripts and lists that the commands name count too, and so does what a build compiles.
+    words = {word for command in recipe.setup or () for word in re.split(r"[\s'\";=&|<]+", command)}
+    named = {*map(str, dependency_files), *(str(PurePosixPath(recipe.directory, w)) for w in words)}
+    contents = {
+        name: _digest(source.folder / name)
+        for name, status in walk(source.folder, is_litter)
+        if stat.S_ISREG(status.st_mode) and (name in named or name.endswith(COMPILED))
+    }
+    facts = [
+        FORMAT,
+        source.cache_scope,
+        source.version,
+        # What an unconfined install leaves must not pass for the work of a confined one.
+        stage.is_isolated,
+        stage.image,
+        stage.interpreter.executable,
+        stage.interpreter.version,
+        recipe.setup,
+        dict(recipe.env),
+        recipe.directory,
+        contents,
+    ]
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,1 @@
+"""The ways to keep a sandbox apart from the host."""

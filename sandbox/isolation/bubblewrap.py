@@ -1,0 +1,91 @@
+"""Isolation by bubblewrap: namespaces with no daemon, and rlimits in place of a cgroup."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from selfdebug.sandbox.contract import Isolation, Limits
+from selfdebug.sandbox.isolation.launch import (
+    MEGABYTE,
+    SPARE_PROCESSES,
+    SPARE_UIDS,
+    Cell,
+    Channel,
+    User,
+    unprivileged_user,
+)
+from selfdebug.sandbox.isolation.pipes import PipeChannel
+
+NAMESPACES = ("--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try")
+THREAD_STACK_MB = 8
+
+
+@dataclass(frozen=True)
+class Bubblewrap:
+    program: str
+    switches_user: bool
+    """Root becomes another user for real: the kernel exempts root from the process cap."""
+    sizes_scratch: bool
+    isolation = Isolation.BUBBLEWRAP
+
+    def user(self, *, installing: bool) -> User:
+        return unprivileged_user()
+
+    def rlimits(self, limits: Limits) -> dict[str, int]:
+        # The supervisor holds the memory cap. RLIMIT_DATA is a backstop, and a loose one, as it
+        # also counts memory that is reserved and never used.
+        reserved_mb = 2 * limits.memory_mb + THREAD_STACK_MB * limits.processes
+        return {
+            "RLIMIT_CORE": 0,
+            "RLIMIT_NPROC": limits.processes + SPARE_PROCESSES,
+            "RLIMIT_DATA": reserved_mb * MEGABYTE,
+            "RLIMIT_FSIZE": max(limits.memory_mb, 2 * limits.output_mb) * MEGABYTE,
+        }
+
+    def start(self, cell: Cell) -> Channel:
+        # --die-with-parent would tie the sandbox to this thread. The supervisor ends it instead,
+        # when our end of its input closes.
+        argv = [self.program, *self.confinement(cell.user, network=cell.network)]
+        argv += ["--as-pid-1", "--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev"]
+        for folder, size_mb in cell.scratch_mb.items():
+            size = ["--size", str(size_mb * MEGABYTE)] if self.sizes_scratch else []
+            argv += [*size, "--perms", "1777", "--tmpfs", folder]
+        for mount in cell.mounts:
+            parents = reversed(Path(mount.inside).parents[:-1])
+            argv += [word for parent in parents for word in ("--dir", str(parent))]
+            argv += ["--bind" if mount.writable else "--ro-bind", str(mount.host), mount.inside]
+        return PipeChannel([*argv, "--remount-ro", "/dev", "--remount-ro", "/", "--", *cell.argv])
+
+    def confinement(self, user: User, *, network: bool) -> list[str]:
+        argv = [*NAMESPACES, "--cap-drop", "ALL", *([] if network else ["--unshare-net"])]
+        if self.switches_user:
+            return [*argv, "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
+        return [*argv, "--unshare-user", "--uid", str(user.uid), "--gid", str(user.gid)]
+
+
+def find_bubblewrap(host_env: Mapping[str, str]) -> Bubblewrap | None:
+    """Bubblewrap, if it is installed and may make namespaces here."""
+    program = shutil.which("bwrap", path=host_env.get("PATH", os.defpath))
+    if not program:
+        return None
+    sizes_scratch = b"--size" in subprocess.run([program, "--help"], capture_output=True).stdout
+    for switches_user in (True, False) if _may_switch_user() else (False,):
+        found = Bubblewrap(program, switches_user, sizes_scratch)
+        trial = [program, *found.confinement(unprivileged_user(), network=False)]
+        trial += ["--ro-bind", "/", "/", "--proc", "/proc", "--perms", "1777", "--tmpfs", "/tmp"]
+        if not subprocess.run([*trial, "/bin/sh", "-c", ":"], capture_output=True).returncode:
+            return found
+    return None
+
+
+def _may_switch_user() -> bool:
+    if os.getuid():
+        return False
+    uid_map = Path("/proc/self/uid_map")
+    if not uid_map.exists():
+        return True
+    ranges = [[int(word) for word in line.split()] for line in uid_map.read_text().splitlines()]
+    return any(low <= SPARE_UIDS.start and SPARE_UIDS.stop <= low + n for low, _, n in ranges)

@@ -1,0 +1,226 @@
+"""Isolation by a Docker engine, or by anything that serves its API."""
+
+import io
+import struct
+import sys
+import tarfile
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import docker
+from docker.errors import DockerException, ImageNotFound
+from docker.types import LogConfig
+from docker.types import Mount as EngineMount
+
+from selfdebug.sandbox.contract import Isolation, Limits, SandboxError
+from selfdebug.sandbox.isolation.launch import (
+    MEGABYTE,
+    SPARE_PROCESSES,
+    Cell,
+    Channel,
+    User,
+    unprivileged_user,
+)
+
+LABEL = "selfdebug.sandbox"
+EMPTY_IMAGE = "selfdebug-empty:1"
+SUPERVISOR_MB = 96
+ABANDONED_SECONDS = 3600
+STREAM_HEADER = struct.Struct("!BxxxI")
+STDOUT = 1
+# The errors of requests, which the SDK lets through, are OSErrors.
+ENGINE_ERRORS = (DockerException, OSError)
+
+
+class Engine:
+    isolation = Isolation.DOCKER
+
+    def __init__(self, client: docker.DockerClient) -> None:
+        self._client = client
+        self._api: Any = client.api
+        info = self._api.info()
+        self._security = " ".join(info.get("SecurityOptions") or [])
+        self.runs_host_programs = sys.platform == "linux"
+
+    def close(self) -> None:
+        self._api.close()
+
+    def user(self, *, installing: bool) -> User:
+        # A rootless engine maps its root to the caller, and others to ids we could not clean up.
+        return User(0, 0) if installing and "rootless" in self._security else unprivileged_user()
+
+    def rlimits(self, limits: Limits) -> dict[str, int]:
+        return {"RLIMIT_CORE": 0}
+
+    def image(self, name: str) -> dict[str, Any] | None:
+        """What the engine knows of an image that it has."""
+        with _explained(f"look up the image {name}"), suppress(ImageNotFound):
+            return dict(self._api.inspect_image(name))
+        return None
+
+    def pull(self, name: str) -> Iterator[None]:
+        """Pull an image, yielding at each step so that the caller may give up."""
+        with _explained(f"pull the image {name}", "check its name, and log in to its registry"):
+            for step in self._api.pull(name, stream=True, decode=True):
+                if "error" in step:
+                    raise DockerException(step["error"])
+                yield
+
+    def remove_abandoned(self) -> None:
+        """A container removes itself when we die, unless we die before it starts."""
+        with suppress(*ENGINE_ERRORS):
+            for found in self._api.containers(
+                all=True, filters={"label": LABEL, "status": "created"}
+            ):
+                if found["Created"] < time.time() - ABANDONED_SECONDS:
+                    self._api.remove_container(found["Id"], v=True)
+
+    def start(self, cell: Cell) -> Channel:
+        channel = ContainerChannel(self._api)
+        try:
+            with _explained("start a container"):
+                self._api.create_container(
+                    cell.image or self._empty_image(),
+                    name=channel.name,
+                    entrypoint=list(cell.argv),
+                    user=f"{cell.user.uid}:{cell.user.gid}",
+                    working_dir="/",
+                    hostname=None if cell.host_network else "sandbox",
+                    # Attached, its input closes when our connection does, however we end.
+                    stdin_open=True,
+                    detach=False,
+                    labels={LABEL: ""},
+                    healthcheck={"test": ["NONE"]},
+                    use_config_proxy=False,
+                    host_config=self._host_config(cell),
+                )
+                channel.attach_and_start()
+        except BaseException:
+            channel.close()
+            raise
+        return channel
+
+    def _host_config(self, cell: Cell) -> object:
+        memory = (cell.limits.memory_mb + cell.tree_mb + SUPERVISOR_MB) * MEGABYTE
+        return self._api.create_host_config(
+            auto_remove=True,
+            init=False,
+            read_only=True,
+            cap_drop=["ALL"],
+            security_opt=["no-new-privileges"],
+            userns_mode="host" if "name=userns" in self._security else None,
+            network_mode="host" if cell.host_network else "default" if cell.network else "none",
+            mem_limit=memory,
+            memswap_limit=memory,
+            pids_limit=cell.limits.processes + SPARE_PROCESSES,
+            log_config=LogConfig(type="none"),
+            tmpfs={
+                folder: f"rw,exec,nosuid,nodev,mode=1777,size={size_mb}m"
+                for folder, size_mb in cell.scratch_mb.items()
+            },
+            mounts=[
+                EngineMount(mount.inside, str(mount.host), "bind", read_only=not mount.writable)
+                for mount in cell.mounts
+            ],
+        )
+
+    def _empty_image(self) -> str:
+        if not self.image(EMPTY_IMAGE):
+            archive = io.BytesIO()
+            tarfile.open(fileobj=archive, mode="w").close()
+            self._api.import_image_from_data(archive.getvalue(), *EMPTY_IMAGE.split(":"))
+        return EMPTY_IMAGE
+
+
+class ContainerChannel:
+    def __init__(self, api: Any) -> None:
+        self.name = f"selfdebug-{uuid.uuid4().hex[:16]}"
+        self._api = api
+        self._stream: Any = None
+        self._socket: Any = None
+        self._unread = bytearray()
+        self._errors = b""
+
+    def attach_and_start(self) -> None:
+        streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+        self._stream = self._api.attach_socket(self.name, streams)
+        # Over a Unix socket the SDK hands out a read-only wrapper.
+        self._socket = getattr(self._stream, "_sock", self._stream)
+        self._api.start(self.name)
+
+    def send(self, data: memoryview, seconds: float) -> int:
+        self._socket.settimeout(seconds)
+        try:
+            return int(self._socket.send(data))
+        except TimeoutError:
+            return 0
+        except OSError as error:
+            raise EOFError from error
+
+    def receive(self, seconds: float) -> bytes:
+        self._socket.settimeout(seconds)
+        try:
+            data = self._socket.recv(1 << 20)
+        except TimeoutError:
+            return b""
+        except OSError as error:
+            raise EOFError from error
+        if not data:
+            raise EOFError
+        self._unread += data
+        return b"".join(self._whole_frames())
+
+    def _whole_frames(self) -> Iterator[bytes]:
+        while len(self._unread) >= STREAM_HEADER.size:
+            stream, size = STREAM_HEADER.unpack_from(self._unread)
+            end = STREAM_HEADER.size + size
+            if len(self._unread) < end:
+                return
+            frame = bytes(self._unread[STREAM_HEADER.size : end])
+            del self._unread[:end]
+            if stream == STDOUT:
+                yield frame
+            else:
+                self._errors = (self._errors + frame)[-4096:]
+
+    def close(self) -> str:
+        try:
+            self._api.remove_container(self.name, v=True, force=True)
+        except ENGINE_ERRORS:
+            # It is gone, or the engine is already removing it.
+            with suppress(*ENGINE_ERRORS):
+                self._api.wait(self.name, timeout=30, condition="removed")
+        finally:
+            if self._stream is not None:
+                # The response goes first: closed later, it would flush the closed stream.
+                getattr(self._stream, "_response", self._stream).close()
+                self._stream.close()
+                self._socket.close()
+        return self._errors.decode(errors="replace")
+
+
+def find_engine(host_env: Mapping[str, str]) -> Engine | None:
+    """The engine that the docker command would use, or else the user's own Podman."""
+    environments = [dict(host_env)]
+    podman = Path(host_env.get("XDG_RUNTIME_DIR", "/run"), "podman/podman.sock")
+    if "DOCKER_HOST" not in host_env:
+        environments.append({"DOCKER_HOST": f"unix://{podman}"})
+    for environment in environments:
+        with suppress(*ENGINE_ERRORS):
+            return Engine(docker.from_env(environment=environment))
+    return None
+
+
+@contextmanager
+def _explained(
+    action: str, remedy: str = "check `docker info`, or try `--sandbox bubblewrap`"
+) -> Iterator[None]:
+    try:
+        yield
+    except ENGINE_ERRORS as error:
+        cause = " ".join(str(getattr(error, "explanation", None) or error).split())[:300]
+        raise SandboxError(f"Docker could not {action} ({cause}); {remedy}.") from error

@@ -1,0 +1,208 @@
+"""From a source tree and a recipe to an environment in which sandboxes can be opened."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
+
+from selfdebug.sandbox import files
+from selfdebug.sandbox.contract import (
+    Environment,
+    Isolation,
+    Recipe,
+    SandboxError,
+    SandboxOptions,
+    Source,
+    Toolchain,
+)
+from selfdebug.sandbox.environment import Installed
+from selfdebug.sandbox.install.build import Builder, Built
+from selfdebug.sandbox.install.cache import Cache
+from selfdebug.sandbox.install.index import read_index
+from selfdebug.sandbox.install.key import install_key
+from selfdebug.sandbox.isolation.choice import open_launcher
+from selfdebug.sandbox.isolation.launch import MEGABYTE, Launcher
+from selfdebug.sandbox.recipes.guess import Guess, guess_recipe
+from selfdebug.sandbox.stage import Stage, copy_tools
+from selfdebug.sandbox.toolchain.choice import existing_environment
+from selfdebug.sandbox.toolchain.interpreters import HostPythons, Interpreter, pinned_version
+from selfdebug.sandbox.toolchain.packages import Packages, venv_sites
+from selfdebug.sandbox.toolchain.project import ignored_products, locate_project
+from selfdebug.sandbox.toolchain.system import host_mounts
+
+if TYPE_CHECKING:
+    from selfdebug.sandbox.toolchain.image import Image
+
+
+def available_isolation(host_env: Mapping[str, str]) -> Isolation | None:
+    """What `auto` would use here: docker, else bubblewrap, else nothing."""
+    try:
+        with open_launcher(Isolation.AUTO, host_env) as launcher:
+            return launcher.isolation
+    except SandboxError:
+        return None
+
+
+@contextmanager
+def prepare(source: Source, recipe: Recipe, options: SandboxOptions) -> Iterator[Environment]:
+    _check_directory(source.folder, recipe.directory)
+    guess = guess_recipe(source.folder, recipe)
+    with ExitStack() as held:
+        launcher = held.enter_context(open_launcher(options.isolation, options.host_env))
+        if launcher.isolation == Isolation.NONE:
+            options.say(
+                "Warning: no sandbox. The repo's code runs as you, with your files in reach"
+            )
+        try:
+            cache = Cache(options.cache, options.cancelled)
+            cache.prune()
+            work = held.enter_context(cache.work_folder())
+            repo_folders = (source.folder, *filter(None, [source.origin]))
+            pythons = HostPythons(options.host_env, repo_folders)
+            job = Preparation(source, recipe, guess, options, launcher, pythons, cache, work, held)
+            environment = job.environment()
+        except OSError as error:
+            raise SandboxError(
+                f"Cannot set up the sandbox ({error}); check permissions and free space there."
+            ) from error
+        yield environment
+
+
+@dataclass(frozen=True)
+class Preparation:
+    source: Source
+    given: Recipe
+    guess: Guess
+    options: SandboxOptions
+    launcher: Launcher
+    pythons: HostPythons
+    cache: Cache
+    work: Path
+    held: ExitStack
+
+    def environment(self) -> Installed:
+        if image := self._image():
+            stage = self._image_stage(image)
+            return self._bare(stage) if self.guess.recipe.setup == () else self._built(stage)
+        host_env = self.options.host_env
+        packages = existing_environment(self.source, self.given, self.guess, self.pythons, host_env)
+        if packages:
+            return self._borrowed(packages)
+        wanted, requires = self.given.python, self.guess.requires_python
+        stage = self._host_stage(self.pythons.choose(wanted, requires, self._pinned_version()))
+        return self._bare(stage) if self.guess.recipe.setup == () else self._built(stage)
+
+    def _borrowed(self, packages: Packages) -> Installed:
+        self.options.say(f"Using the Python environment in {packages.prefix}")
+        origin = self.source.origin
+        return self._assemble(
+            self._host_stage(packages.interpreter),
+            packages,
+            setup=(),
+            roots=[str(origin.absolute()), str(origin.resolve())] if origin else [],
+            products=ignored_products(origin, self.source.folder) if origin else {},
+        )
+
+    def _bare(self, stage: Stage) -> Installed:
+        packages = Packages(interpreter=stage.interpreter, sites=())
+        return self._assemble(stage, packages, setup=(), roots=[], products={})
+
+    def _built(self, stage: Stage) -> Installed:
+        recipe = self.guess.recipe
+        index = read_index(self.options.host_env, self.pythons.home)
+        builder = Builder(
+            stage=stage, source=self.source, recipe=recipe, index=index, work=self.work
+        )
+        key = install_key(stage, self.source, recipe, self.guess.dependency_files)
+        build = partial(builder.build, [recipe.setup or (), *self.guess.fallback_setups])
+        built = Built(self.held.enter_context(self.cache.environment(key, build)))
+        sites = venv_sites(built.venv, stage.interpreter)
+        packages = Packages(interpreter=stage.interpreter, sites=sites, prefix=built.venv)
+        return self._assemble(
+            stage, packages, setup=built.setup, roots=[built.root], products=built.products
+        )
+
+    def _assemble(
+        self,
+        stage: Stage,
+        packages: Packages,
+        *,
+        setup: tuple[str, ...],
+        roots: list[str],
+        products: Mapping[str, Path],
+    ) -> Installed:
+        recipe, base = replace(self.guess.recipe, setup=setup), self.work / "base"
+        size = files.copy_tree(self.source.folder, base)
+        project = locate_project(packages, base, roots, self.guess.project_name, recipe.directory)
+        for name, path in [*products.items(), *project.products.items()]:
+            files.add_file(path, base, name)
+            size += path.lstat().st_size + 4096
+        return Installed(
+            stage=stage,
+            recipe=recipe,
+            packages=packages,
+            project=project,
+            base=base,
+            base_mb=size // MEGABYTE + 1,
+            work=self.work,
+        )
+
+    def _host_stage(self, interpreter: Interpreter) -> Stage:
+        return Stage(
+            launcher=self.launcher,
+            options=self.options,
+            interpreter=interpreter,
+            tools=copy_tools(self.work / "tools", interpreter.executable),
+            system=host_mounts(interpreter, self.pythons.home, self.work / "blank"),
+        )
+
+    def _image_stage(self, image: "Image") -> Stage:
+        return Stage(
+            launcher=self.launcher,
+            options=self.options,
+            interpreter=image.interpreter,
+            tools=copy_tools(self.work / "tools", None),
+            image=image.id,
+            image_env=image.env,
+        )
+
+    def _image(self) -> "Image | None":
+        named = self.given.image
+        if self.launcher.isolation != Isolation.DOCKER:
+            if named:
+                raise SandboxError(
+                    f"The image {named} needs Docker, not {self.launcher.isolation}; "
+                    "start an engine and pass `--sandbox docker`, or drop `image` from the config."
+                )
+            return None
+        from selfdebug.sandbox.isolation.engine import Engine
+        from selfdebug.sandbox.toolchain.image import default_image, load_image
+
+        assert isinstance(self.launcher, Engine)
+        host_can_serve = self.launcher.runs_host_programs
+        if not named and host_can_serve and self.options.toolchain == Toolchain.HOST:
+            return None
+        default = default_image(
+            self.given.python, self.guess.requires_python, self._pinned_version()
+        )
+        try:
+            return load_image(self.launcher, named or default, self.options)
+        except SandboxError:
+            if named or not host_can_serve:
+                raise
+            self.options.say(f"Cannot get {default}; using this machine's Python instead")
+            return None
+
+    def _pinned_version(self) -> str:
+        return pinned_version(self.source.folder / self.guess.recipe.directory, self.source.folder)
+
+
+def _check_directory(folder: Path, directory: str) -> None:
+    path = PurePosixPath(directory)
+    is_plain = not path.is_absolute() and ".." not in path.parts and "\0" not in directory
+    if not is_plain or not files.is_below(folder / path, folder) or not (folder / path).is_dir():
+        raise SandboxError(
+            f"{directory!r} is not a folder of the repo; correct `directory` in the config."
+        )

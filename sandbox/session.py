@@ -1,0 +1,204 @@
+"""The host's side of one sandbox: orders go to its supervisor, and answers are not trusted."""
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+from selfdebug.sandbox.contract import Cancelled, Changes, Completed, SandboxError, Stop
+from selfdebug.sandbox.inside.selfdebug_supervisor import wire
+from selfdebug.sandbox.isolation.launch import MEGABYTE, Cell, Channel, Launcher
+
+POLL_SECONDS = 0.1
+GRACE_SECONDS = 30
+RESET_SECONDS = 600
+KILLED = 137
+
+
+class SupervisorLost(Exception):
+    """It died or fell silent. The message holds its last words."""
+
+    def __init__(self, words: str, *, silent: bool) -> None:
+        super().__init__(words)
+        self.silent = silent
+
+
+@dataclass(frozen=True, kw_only=True)
+class Places:
+    """Paths as commands see them."""
+
+    root: str
+    home: str
+    exchange: str
+    """Holds the request and the report."""
+    tools: str
+    directory: str
+    base: str = ""
+    """The tree that a reset restores. An install has none."""
+    scratch: tuple[str, ...] = ()
+    """The folders that a reset empties."""
+
+
+class Session:
+    def __init__(
+        self,
+        launcher: Launcher,
+        cell: Cell,
+        places: Places,
+        env: Mapping[str, str],
+        cancelled: Callable[[], bool],
+    ) -> None:
+        self.root, self.tools = places.root, places.tools
+        self._launcher, self._cell, self._places = launcher, cell, places
+        self._env = env
+        self._cancelled = cancelled
+        self._files = {name: f"{places.exchange}/{name}" for name in ("request", "report")}
+        self._last_reset = _reset_order({})
+        self._channel: Channel | None = None
+        self._unread = bytearray()
+
+    def start(self) -> None:
+        """Start a supervisor unless one is running, with the tree as the last reset left it."""
+        if self._channel:
+            return
+        limits = self._cell.limits
+        settings = {
+            **self._files,
+            "root": self.root,
+            "home": self._places.home,
+            "base": self._places.base,
+            "scratch": self._places.scratch,
+            "user": self._cell.user,
+            "caps": {
+                "memory": limits.memory_mb * MEGABYTE,
+                "processes": limits.processes,
+                "output": limits.output_mb * MEGABYTE,
+                "rlimits": self._launcher.rlimits(limits),
+            },
+        }
+        self._channel = self._launcher.start(self._cell)
+        try:
+            self._ask(wire.encode(settings), RESET_SECONDS)
+            if self._places.base:
+                self._ask(self._last_reset, RESET_SECONDS)
+        except SupervisorLost as lost:
+            cause = (str(lost).strip().splitlines() or ["it stopped answering"])[-1][:300]
+            raise SandboxError(
+                f"The {self._launcher.isolation} sandbox did not start ({cause}); "
+                "try another `--sandbox`, or another `python` or `image` in the config.",
+                str(lost),
+            ) from None
+
+    def close(self) -> str:
+        channel, self._channel = self._channel, None
+        self._unread.clear()
+        return channel.close() if channel else ""
+
+    def reset(self, changes: Changes) -> None:
+        self._last_reset = _reset_order(changes)
+        if self._channel:
+            # What a test left may be beyond repair; a new supervisor starts clean.
+            with suppress(SupervisorLost):
+                self._ask(self._last_reset, RESET_SECONDS)
+        self.start()
+
+    def run(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        request: bytes = b"",
+        seconds: float | None = None,
+    ) -> Completed:
+        self.start()
+        seconds = self._cell.limits.command_seconds if seconds is None else seconds
+        files = {f"SELFDEBUG_{name.upper()}": path for name, path in self._files.items()}
+        order = {
+            "do": "run",
+            "argv": list(argv),
+            "directory": self._places.directory,
+            "env": lay_over(self._env, env or {}) | files,
+            "seconds": seconds,
+        }
+        started = time.monotonic()
+        try:
+            fields, body = self._ask(wire.encode(order, request), seconds + GRACE_SECONDS)
+            return _completed(fields, body)
+        except SupervisorLost as lost:
+            # Killed without a word, it was the kernel's pick when memory ran out.
+            stopped = Stop.TIME if lost.silent else None if str(lost) else Stop.MEMORY
+            return Completed(
+                exit_code=KILLED,
+                output=f"The command took its sandbox down.\n{lost}",
+                seconds=time.monotonic() - started,
+                stopped=stopped,
+            )
+
+    def _ask(self, order: bytes, seconds: float) -> tuple[dict[str, Any], bytes]:
+        channel = self._channel
+        assert channel
+        deadline = time.monotonic() + seconds
+
+        def check() -> None:
+            if self._cancelled():
+                raise Cancelled
+            if time.monotonic() > deadline:
+                raise TimeoutError
+
+        def read(size: int) -> bytes:
+            while len(self._unread) < size:
+                check()
+                self._unread += channel.receive(POLL_SECONDS)
+            data = bytes(self._unread[:size])
+            del self._unread[:size]
+            return data
+
+        try:
+            unsent = memoryview(order)
+            while unsent:
+                check()
+                unsent = unsent[channel.send(unsent, POLL_SECONDS) :]
+            return wire.decode(read, (self._cell.limits.output_mb + 2) * MEGABYTE)
+        except (EOFError, TimeoutError, ValueError, RecursionError) as error:
+            raise SupervisorLost(self.close(), silent=isinstance(error, TimeoutError)) from None
+        except BaseException:
+            self.close()
+            raise
+
+
+def lay_over(under: Mapping[str, str], over: Mapping[str, str]) -> dict[str, str]:
+    env = {**under, **over}
+    if under.get("PYTHONPATH") and "PYTHONPATH" in over:
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [over["PYTHONPATH"], under["PYTHONPATH"]]))
+    return env
+
+
+def _reset_order(changes: Changes) -> bytes:
+    for name in changes:
+        parts = PurePosixPath(name).parts
+        if not parts or "/".join(parts) != name or ".." in parts or "\0" in name:
+            raise SandboxError(f"Cannot change {name!r}; give a plain path below the repo's root.")
+    written = {name: file for name, file in changes.items() if file is not None}
+    order = {
+        "do": "reset",
+        "deleted": [name for name in changes if name not in written],
+        "written": [(name, len(file.data), file.executable) for name, file in written.items()],
+    }
+    return wire.encode(order, b"".join(file.data for file in written.values()))
+
+
+def _completed(fields: Mapping[str, Any], body: bytes) -> Completed:
+    try:
+        output_size = int(fields["output_size"])
+        return Completed(
+            exit_code=int(fields["exit_code"]),
+            output=body[:output_size].decode(errors="replace"),
+            seconds=float(fields["seconds"]),
+            stopped=Stop(fields["stopped"]) if fields["stopped"] else None,
+            report=body[output_size:],
+        )
+    except (KeyError, TypeError, ValueError, OverflowError):
+        raise SupervisorLost("Its answer made no sense.", silent=False) from None

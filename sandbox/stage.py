@@ -1,0 +1,121 @@
+"""What installs and test runs have in common: an isolation, an interpreter, and their mounts."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from selfdebug.sandbox.contract import Isolation, SandboxOptions
+from selfdebug.sandbox.files import copy_tree, make_folder, write_file
+from selfdebug.sandbox.isolation.launch import Launcher, Mount, User
+from selfdebug.sandbox.session import Session
+from selfdebug.sandbox.toolchain.interpreters import Interpreter
+
+SCRATCH = "/sandbox"
+ROOT = "/sandbox/repo"
+HOME = "/sandbox/home"
+VENV = "/opt/sandbox/venv"
+TOOLS = "/opt/sandbox/tools"
+BASE = "/opt/sandbox/base"
+EXCHANGE = "/run/sandbox"
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+START = (
+    "import sys; sys.path.insert(0, sys.argv[1]); "
+    "from selfdebug_supervisor.serve import main; main()"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    launcher: Launcher
+    options: SandboxOptions
+    interpreter: Interpreter
+    tools: Path
+    system: tuple[Mount, ...] = ()
+    image: str = ""
+    image_env: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_isolated(self) -> bool:
+        return self.launcher.isolation != Isolation.NONE
+
+    def supervisor(self, tools: str) -> tuple[str, ...]:
+        return (self.interpreter.executable, "-I", "-S", "-B", "-X", "utf8", "-c", START, tools)
+
+    def variables(self, *, venv: str, home: str, temp: str, extra_path: str = "") -> dict[str, str]:
+        own = self.image_env.get("PATH", SYSTEM_PATH)
+        if not self.is_isolated:
+            own = self.options.host_env.get("PATH", SYSTEM_PATH)
+        folders = [f"{venv}/bin", extra_path, str(Path(self.interpreter.executable).parent), own]
+        return self.image_env | {
+            "PATH": os.pathsep.join(filter(None, folders)),
+            "VIRTUAL_ENV": venv,
+            "HOME": home,
+            "TMPDIR": temp,
+            "USER": "sandbox",
+            "LANG": "C.UTF-8",
+            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+            "UV_PROJECT_ENVIRONMENT": venv,
+            "UV_PYTHON": f"{venv}/bin/python",
+            "UV_PYTHON_DOWNLOADS": "never",
+        }
+
+
+class Layout:
+    """Collects the mounts of one sandbox. Without isolation, every path stays the host's."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._isolated = stage.is_isolated
+        self._mounts = list(stage.system)
+        self._shown: dict[Path, str] = {}
+        self.tools = self.put(stage.tools, TOOLS)
+
+    @property
+    def mounts(self) -> tuple[Mount, ...]:
+        # Parents first, or they would cover what is mounted below them.
+        return tuple(sorted(self._mounts, key=lambda mount: mount.inside.count("/")))
+
+    def put(self, path: Path, inside: str, *, writable: bool = False) -> str:
+        if not self._isolated:
+            return str(path)
+        self._mounts.append(Mount(path, inside, writable))
+        return inside
+
+    def show(self, folder: Path) -> str:
+        if folder not in self._shown:
+            inside = f"/opt/sandbox/host/{len(self._shown)}/{folder.name}"
+            self._shown[folder] = self.put(folder.resolve(), inside)
+        return self._shown[folder]
+
+    def put_identity(self, folder: Path, user: User, *, network: bool) -> None:
+        """An /etc that knows the sandbox's user and none of the host's."""
+        files = {
+            "passwd": f"sandbox:x:{user.uid}:{user.gid}::{HOME}:/bin/sh\nroot:x:0:0::/:/bin/sh\n",
+            "group": f"sandbox:x:{user.gid}:\nroot:x:0:\n",
+            "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+        }
+        if not network:
+            files["hosts"] = "127.0.0.1 localhost sandbox\n::1 ip6-localhost\n"
+        make_folder(folder)
+        for name, text in files.items():
+            self.put(write_file(folder / name, text.encode()), f"/etc/{name}")
+
+
+def copy_tools(target: Path, host_python: str | None) -> Path:
+    copy_tree(Path(__file__).with_name("inside"), target)
+    if host_python:
+        # They are read-only inside, and would otherwise be compiled at every start.
+        compiler = [host_python, "-I", "-S", "-m", "compileall", "-q", str(target)]
+        subprocess.run(compiler, capture_output=True, cwd="/", env={}, umask=0o022)
+    return target
+
+
+@contextmanager
+def running(session: Session) -> Iterator[Session]:
+    try:
+        session.start()
+        yield session
+    finally:
+        session.close()

@@ -1,0 +1,1 @@
+"""Where a sandbox gets its interpreter and installed packages."""

@@ -1,0 +1,51 @@
+"""Decides whether an environment that the user already has can serve."""
+
+import re
+from collections.abc import Mapping
+
+from packaging.utils import canonicalize_name
+
+from selfdebug.sandbox.contract import Recipe, Source
+from selfdebug.sandbox.files import read_small
+from selfdebug.sandbox.recipes.guess import Guess
+from selfdebug.sandbox.toolchain.interpreters import HostPythons, satisfies
+from selfdebug.sandbox.toolchain.packages import Packages, active_environments, repo_venvs
+
+TEST_RUNNERS = ("pytest", "tox", "nox")
+BUILDS_FILES = re.compile(
+    rb"version[-_]file|write_to|ext[-_]modules|cythonize|maturin|mesonpy|scikit.build|pytest11"
+)
+
+
+def existing_environment(
+    source: Source, given: Recipe, guess: Guess, pythons: HostPythons, host_env: Mapping[str, str]
+) -> Packages | None:
+    """The repo's own virtual environment, else an active one that has what the repo needs."""
+    if given.setup:
+        return None
+    runner = [needed for needed in guess.requirements if needed.name.lower() in TEST_RUNNERS]
+    own = repo_venvs(source.origin, guess.recipe.directory, pythons) if source.origin else ()
+    for found in own:
+        if satisfies(found.interpreter.version, given.python) and not found.lacking(runner):
+            return found
+    for found in active_environments(host_env, pythons):
+        if satisfies(found.interpreter.version, given.python) and (
+            given.setup == () or _serves(found, source, guess)
+        ):
+            return found
+    return None
+
+
+def _serves(packages: Packages, source: Source, guess: Guess) -> bool:
+    if packages.lacking(guess.requirements):
+        return False
+    name = canonicalize_name(guess.project_name)
+    if any(found.name == name for found in packages.distributions()):
+        return True
+    # Without an install, the project runs from its source, which a build must not have to add to.
+    folder = source.folder / guess.recipe.directory
+    build_files = (
+        read_small(folder / name) for name in ("pyproject.toml", "setup.py", "setup.cfg")
+    )
+    fits = satisfies(packages.interpreter.version, guess.requires_python)
+    return fits and not any(map(BUILDS_FILES.search, build_files))
