@@ -1,6 +1,7 @@
 """`selfdebug failures`: what a CI log or a JUnit report says failed."""
 
 import json
+import sys
 from dataclasses import asdict
 from pathlib import Path
 
@@ -19,7 +20,7 @@ def command(file: str, as_json: bool) -> None:
     FILE may also be a zip or gzip of them, or - for standard input.
     """
     if file == "-":
-        report = read_stream(click.get_binary_stream("stdin"), "standard input")
+        report = read_stream(sys.stdin.buffer, "standard input")
     else:
         report = read_report(Path(file))
     if not as_json:

@@ -79,23 +79,40 @@ def _read(data: bytes, name: str) -> Report:
     return results.report()
 
 
+class _Source(io.BytesIO):
+    """expat scans an unfinished tag again at every read, so reads grow until an element comes."""
+
+    stalled = 0
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        data = super().read(min(max(size or 0, self.stalled), _MAX_TEXT))
+        self.stalled += len(data)
+        return data
+
+
 def _elements(data: bytes, name: str) -> Iterator[tuple[Element, list[Element]]]:
-    """Each element as it ends. Only results and output stay in the tree, so it stays small."""
+    """Each element as it ends, with its parents. Only results and output stay as its children."""
+    source = _Source(data)
     parents: list[Element] = []
-    for event, element in iterparse(io.BytesIO(data), events=("start", "end")):
+    children: list[list[Element]] = []
+    for event, element in iterparse(source, events=("start", "end")):
+        source.stalled = 0
         if event == "start":
             element.tag = element.tag.rpartition("}")[2]
             parents.append(element)
+            children.append([])
             if len(parents) > MAX_DEPTH:
                 raise SelfdebugError(
                     f"{name} is nested more than {MAX_DEPTH} deep; give the job's log instead."
                 )
             continue
-        parents.pop()
+        parents.pop()[:] = children.pop()
         yield element, parents
-        keep = element.tag in (*_FAILED, *_RETRIED, *_OUTPUT, "skipped")
-        if parents and (not keep or len(parents[-1]) > _MAX_CHILDREN):
-            parents[-1].remove(element)
+        if parents:
+            del parents[-1][:]
+            keep = element.tag in (*_FAILED, *_RETRIED, *_OUTPUT, "skipped")
+            if keep and len(children[-1]) < _MAX_CHILDREN:
+                children[-1].append(element)
 
 
 class _Results:
@@ -110,7 +127,7 @@ class _Results:
 
     def add_case(self, element: Element, suites: list[Element]) -> None:
         self._cases += 1
-        case = TestCase.fromelem(element)
+        case = TestCase.fromelem(element)  # type: ignore[no-untyped-call]
         results = [child for child in element if child.tag in _FAILED]
         details = _text(results) or (_text(_children(element, _OUTPUT)) if results else "")
         suite_names = [suite.get("name", "") for suite in suites]
@@ -182,12 +199,14 @@ def _text(elements: list[Element]) -> str:
 
 def _message(results: list[Element], details: str) -> str:
     stated = results[0].get("message", "").strip()[:_MAX_TEXT] if results else ""
-    # Old pytest puts the whole traceback in the attribute.
+    # Old pytest puts the whole traceback in the attribute, so the text is the better source.
+    if raised := doctest_mismatch(details) or python_error(details):
+        return raised
     if stated.lower() not in _VAGUE:
-        return doctest_mismatch(stated) or python_error(stated) or first_line(stated)
+        return first_line(stated)
     said = re.sub(r"(?m)^ *+(?:=== [A-Z]+ |--- FAIL: |● ).*", "", details)
     kind = results[0].get("type", "") if results else ""
-    return python_error(details) or first_line(said) or stated or kind
+    return first_line(said) or stated or kind
 
 
 def _node_id(case: Element, details: str, *, is_pytest: bool) -> str:

@@ -191,7 +191,7 @@ def _without_reports(words: list[str]) -> list[str]:
 def _portable(command: str, variables: Mapping[str, str]) -> str:
     """The command with its variables filled in, or "" if it needs something that is not shown."""
     quote = ""
-    pieces = []
+    pieces: list[str] = []
     position = 0
     for found in _EXPANSION.finditer(command):
         text = found[0]

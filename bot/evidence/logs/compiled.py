@@ -156,6 +156,7 @@ class MavenParser(BlockParser):
         elif "<<< " in line and (failed := self._FAILED.match(line)):
             self.begin(self._name(failed[1]))
         elif line.rstrip().endswith(("Flakes:", "Flaked tests:")):
+            self.end()
             self._in_flakes = True
         elif self._in_flakes and (flake := self._FLAKE.match(line)):
             self.ledger.passed_later(self._name(flake[1]))

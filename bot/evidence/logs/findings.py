@@ -103,7 +103,8 @@ def summarize(failures: Sequence[Failure], flaky: Sequence[str], trouble: str = 
         lead = ":" if len(failures) == 1 else ", first"
         parts.append(f"{at_least}{_tests(len(failures))} failed{lead} {first}")
     if trouble:
-        parts.append(trouble)
+        # A crash is both the trouble and the test's message.
+        parts.append(trouble.removesuffix(f": {failures[0].message}") if failures else trouble)
     if not parts:
         parts.append("No test failed")
     if flaky:

@@ -18,7 +18,7 @@ def _is_indented(line: str) -> bool:
 class JestParser(BlockParser):
     runner = "jest"
     wakes = re.compile(r" ?(?:FAIL|PASS) |  ● |Tests: +\d")
-    _FILE = re.compile(rf" ?(FAIL|PASS) ++(?:\S+ ++){{0,3}}?({_SCRIPT})(?: \([^)]*\))*\s*$")
+    _FILE = re.compile(rf" ?(FAIL|PASS) ++(?:[^\s>]+ ++){{0,3}}?({_SCRIPT})(?: \([^)]*\))*\s*$")
     _NOT_TESTS = ("Console", "Validation Warning", "Deprecation Warning", "Cannot log after")
     _ERROR = re.compile(r"    \w*Error\b")
 

@@ -20,7 +20,7 @@ _ESCAPE = re.compile(
 )
 # The gh command spells the escape character out.
 _SPELT_ESCAPE = re.compile(r"\^\[\[[0-9;?]{0,64}[A-Za-z]")
-_RETURNS = re.compile(r"\r+\n?")
+_RETURNS = re.compile(r"\r{1,3}\n|\r")
 _TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?Z"
 _GH_COLUMNS = re.compile(rf"\n[^\t\n]*+\t[^\t\n]*+\t(?={_TIME})")
 _TWO_COLUMNS = re.compile(r"\n[^\t\n]*+\t[^\t\n]*+\t")

@@ -18,6 +18,8 @@ class Ledger(Tally):
         self.in_step: set[str] = set()
         self.runner = ""
         self.python = ""
+        self.root = ""
+        """pytest's rootdir."""
         self.clean_runs = 0
         """Test runs that ended in this step before any test failed."""
         self.reruns_failures = False

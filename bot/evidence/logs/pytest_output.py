@@ -14,9 +14,16 @@ _SUMMARY = "short test summary info"
 _TRACEBACK_SECTIONS = ("FAILURES", "ERRORS")
 
 _SECTION = re.compile(r"={3,}+ (.+) ={3,}+\s*$")
-_TOTALS = r"(?:=++ )?(?:\d+ (?:subtests )?[a-z]+(?:, \d+ [a-z ]+)*|no tests ran) in [\d.]+ ?s"
+_TOTALS = (
+    r"(?:=++ )?(?:\d+ (?:x?failed|x?passed|skipped|deselected|errors?|warnings?)"
+    r"(?:, \d+ [a-z -]+)*|no tests ran) in [\d.]+ ?s"
+)
 _END = re.compile(_TOTALS)
-_HEADING = re.compile(r"_++ (?![_ ]*+$)(.+) _++\s*$| (\S+[.\[_].{60,}) _?$")
+# Old versions leave no room for underscores around a long name.
+_HEADING = re.compile(r"_++ (?![_ ]*+$)(.+) _++\s*$| (?=.{77})([\w.]++(?:\[.*\])?)(?: _?)?$")
+_LONE_HEADING = re.compile(
+    r"_{3,}+ (?:ERROR (?:at|collecting) .+|[\w.]*test\w*+(?:\[.*\])?) _{3,}$"
+)
 _VERDICT = re.compile(
     r"(?:\[gw\d+\] (?:\[ *\d+[%/]\d*\] )?)?(FAILED|FAIL|ERROR|RERUN|SUBFAIL(?:ED)?)"
     r"(?:(?<=SUBFAILED)[\[(].*?[\])](?= \S+::))? (\S.*)"
@@ -34,8 +41,7 @@ class PytestParser(Parser):
     runner = "pytest"
     wakes = re.compile(
         rf"={{3,}}+ |{_TOTALS}|_{{3,}}+ \S|\[gw\d|(?:SUB)?FAILED|ERROR |RERUN |[^\s:]++::"
-        r"|\S*+(?: \S*+)?(?:(?<=Fatal) Python error|(?<=Windows) fatal exc|(?<=\+) Timeout \+)"
-        r"|\S*(?:Fatal Python error|\+ Timeout \+)"
+        r"|[.sEFxX]*(?:Fatal Python error|Windows fatal exception|\++ Timeout \+)"
     )
 
     def __init__(self, ledger: Ledger) -> None:
@@ -58,8 +64,11 @@ class PytestParser(Parser):
 
     def feed(self, line: str) -> None:
         session = self._sessions[-1]
+        if session.section in ("", _START) and _LONE_HEADING.match(line):
+            # --instafail prints no section title, and a pasted excerpt may start below it.
+            session.section = "FAILURES"
         if _END.match(line):
-            self._end_session()
+            self._end_session(ran_tests="no tests ran" not in line)
         elif section := _SECTION.match(line):
             self._enter(section[1])
         elif session.section in _TRACEBACK_SECTIONS:
@@ -100,22 +109,23 @@ class PytestParser(Parser):
             # Other tools rule their output in the same way.
             session.section = ""
 
-    def _end_session(self) -> None:
+    def _end_session(self, *, ran_tests: bool) -> None:
         if len(self._sessions) > 1:
             self._last_inner = self._sessions.pop()
             return
         session = self._sessions[0]
-        if session.reruns_failures or self.ledger.reruns_failures:
+        if ran_tests and (session.reruns_failures or self.ledger.reruns_failures):
             for test in self._reported:
                 self.ledger.passed_later(test)
         self._reported = []
         self._report(session)
-        self.ledger.run_ended(self.runner)
+        if ran_tests:
+            self.ledger.run_ended(self.runner)
         self._reset()
 
     def _report(self, session: Session) -> None:
         if session.python and not self.ledger.in_step:
-            self.ledger.python = session.python
+            self.ledger.python, self.ledger.root = session.python, session.root
         if self.ledger.full:
             return
         if failures := session.failures():

@@ -95,6 +95,8 @@ class Session:
             message = (own and own.message) or message or first_line(details)
             found.append(Failure(test=test, message=message, details=details))
         named = set(map(_heading_of, self.named))
+        # The parent of failed subtests has a heading too, but no frames.
+        placed = {traceback.name for traceback in self._tracebacks if traceback.file}
         found += [
             Failure(
                 test=_node_id(rest),
@@ -102,7 +104,7 @@ class Session:
                 details=rest.details,
             )
             for rest in self._tracebacks
-            if rest.name not in named
+            if rest.name not in named and (rest.file or rest.name not in placed)
         ]
         return found
 

@@ -207,7 +207,7 @@ class _Reader:
         return Report(
             runner=ledger.runner,
             step=step.script,
-            test_command=step.test_command(ledger.clean_runs),
+            test_command=step.test_command(ledger.clean_runs, ledger.root),
             env=step.env,
             python=ledger.python or (path and (path[1] or path[2])) or step.python or self._python,
             seeds=seeds | step.seeds,

@@ -1,6 +1,7 @@
 """One step of a job: its script, its environment and the end of its output."""
 
 import re
+import shlex
 from collections import deque
 
 from selfdebug.bot.evidence.logs.commands import find_test_commands
@@ -74,8 +75,17 @@ class Step:
         asked = re.match(r"\d\.\d+", self._env.get("UV_PYTHON", ""))
         return asked[0] if asked else cached[1] if cached else ""
 
-    def test_command(self, clean_runs: int) -> str:
+    def test_command(self, clean_runs: int, rootdir: str) -> str:
         """The command that failed, given how many test runs ended well before it."""
         written = find_test_commands(self.script, self.env)
         command = written[min(clean_runs, len(written) - 1)] if written else ""
-        return command or "".join(self.echoed)
+        command = command or "".join(self.echoed)
+        if not command or command.startswith("cd "):
+            return command
+        # The log does not show a step's working-directory, but pytest's rootdir gives it away.
+        rootdir = rootdir.replace("\\", "/")
+        workspace = WORKSPACE.match(rootdir)
+        folder = rootdir[workspace.end() + 1 :] if workspace else ""
+        if folder and not folder.startswith(".") and folder.partition("/")[0] not in command:
+            return f"cd {shlex.quote(folder)} && {command}"
+        return "" if " ../" in command else command

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from selfdebug.bot.evidence.logs.excerpt import EXCEPTION, Excerpt, python_error
 from selfdebug.bot.evidence.logs.findings import Trouble, one_line
@@ -58,12 +58,13 @@ _CAUSES = (
     (
         Trouble.INSTALL,
         r"^\s*(?:ERROR|error): (?:Could not (?:find a version|install|build wheels|open req)"
-        r"|No matching distribution|Cannot install|ResolutionImpossible|Failed (?:building|to build)"
+        r"|No matching distribution|Cannot install|ResolutionImpossible|Failed (?:build|to build)"
         r"|metadata-generation-failed|subprocess-exited-with-error|Package .* requires a different"
         r"|Invalid requirement|The lockfile at|Command errored out|Failed to (?:prepare|install))"
-        r"|No solution found when resolving|version solving failed|\xd7 Failed to (?:build|download)"
+        r"|No solution found when resolving|version solving failed"
+        r"|\xd7 Failed to (?:build|download)|^npm (?:ERR!|error) code E(?:RESOLVE|404|TARGET|USAGE)"
         r"|pyproject.toml changed significantly|ResolvePackageNotFound|PackagesNotFoundError"
-        r"|Could not solve for environment|^npm (?:ERR!|error) (?:code E(?:RESOLVE|404|TARGET|USAGE))"
+        r"|Could not solve for environment"
         r"|ERR_PNPM_(?!RECURSIVE)|^E: (?:Unable to locate|Failed to fetch|Package )"
         r"|Could not resolve dependencies|^##\[error\].*[Vv]ersion .* (?:was )?not found",
     ),
@@ -80,7 +81,8 @@ _CAUSES = (
     ),
     (
         Trouble.LINT,
-        r"^\S+:\d+:\d+: [A-Z]{1,5}\d{3,4}\b|^[A-Z]{1,5}\d{3,4} (?:\[\*\] )?[A-Z`]|^[Ww]ould reformat"
+        r"^\S+:\d+:\d+: [A-Z]{1,5}\d{3,4}\b|^[A-Z]{1,5}\d{3,4} (?:\[\*\] )?[A-Z`]"
+        r"|^[Ww]ould reformat|[Pp]lease run .*(?:prettier|fmt|format|lint)"
         r"|would be reformatted|Imports are incorrectly sorted|^\s+\d+:\d+\s+error\s"
         r"|^✖ \d+ problems?|Code style issues found|^Diff in \S+|clippy::|\.{5}Failed$"
         r"|^Found \d+ errors?\.$|^\S+\.go:\d+(?::\d+)?: .* \(\w+\)$|Checkstyle violation",
@@ -95,7 +97,7 @@ _STARTUP = (
     r"^ImportError while loading conftest|: error: unrecognized arguments|: command not found"
     r"|^ERROR: (?:file or directory )?not found|No module named|no tests ran in|^NO TESTS RAN"
     r"|^Error: Cannot find module|^No tests found|InterpreterNotFound|^Traceback \(most recent"
-    r"|is not recognized as|: not found$"
+    r"|is not recognized as|: not found$|line \d+: \S+: No such file or directory$"
 )
 _TOOLS = (
     (Trouble.TYPES, r"\b(?:mypy|pyright|tsc|type-?check)\b"),
@@ -108,7 +110,7 @@ _TOOLS = (
 )
 _COMPLAINT = r"(?i)\b(?:error|fatal|failed|failure)\b|^FAIL"
 _EPILOGUE = re.compile(
-    r"(?:##\[error\]|Error: )Process completed|The command \"|error Command failed|info Visit"
+    r"(?:Error: )?Process completed|The command \"|error Command failed|info Visit"
     r"|make(?:\[\d+\])?: \*\*\*|Done\. Your build|npm (?:ERR!|error)|nox > "
 )
 
@@ -116,8 +118,13 @@ _EPILOGUE = re.compile(
 @dataclass(frozen=True)
 class Diagnosis:
     trouble: Trouble
-    sentence: str
+    key_line: str
     details: str
+
+    @property
+    def sentence(self) -> str:
+        quoted = one_line(self.key_line.removeprefix("##[error]"))
+        return _HEADLINES[self.trouble] + (f": {quoted}" if quoted else "")
 
 
 def interruption(output: Sequence[str], *, tests_finished: bool) -> Diagnosis | None:
@@ -134,11 +141,15 @@ def diagnose(output: Sequence[str], script: str, *, tests_finished: bool) -> Dia
     lines = [line.removeprefix("##[error]")[:_WIDTH] for line in output]
     lines = [line for line in lines if not line.startswith("##[")]
     found = _first_sign(lines, _CAUSES) or _first_sign(output[-5:], _CAUSES)
+    if found and found.trouble is Trouble.INSTALL:
+        # pip says only that a build failed; the compiler says why.
+        compiler = _first_sign(lines, [sign for sign in _CAUSES if sign[0] is Trouble.BUILD])
+        found = replace(compiler, trouble=Trouble.INSTALL) if compiler else found
     # An outage makes installs fail, but a download that was retried explains no type error.
     if found is None or found.trouble is Trouble.INSTALL:
         found = _outage(lines[-40:]) or found
-    if found is None and not tests_finished:
-        found = _startup(lines)
+    if found is None:
+        found = _first_sign(lines[-20:], _DEATHS) if tests_finished else _startup(lines)
     if found is None and not tests_finished and not re.search(r"test|tox|nox", script):
         tool = next((kind for kind, name in _TOOLS if re.search(name, script)), Trouble.UNKNOWN)
         found = _last_words(lines, tool)
@@ -152,8 +163,9 @@ def _outage(lines: Sequence[str]) -> Diagnosis | None:
 
 
 def _startup(lines: Sequence[str]) -> Diagnosis | None:
-    # pytest's own complaint comes last, and says more than "no tests ran".
     signs = [n for n, line in enumerate(lines) if re.search(_STARTUP, line)]
+    # The complaint that comes with pytest's "no tests ran" says more than it does.
+    signs = [n for n in signs if "no tests ran" not in lines[n]] or signs
     if not signs:
         return None
     starts = [n for n in signs if lines[n].startswith(("Traceback", "ImportError while"))]
@@ -161,7 +173,7 @@ def _startup(lines: Sequence[str]) -> Diagnosis | None:
     details = Excerpt(lines[start:]).text()
     raised = next(filter(EXCEPTION.match, reversed(lines[start:])), "")
     key = (python_error(details) or raised) if starts else ""
-    return _diagnosis(Trouble.STARTUP, key or lines[start], details)
+    return Diagnosis(Trouble.STARTUP, key or lines[start], details)
 
 
 def _first_sign(lines: Sequence[str], signs: Sequence[tuple[Trouble, str]]) -> Diagnosis | None:
@@ -170,8 +182,9 @@ def _first_sign(lines: Sequence[str], signs: Sequence[tuple[Trouble, str]]) -> D
         for number, line in enumerate(lines):
             if found := search(line):
                 # A crash prints in the middle of a line of progress.
-                key = line[found.start() :] if found[0].startswith(("Fatal", "+++")) else line
-                return _diagnosis(trouble, key, Excerpt(lines[max(0, number - 8) :][:70]).text())
+                in_progress = found[0].startswith(("Fatal", "+++"))
+                key = line[found.start() :].strip("+ ") if in_progress else line
+                return Diagnosis(trouble, key, Excerpt(lines[max(0, number - 8) :][:70]).text())
     return None
 
 
@@ -179,9 +192,4 @@ def _last_words(lines: Sequence[str], trouble: Trouble) -> Diagnosis:
     said = [line for line in lines[-40:] if line.strip()]
     own = [line for line in said if not _EPILOGUE.match(line)] or said or [""]
     key = next((line for line in reversed(own) if re.search(_COMPLAINT, line)), own[-1])
-    return _diagnosis(trouble, key, Excerpt(lines[-40:]).text())
-
-
-def _diagnosis(trouble: Trouble, key_line: str, details: str) -> Diagnosis:
-    quoted = one_line(key_line.removeprefix("##[error]"))
-    return Diagnosis(trouble, _HEADLINES[trouble] + (f": {quoted}" if quoted else ""), details)
+    return Diagnosis(trouble, key, Excerpt(lines[-40:]).text())
