@@ -48,7 +48,7 @@ def publish_fix(hub: Hub, target: Target, record: RunRecord, config: Config) -> 
             commit=pushed.commit,
             base=pushed.base,
             tree=proof.tree,
-            tests=proof.tests,
+            tests=proof.tests + proof.also_fixed,
             source=target.source,
             spend=(Spend.of(record),),
         )

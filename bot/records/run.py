@@ -129,6 +129,8 @@ class Proof:
 
     tests: tuple[str, ...]
     """The tests that were red and are green."""
+    also_fixed: tuple[str, ...] = ()
+    """Red tests of other causes, not aimed at, that passed when the whole suite ran."""
     red_runs: int
     green_runs: int
     suite_ran: int

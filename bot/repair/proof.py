@@ -105,8 +105,10 @@ class Prover:
             )
         if suite.exit_code and not suite.failed:
             caveats.append(f"No test fails, but the test command still exits {suite.exit_code}.")
+        green = (group for group in self.survey.groups if not not_green(suite, group))
         proof = Proof(
             tests=tuple(test.id for test in fixed),
+            also_fixed=tuple(test.id for group in green for test in group if test not in fixed),
             red_runs=RUNS,
             green_runs=RUNS,
             suite_ran=len(suite.passed | suite.failed),

@@ -48,7 +48,7 @@ def status_marker(thread: Thread, record: RunRecord) -> Marker:
         kind=Kind.STATUS,
         fingerprint=thread.key,
         base=record.commit,
-        tests=record.proof.tests if record.proof else (),
+        tests=record.proof.tests + record.proof.also_fixed if record.proof else (),
         outcome=str(record.outcome or ""),
         settled=record.outcome not in (None, Outcome.ERROR) and not cut_short,
         digest=thread.digest,
