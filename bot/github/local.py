@@ -71,6 +71,12 @@ def open_pull_request(target: LocalTarget, record: RunRecord, config: Config) ->
         return publish_fix(hub, destination, record, config)
 
 
+def remote_repo(repo: Path, hub: Hub, environ: Mapping[str, str]) -> str:
+    """The `owner/name` that a clone stands for, whatever state its files are in."""
+    git = Git(repo)
+    return _repo_name(git, _upstream(git, environ)[0], hub, environ)
+
+
 def _upstream(git: Git, environ: Mapping[str, str]) -> tuple[str, str]:
     """The remote, and the branch there that HEAD stands for. Either may be empty."""
     branch = git.maybe("symbolic-ref", "--quiet", "HEAD").removeprefix("refs/heads/")
