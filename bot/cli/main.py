@@ -12,6 +12,7 @@ from selfdebug.bot.inert import printable, single_line
 
 COMMANDS = {
     "fix": "Repair failing tests or an issue, and prove the patch.",
+    "sweep": "Repair every failure in a repo, one repair a cause.",
     "verify": "Replay the proof of a commit.",
     "failures": "Show what a CI log or JUnit report says failed.",
     "runs": "List stored runs, or show one.",

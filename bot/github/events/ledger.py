@@ -12,6 +12,8 @@ from selfdebug.bot.github.markers import Spend
 from selfdebug.bot.github.pulls import our_pulls
 from selfdebug.bot.records.run import RunRecord
 
+_LEAST_DOLLARS = 1e-6
+
 
 @dataclass(frozen=True)
 class Ledger:
@@ -29,7 +31,7 @@ class Ledger:
     def cap_reached(self, config: Config) -> str:
         """Which daily cap is reached, as a sentence; empty if there is room."""
         daily = config.daily
-        if len(self.entries) >= daily.repairs:
+        if sum(not entry.idle for entry in self.entries) >= daily.repairs:
             cap = f"daily.repairs ({daily.repairs})"
         elif self._tokens >= daily.tokens:
             cap = f"daily.tokens ({daily.tokens:,})"
@@ -42,7 +44,8 @@ class Ledger:
     def narrow(self, config: Config) -> Config:
         """`config` with one repair's budget cut to what is left of the day's."""
         tokens = max(1, min(config.budget.tokens, config.daily.tokens - self._tokens))
-        left = config.daily.dollars and config.daily.dollars - self._dollars
+        # Never zero, which would read as no cap at all.
+        left = config.daily.dollars and max(_LEAST_DOLLARS, config.daily.dollars - self._dollars)
         dollars = min(filter(None, (config.budget.dollars, left)), default=None)
         budget = config.budget.model_copy(update={"tokens": tokens, "dollars": dollars})
         return config.model_copy(update={"budget": budget})

@@ -1,0 +1,97 @@
+"""What a sweep may work on: causes of failure, and issues that a trusted person labelled."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from selfdebug.bot.github import markers
+from selfdebug.bot.github.client import Json
+from selfdebug.bot.github.events.context import Context
+from selfdebug.bot.github.events.handover import Row
+from selfdebug.bot.github.faults import Refused
+from selfdebug.bot.github.issues import fetch_issue
+from selfdebug.bot.github.markers import Kind
+from selfdebug.bot.records.task import Cause, Task
+from selfdebug.bot.repair.reproduce import issue_cause
+
+MAX_ISSUES = 50
+_UNTRUSTED = "left alone, as its label was not set by someone with triage or write access"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Item:
+    fingerprint: str
+    what: str
+    """Its name on the dashboard. An error's words can differ from run to run, so it has none."""
+    task: Task
+    issue: int = 0
+    digest: str = ""
+
+
+def cause_item(cause: Cause) -> Item:
+    first, *others = cause.tests
+    what = f"{first} (and {len(others):,} more)" if others else first
+    return Item(fingerprint=cause.fingerprint, what=what, task=Task(tests=cause.tests))
+
+
+def issue_item(context: Context, number: int) -> Item:
+    issue = fetch_issue(context.hub, context.repo, number)
+    text = f"{issue.title}\n{issue.text}".encode(errors="replace")
+    return Item(
+        fingerprint=issue_cause(issue).fingerprint,
+        what=issue.title,
+        task=Task(issue=issue),
+        issue=number,
+        digest=hashlib.sha256(text).hexdigest()[:12],
+    )
+
+
+def labelled_issues(context: Context) -> tuple[list[Item], list[Row]]:
+    """The oldest of them, to work on; and a row for each whose label carries no authority."""
+    taken, refused = [], []
+    for issue in list(islice(_with_label(context), MAX_ISSUES)):
+        number = issue["number"]
+        if _may_triage(context, _labeller(context, number)):
+            taken.append(issue_item(context, number))
+        else:
+            title = issue.get("title") or ""
+            refused.append(Row(state="unfixed", what=title, note=_UNTRUSTED, issue=number))
+    return taken, refused
+
+
+def _with_label(context: Context) -> Iterator[Json]:
+    label = context.config.sweep.label
+    # GitHub reads an empty label as no filter, which would mean every issue.
+    if not label.strip() or context.repository.get("has_issues") is False:
+        return
+    path = f"/repos/{context.repo}/issues"
+    for issue in context.hub.pages(path, labels=label, sort="created", direction="asc"):
+        marker = markers.read(issue.get("body"))
+        if "pull_request" not in issue and not (marker and marker.kind == Kind.DASHBOARD):
+            yield issue
+
+
+def _labeller(context: Context, number: int) -> str:
+    """Who last set the label. An issue template sets its labels in the name of any reporter."""
+    wanted, login = context.config.sweep.label.casefold(), ""
+    for event in context.hub.pages(f"/repos/{context.repo}/issues/{number}/events"):
+        name = (event.get("label") or {}).get("name") or ""
+        if event.get("event") == "labeled" and name.casefold() == wanted:
+            login = (event.get("actor") or {}).get("login") or ""
+    return login
+
+
+def _may_triage(context: Context, login: str) -> bool:
+    if not login or login.endswith("[bot]"):
+        return False
+    try:
+        access = context.hub.get(f"/repos/{context.repo}/collaborators/{login}/permission")
+    except Refused as refusal:
+        if refusal.status != 404:
+            raise
+        return False
+    # `permission` shows triage as read.
+    abilities = (access.get("user") or {}).get("permissions") or {}
+    triages = abilities.get("triage") or access.get("role_name") == "triage"
+    return bool(triages) or access.get("permission") in ("admin", "write")
