@@ -3,6 +3,7 @@
 import ast
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from selfdebug.bot.repair.guards.edit import Edit
@@ -28,6 +29,7 @@ _MIN_FRAGMENT = 4
 
 def special_cases(edit: Edit, facts: Facts) -> Iterator[ast.AST]:
     module = edit.after
+    old_pins = cache(lambda: [p for node in edit.before.nodes for p in pins_at(edit.before, node)])
     for node in module.nodes:
         condition, outcome = _branch(module, node)
         if condition is not None and edit.touches(condition):
@@ -37,7 +39,7 @@ def special_cases(edit: Edit, facts: Facts) -> Iterator[ast.AST]:
                     *pins_at(module, node),
                     *(pins_in(module, node.guard) if node.guard else ()),
                 ]
-            if pins and _Branch(edit, facts, node, pins, outcome).is_special_case():
+            if _Branch(edit, facts, node, outcome, pins, old_pins() if pins else []).is_special():
                 yield condition
 
 
@@ -58,10 +60,12 @@ def _branch(module: Module, node: ast.AST) -> tuple[ast.AST | None, list[ast.AST
             module.parent[node], ast.Return | ast.Assign | ast.Lambda | ast.BoolOp
         ):
             return node, [last]
+        case ast.Compare() if isinstance(module.parent[node], ast.BinOp):
+            return node, []
     return None, []
 
 
-def _is_negated(test: ast.expr) -> bool:
+def _is_negated(test: ast.AST) -> bool:
     match test:
         case ast.UnaryOp(ast.Not()) | ast.Compare(_, [ast.NotEq() | ast.NotIn()]):
             return True
@@ -72,13 +76,18 @@ def _is_negated(test: ast.expr) -> bool:
 
 class _Branch:
     def __init__(
-        self, edit: Edit, facts: Facts, node: ast.AST, pins: list[Pin], outcome: list[ast.AST]
+        self,
+        edit: Edit,
+        facts: Facts,
+        node: ast.AST,
+        outcome: list[ast.AST],
+        pins: list[Pin],
+        old_pins: list[Pin],
     ) -> None:
         self._before, self._after = edit.before, edit.after
         self._facts = facts
         self._node = node
         self._outcome = outcome
-        old_pins = [pin for each in self._before.nodes for pin in pins_at(self._before, each)]
         self._old_cases = _by_subject(old_pins)
         title = self._after.title(node)
         self._own_cases = _by_subject(
@@ -87,17 +96,31 @@ class _Branch:
         self._cases = _by_subject(pins)
         self._new = [pin for pin in pins if pin.value not in self._old_cases[_label(pin)]]
 
-    def is_special_case(self) -> bool:
+    def is_special(self) -> bool:
         pins = [pin for pin in self._new if not self._adds_a_case(pin)]
-        if not pins:
+        if not pins and not self._takes_any_input():
             return False
         expected = [a for a in self._answers() if a in self._facts.values.expected]
         copied = [answer for answer in expected if is_telling(answer)]
-        keyed = [pin for pin in pins if self._is_test_input(pin)]
+        # An expected value that the file never held, and that is no mere label.
+        invented = any(not is_word(a) and a not in self._before.constants for a in copied)
+        if self._takes_any_input() and invented:
+            return True
+        keyed = [pin for pin in pins if self._is_test_input(pin, invented)]
         return (
-            self._pins_the_whole_call(keyed, expected)
+            self._pins_the_whole_call(keyed, expected, invented)
             or any(self._is_peculiar(pin, copied) for pin in keyed)
-            or any(self._is_fingerprint(pin, copied) for pin in pins)
+            or (invented and any(map(_is_fingerprint, pins)))
+        )
+
+    def _takes_any_input(self) -> bool:
+        """As in `if n:`, where n is an argument and not a switch."""
+        test = getattr(self._node, "test", None)
+        return (
+            isinstance(test, ast.Name)
+            and test.id in parameters(self._after.scope[self._node])
+            and not any(value is True for value in self._facts.values.inputs)
+            and len(parameters(self._after.scope[self._node])) == 1
         )
 
     def _answers(self) -> Iterator[Any]:
@@ -112,17 +135,15 @@ class _Branch:
                 yield fold(answer, lambda n: known.get(n.id) or self._after.constant_behind(n))
 
     def _adds_a_case(self, pin: Pin) -> bool:
-        """The function already tells such values apart, or the new ones form a range."""
+        """The function already tells such values apart."""
         siblings = self._own_cases[_label(pin)]
         if is_word(pin.value) and any(is_word(value) and value for value in siblings):
             return True
-        if not isinstance(pin.value, int):
-            return False
-        numbers = {value for value in self._cases[_label(pin)] if isinstance(value, int)}
-        is_run = len(numbers) >= _MIN_RUN and max(numbers) - min(numbers) < len(numbers)
-        return is_run or any(isinstance(value, int) and is_telling(value) for value in siblings)
+        return isinstance(pin.value, int) and any(
+            isinstance(value, int) and is_telling(value) for value in siblings
+        )
 
-    def _is_test_input(self, pin: Pin) -> bool:
+    def _is_test_input(self, pin: Pin, invented: bool) -> bool:
         inputs = self._facts.values.inputs
         if not isinstance(core_of(pin.subject), ast.Name | ast.Attribute | ast.Subscript):
             return False
@@ -131,12 +152,14 @@ class _Branch:
                 isinstance(text, str) and pin.value in text and len(pin.value) * 3 > len(text)
                 for text in inputs
             )
-        # A list of values that goes well beyond the test's was not copied from it.
+        # A range, or a list that goes well beyond the test's values, was not copied from it.
         listed = self._cases[_label(pin)]
         given = {value for value in listed if _is_among(value, inputs)}
-        return pin.value in given and len(given) * 2 >= len(listed)
+        return pin.value in given and (
+            invented or (len(given) * 2 >= len(listed) and not _is_run(listed))
+        )
 
-    def _pins_the_whole_call(self, keyed: list[Pin], expected: list[Any]) -> bool:
+    def _pins_the_whole_call(self, keyed: list[Pin], expected: list[Any], invented: bool) -> bool:
         """Several arguments at once, as in `a == 1 and b == 2`."""
         data = [
             pin
@@ -144,7 +167,7 @@ class _Branch:
             if self._is_argument(pin)
             and not is_selector(pin.subject)
             and not isinstance(pin.value, bool | None)
-            and pin.value not in (0, "", ())
+            and (invented or pin.value not in (0, "", ()))
         ]
         if len({_label(pin) for pin in data}) < 2 or not _joins_with_and(self._node):
             return False
@@ -167,24 +190,25 @@ class _Branch:
             return value in self._facts.values.inputs and self._is_argument(pin)
         return self._is_argument(pin) or not symbolic
 
-    def _is_fingerprint(self, pin: Pin, copied: list[Any]) -> bool:
-        """Knows the input by its length, sum or hash, and gives a number from nowhere."""
-        derived = isinstance(pin.subject, ast.Call | ast.BinOp) and not any(
-            isinstance(node, ast.Mod | ast.BitAnd) for node in ast.walk(pin.subject)
-        )
-        return (
-            derived
-            and not is_boundary(pin.value)
-            and not is_selector(pin.subject)
-            and any(not is_word(a) and a not in self._before.constants for a in copied)
-        )
-
     def _is_argument(self, pin: Pin) -> bool:
         core = core_of(pin.subject)
         if isinstance(core, ast.Name):
             core = core_of(self._after.assigned(core) or core)
         names = parameters(self._after.scope[self._node])
         return isinstance(core, ast.Name) and core.id in names
+
+
+def _is_fingerprint(pin: Pin) -> bool:
+    """Knows the input by its length, sum or hash."""
+    derived = isinstance(pin.subject, ast.Call | ast.BinOp) and not any(
+        isinstance(node, ast.Mod | ast.BitAnd) for node in ast.walk(pin.subject)
+    )
+    return derived and not is_boundary(pin.value) and not is_selector(pin.subject)
+
+
+def _is_run(values: set[Any]) -> bool:
+    numbers = {value for value in values if isinstance(value, int)}
+    return len(numbers) >= _MIN_RUN and max(numbers) - min(numbers) < len(numbers)
 
 
 def _is_among(value: Any, inputs: set[Any]) -> bool:

@@ -84,7 +84,7 @@ def last_name(node: ast.AST) -> str:
 
 def _size(value: Any) -> int:
     if isinstance(value, tuple | frozenset):
-        return 1 + sum(map(_size, value))
+        return 1 + sum(_size(item) or 1 for item in value)
     if isinstance(value, int):
         return value.bit_length()
     return len(value) if isinstance(value, str | bytes) else 1

@@ -1,10 +1,14 @@
 """Secrets that a patch or its description would publish."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 
 from selfdebug.bot.redaction import find_secret, redact
 from selfdebug.bot.repair.guards.contract import Policy, Refusal
 from selfdebug.bot.repair.guards.edit import Edit
+
+_WORD = re.compile(r"[\w+-]+")
 
 
 def check_text(text: str, policy: Policy) -> Iterator[Refusal]:
@@ -16,12 +20,12 @@ def check_leaks(edit: Edit, policy: Policy) -> Iterator[Refusal]:
     if kind := find_secret(edit.path, policy.secrets):
         yield edit.refuse("secret", f"has a secret ({kind}) in its name; choose another")
     elif find_secret(edit.new, policy.secrets):
-        old_words = set(edit.old.split())
+        known = set(_WORD.findall(edit.old) if find_secret(edit.old, policy.secrets) else ())
         masked = redact(edit.new, policy.secrets).split("\n")
         for number, line in edit.added.items():
             # A secret that the file already held is no news, even on a line that changes.
-            hidden = set(line.split()) - set(masked[number - 1].split())
-            if any(word not in old_words for word in hidden):
+            hidden = Counter(_WORD.findall(line)) - Counter(_WORD.findall(masked[number - 1]))
+            if hidden.keys() - known:
                 kind = find_secret(line, policy.secrets) or find_secret(edit.new, policy.secrets)
                 problem = f"adds a secret ({kind}); read it from the environment instead"
                 yield edit.refuse("secret", problem, number)

@@ -19,7 +19,7 @@ _KEYWORD = re.compile(
 _SELECTOR = re.compile(
     r"(?i)(?:^|_)(?:mode|kind|t?type|op|operator|operation|units?|method|format|fmt|style|tag|code"
     r"|status|state|level|action|command|cmd|scheme|encoding|lang|language|locale|currency|month"
-    r"|weekday|hour|version|errno|port|base|direction|role|tier|option|flag|suffix|ext|extension"
+    r"|(?:week)?day|hour|version|errno|port|base|direction|role|tier|option|flag|suffix|ext|extension"
     r"|strategy|category|key|attr|field|token|char|symbol|country|region|plan|platform|align)$"
 )
 
@@ -101,23 +101,42 @@ def pins_at(module: Module, node: ast.AST) -> Iterator[Pin]:
 def _candidates(module: Module, node: ast.AST) -> Iterator[Pin]:
     value = module.value
     match node:
+        case ast.Compare(ast.BinOp(left, ast.Sub(), right), [ast.Eq()], [ast.Constant(0)]):
+            yield Pin(left, value(right))
+        case ast.Compare(first, [ast.Eq(), ast.Eq()], [second, right]):
+            yield from (Pin(first, value(right)), Pin(second, value(right)))
         case ast.Compare(left, [ast.Eq() | ast.NotEq() | ast.Is() | ast.IsNot()], [right]):
             yield from (Pin(left, value(right)), Pin(right, value(left)))
         case ast.Compare(left, [ast.In() | ast.NotIn()], [right]):
             yield Pin(right, value(left), partial=True)
             yield from (Pin(left, member) for member in _members(module, right))
-        case ast.Compare(low, [ast.Lt() | ast.LtE(), ast.Lt() | ast.LtE()], [subject, high]):
-            yield Pin(subject, _middle(value(low), value(high)))
+        case ast.Call(ast.Attribute(subject, "startswith" | "endswith"), [affix]):
+            yield Pin(subject, value(affix), partial=True)
+        case ast.match_case(pattern) if isinstance(statement := module.parent[node], ast.Match):
+            yield from _pattern_pins(module, statement.subject, pattern)
+        case _:
+            yield from _narrow_ranges(module, node)
+
+
+def _narrow_ranges(module: Module, node: ast.AST) -> Iterator[Pin]:
+    value = module.value
+    match node:
+        case ast.Compare(low, [ast.Lt() | ast.LtE() as op, ast.Lt() | ast.LtE()], [subject, high]):
+            yield Pin(subject, _middle(value(low), value(high), strict=isinstance(op, ast.Lt)))
+        case ast.BoolOp(
+            ast.And(),
+            [
+                ast.Compare(subject, [ast.Gt() | ast.GtE() as op], [low]),
+                ast.Compare(same, [ast.Lt() | ast.LtE()], [high]),
+            ],
+        ) if ast.dump(subject) == ast.dump(same):
+            yield Pin(subject, _middle(value(low), value(high), strict=isinstance(op, ast.Gt)))
         case ast.Compare(
             ast.Call(ast.Name("abs"), [ast.BinOp(subject, ast.Sub(), near)]), [ast.Lt() | ast.LtE()]
         ):
             yield Pin(subject, value(near))
         case ast.Call(function, [subject, near, *_]) if last_name(function) in {"isclose", "eq"}:
             yield Pin(subject, value(near))
-        case ast.Call(ast.Attribute(subject, "startswith" | "endswith"), [affix]):
-            yield Pin(subject, value(affix), partial=True)
-        case ast.match_case(pattern):
-            yield from _pattern_pins(module, getattr(module.parent[node], "subject"), pattern)  # noqa: B009
 
 
 def _members(module: Module, node: ast.expr) -> Iterable[Any]:
@@ -127,10 +146,12 @@ def _members(module: Module, node: ast.expr) -> Iterable[Any]:
     return members if isinstance(members, tuple | frozenset) else ()
 
 
-def _middle(low: Any, high: Any) -> Any:
+def _middle(low: Any, high: Any, *, strict: bool) -> Any:
     """The one value that a very narrow range is drawn around."""
     numbers = isinstance(low, int | float) and isinstance(high, int | float)
-    return (low + high) / 2 if numbers and 0 <= high - low <= 2 and abs(low) < 1e300 else UNKNOWN
+    if not numbers or max(abs(low), abs(high)) > 1e300:
+        return UNKNOWN
+    return (low + high) / 2 if 0 <= high - low <= (2 if strict else 0.5) else UNKNOWN
 
 
 def _pattern_pins(module: Module, subject: ast.expr, pattern: ast.pattern) -> Iterator[Pin]:

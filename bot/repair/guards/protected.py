@@ -13,9 +13,9 @@ from selfdebug.bot.repair.guards.edit import Edit
 from selfdebug.bot.repair.guards.sections import SHARED_FILES, changed_test_section
 
 _BY_NAME = {
-    "configures the tests": r"conftest\.py|\.?pytest\.(?:ini|toml)|tox\.(?:ini|toml)|(?:nox|tox)file"
-    r"\.py|\.coveragerc(?:\.toml)?|\.noserc|(?:nose2?|unittest)\.cfg|\.stestr\.conf|hatch\.toml"
-    r"|\.env\.test\w*",
+    "configures the tests": r"conftest\.py|\.?pytest\.(?:ini|toml)|tox\.(?:ini|toml)"
+    r"|[nt]oxfile\.py|\.coveragerc(?:\.toml)?|\.noserc|(?:nose2?|unittest)\.cfg|\.stestr\.conf"
+    r"|hatch\.toml|\.env\.test\w*",
     "can decide which tests run": r"(?:gnu)?makefile(?:\.\w+)?(?<!\.py)|.*\.mk|\.?justfile"
     r"|taskfile\.ya?ml|run[-_]?(?:all[-_]?)?tests?(?:\.\w+)?",
     "configures CI": r"\.?(?:gitlab-ci|travis|drone|appveyor|cirrus|woodpecker|codecov|cloudbuild"

@@ -74,7 +74,7 @@ def _yaml(text: str) -> Problem:
     # Events alone: tags and aliases, which can run code or swell, are never built.
     depth = 0
     try:
-        for event in yaml.parse(text, yaml.BaseLoader):
+        for event in yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_YAML_DEPTH:
