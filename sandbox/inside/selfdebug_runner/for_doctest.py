@@ -6,7 +6,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from .failures import MAX_MESSAGE, Failure, Repo, cut, places_of
@@ -31,18 +31,12 @@ def patch(doctest: Any) -> None:
             return run(runner, test, *args, **kwargs)
         _State.session = None
         try:
-            _report(doctest, session, runner, test, lambda: run(runner, test, *args, **kwargs))
+            run_it = partial(run, runner, test, *args, **kwargs)
+            return _report(doctest, session, runner, test, run_it)
         finally:
             _State.session = session
-        return doctest.TestResults(*_counts(runner, test))
 
     doctest.DocTestRunner.run = run_reported
-
-
-def _counts(runner: Any, test: Any) -> tuple[int, int]:
-    stats = getattr(runner, "_stats", None) or getattr(runner, "_name2ft", {})
-    failed, tried, *_ = stats.get(test.name, (0, 0))
-    return failed, tried
 
 
 @contextmanager
@@ -109,11 +103,11 @@ def _run_file(doctest: Any, session: Session, path: str) -> None:
         session.leave_import()
 
 
-def _report(doctest: Any, session: Session, runner: Any, test: Any, run: Any) -> None:
+def _report(doctest: Any, session: Session, runner: Any, test: Any, run: Any) -> Any:
     path = session.repo.relative(test.filename)
     name = stable(f"{path or test.filename}::{test.name}", session.repo.root)
     if session.selection.rank(name) is None or session.should_stop:
-        return
+        return doctest.TestResults(0, 0)
     described = {"id": name, "path": path, "line": (test.lineno or 0) + 1, "doctest": True}
     errors: list[BaseException] = []
     account: list[str] = []
@@ -133,12 +127,13 @@ def _report(doctest: Any, session: Session, runner: Any, test: Any, run: Any) ->
     session.start(described)
     try:
         with session.watching():
-            run()
+            counts = run()
     finally:
         del runner.report_failure, runner.report_unexpected_exception
     failure = describe_failure(session.repo, errors[0], "".join(account)) if errors else None
     skipped = all(example.options.get(doctest.SKIP) for example in test.examples)
     session.finish(described, "skipped" if skipped else "passed", failure)
+    return counts
 
 
 def describe_failure(repo: Repo, error: Any, details: str) -> Failure:

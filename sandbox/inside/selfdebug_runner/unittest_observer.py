@@ -139,6 +139,8 @@ class Observer:
     def _stop(self, test: Any) -> None:
         self._session.disarm()
         self._session.end_stray_fork(self._process)
+        if isinstance(sys.exc_info()[1], KeyboardInterrupt):
+            return  # It is on its way out of the runner, and `attached` reports it.
         output = self._capture.stop()
         if self._running is not test:  # Python 3.12.1 does not start a test that is skipped.
             self._status, self._failures = "skipped", []
