@@ -29,9 +29,10 @@ def decode(data: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def rewrite(original: bytes, text: str) -> bytes:
+def rewrite(original: bytes, text: str, *, final_newline: bool | None = None) -> bytes:
     """Turn an edited copy of `decode(original)` into bytes in the original's conventions.
 
+    The last line ends as the original's does, unless `final_newline` says otherwise.
     Raises UnicodeEncodeError if the file's encoding cannot hold the new text.
     """
     bom, encoding, old_text = _read(original)
@@ -42,13 +43,16 @@ def rewrite(original: bytes, text: str) -> bytes:
     usual = Counter(filter(None, old_endings)).most_common(1)
     default = usual[0][0] if usual else "\n"
 
-    endings: list[str] = []
-    for _, start, end, new_start, new_end in line_opcodes(old_bare, new_bare):
-        for offset in range(new_end - new_start):
-            # In a file of mixed endings, a new line follows the line that it replaces or trails.
-            nearest = max(0, min(start + offset, end - 1))
-            endings.append((old_endings[nearest] if old else "") or default)
-    if endings and old and not old_endings[-1]:
+    endings = [default] * len(new_bare)
+    if set(old_endings) - {default, ""}:
+        for _, start, end, new_start, new_end in line_opcodes(old_bare, new_bare):
+            for offset in range(new_end - new_start):
+                # Among mixed endings, a new line follows the line that it replaces or trails.
+                nearest = max(0, min(start + offset, end - 1))
+                endings[new_start + offset] = old_endings[nearest] or default
+    if final_newline is None:
+        final_newline = not old or bool(old_endings[-1])
+    if endings and not final_newline:
         endings[-1] = ""
     return bom + "".join(map(str.__add__, new_bare, endings)).encode(encoding)
 

@@ -51,6 +51,7 @@ class ScriptedModel:
         self.headers = []
         self.usage = Totals()
         """The sum of the counts that the server reported."""
+        self._window = None
         self._queue = deque()
         self._lock = threading.Lock()
         self._closing = threading.Event()
@@ -78,6 +79,12 @@ class ScriptedModel:
     def unused(self):
         """How many queued answers nobody has asked for."""
         return len(self._queue)
+
+    def has_window(self, tokens, *, stated=True):
+        """From now on, refuse any request whose prompt and reply may not fit in `tokens`."""
+        message = f"This model's maximum context length is {tokens} tokens." if stated else "No."
+        self._window = tokens, message
+        return self
 
     def will_reply(self, *replies, finish_reason="stop", delay=0, usage=True, **message_fields):
         """Queue replies: texts, or functions from the prompt's text to a text.
@@ -123,6 +130,9 @@ class ScriptedModel:
             key = request.headers.get("Authorization", "").removeprefix("Bearer ")
             if self.api_key is not None and key != self.api_key:
                 return _error(401, f"Incorrect API key provided: {key}", code="invalid_api_key")
+            needed = len(_prompt(body)) // 4 + body.get("max_tokens", 0)
+            if self._window and needed > self._window[0]:
+                return _error(400, self._window[1], code="context_length_exceeded")
             if not self._queue:
                 return _error(400, "The scripted model has no reply left in its queue")
             answer = self._queue.popleft()

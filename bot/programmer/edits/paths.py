@@ -1,0 +1,81 @@
+"""Reads file names out of prose, and finds the files that they mean."""
+
+import difflib
+import re
+from collections.abc import Collection
+from posixpath import basename, dirname
+
+from selfdebug.bot.programmer.edits.forms import EditError
+
+MAX_PATH_LENGTH = 400
+
+_LEAD_IN = re.compile(
+    r"(?i)(?:#+ |// |[-*] |\d+[.)] )?[*_ ]*(?:(?:new |updated )?(?:file ?name|file|path)[*_]*: ?)?"
+)
+_POSITION = re.compile(r"(?i)(?::\d+(?:[-:]\d+)?|,? \(?lines? \d[^/]*| \([^()/]*\))$")
+_EXTENSION = re.compile(r"\.[A-Za-z][\w-]{0,11}$")
+_MENTION = re.compile(r"`([^`\n]+)`|([\w./\\~-]+)")
+_BARE_NAMES = {"Makefile", "Dockerfile", "LICENSE", "VERSION", "Procfile", "Justfile"}
+
+
+def label_path(line: str, known: Collection[str]) -> str:
+    """The path, if the line is nothing but a path and its decoration."""
+    line = line.strip()
+    if line in known:
+        return line
+    if len(line) > MAX_PATH_LENGTH:
+        return ""
+    lead_in = _LEAD_IN.match(line)
+    rest = line[lead_in.end() :] if lead_in else line
+    if lead_in and (underscores := len(lead_in[0]) - len(lead_in[0].rstrip("_"))):
+        rest = "_" * underscores + rest  # As in __init__.py.
+    name = _POSITION.sub("", _POSITION.sub("", rest.strip("*: ")).strip("*`\"': "))
+    if name in known or name in _BARE_NAMES:
+        return name
+    if re.search(r"[`*\"<>|=(),;]|://", name) or name.endswith((".", "/")):
+        return ""
+    if " " not in name:
+        return name if _EXTENSION.search(name) or "/" in name else ""
+    first, *_, last = name.split()
+    spelt_as_path = "/" in first or f"`{name}`" in line or (name == line and not name[0].isupper())
+    in_known_folder = "/" in name and any(path.startswith(dirname(name) + "/") for path in known)
+    is_path = in_known_folder or (spelt_as_path and not ending_with(last, known))
+    return name if is_path and _EXTENSION.search(name) else ""
+
+
+def mentioned_paths(prose: str) -> list[str]:
+    """Everything in the prose that looks like a file's name."""
+    words = (quoted or bare for quoted, bare in _MENTION.findall(prose))
+    names = (word.rstrip(".").partition(":")[0] for word in words if len(word) < MAX_PATH_LENGTH)
+    return list(dict.fromkeys(name for name in names if _EXTENSION.search(name)))
+
+
+def checked(path: str) -> str:
+    """The path without `./`; one that leaves the repo or enters `.git` is refused."""
+    parts = path.replace("\\", "/").split("/")
+    if not parts[0] or parts[0] == "~" or re.fullmatch(r"[A-Za-z]:", parts[0]) or ".." in parts:
+        raise EditError(f"{path} is outside the repo; give a path relative to the repo's root.")
+    if any(part.lower().rstrip(". ") == ".git" for part in parts):
+        raise EditError(f"{path} is inside .git, which is off limits.")
+    name = "/".join(part for part in parts if part not in ("", "."))
+    if not name or len(name) > MAX_PATH_LENGTH or re.search(r"[\x00-\x1f\ud800-\udfff]", name):
+        raise EditError(f"{path[:80]!r} cannot be a file's name.")
+    return name
+
+
+def ending_with(name: str, known: Collection[str]) -> list[str]:
+    """The file with this path, or else those whose path ends with it."""
+    if name in known:
+        return [name]
+    return sorted(path for path in known if path.endswith("/" + name))
+
+
+def existing(path: str, known: Collection[str]) -> list[str]:
+    """The files that a path may mean. Raises EditError if there are none."""
+    name = path if path in known else checked(path)
+    if found := ending_with(name, known) or ending_with(re.sub("^[ab]/", "", name), known):
+        return found
+    near = [other for other in sorted(known) if basename(other) == basename(name)][:3]
+    near = near or difflib.get_close_matches(name, known, 3, 0.7)
+    advice = f"; did you mean {' or '.join(near)}?" if near else "."
+    raise EditError(f"There is no file {name} in the repo{advice}")

@@ -1,0 +1,120 @@
+"""One HTTP exchange with a chat completions endpoint, through the openai client."""
+
+import re
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from selfdebug.bot.errors import ModelError
+
+OPENAI_URL = "https://api.openai.com/v1"
+MAX_RESPONSE_BYTES = 16 * 1024 * 1024
+_CONNECT_SECONDS = 10
+_POLL_SECONDS = 1
+_NO_KEY = "not-needed"
+"""The client insists on a key, though local servers have none."""
+
+
+class Unreachable(Exception):
+    """No HTTP response came. The message says why."""
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int
+    body: bytes
+    retry_after: str = ""
+
+
+class Endpoint:
+    def __init__(self, base_url: str, api_key: str) -> None:
+        import openai
+
+        if not base_url and not api_key:
+            raise ModelError(
+                "no API key for the model; set OPENAI_API_KEY, or OPENAI_BASE_URL for a server "
+                "that needs no key"
+            )
+        if not re.fullmatch(r"[!-~]*", api_key):
+            raise ModelError(
+                "the API key holds a space or an unusual character; set OPENAI_API_KEY to the "
+                "key alone"
+            )
+        url, query = _split_url(base_url or OPENAI_URL)
+        self.address = re.sub(r"//[^/]*@", "//", url)
+        """For messages: it has no password and no query."""
+        self._client = openai.OpenAI(
+            base_url=url, api_key=api_key or _NO_KEY, default_query=query, max_retries=0
+        )
+
+    def close(self) -> None:
+        self._client.close()
+
+    def post(
+        self, request: Mapping[str, Any], seconds: float, poll: Callable[[], object]
+    ) -> Response:
+        """Raises TimeoutError after `seconds`, Unreachable, or whatever `poll` raises.
+
+        The client's own timeout is for each read, and cannot be interrupted, so a thread waits.
+        """
+        outcome: Future[Response] = Future()
+
+        def exchange() -> None:
+            try:
+                outcome.set_result(self._post(request, seconds))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        deadline = time.monotonic() + seconds
+        threading.Thread(target=exchange, name="model call", daemon=True).start()
+        while not wait([outcome], min(_POLL_SECONDS, max(0, deadline - time.monotonic()))).done:
+            if time.monotonic() >= deadline:
+                raise TimeoutError
+            poll()
+        return outcome.result()
+
+    def _post(self, request: Mapping[str, Any], seconds: float) -> Response:
+        import openai
+
+        # A little later than the caller's deadline, so that a slow reply is never a lost one.
+        timeout = openai.Timeout(seconds + _POLL_SECONDS, connect=_CONNECT_SECONDS)
+        create = self._client.chat.completions.with_streaming_response.create
+        body = bytearray()
+        try:
+            with create(**request, timeout=timeout) as response:
+                for chunk in response.iter_bytes():
+                    body += chunk
+                    if len(body) > MAX_RESPONSE_BYTES:
+                        break
+        except openai.APIStatusError as error:
+            retry_after = error.response.headers.get("retry-after", "")
+            return Response(error.status_code, error.response.content, retry_after)
+        except Exception as error:  # Once the body is being read, the transport's errors are bare.
+            cause = error.__cause__ or error
+            raise Unreachable(str(cause) or type(cause).__name__) from error
+        if len(body) > MAX_RESPONSE_BYTES:
+            raise ModelError(
+                f"{self.address} sent more than {MAX_RESPONSE_BYTES // 2**20} MB; check that "
+                "OPENAI_BASE_URL is a chat completions API"
+            )
+        return Response(200, bytes(body))
+
+
+def _split_url(base_url: str) -> tuple[str, dict[str, str]]:
+    """The API's root, and the query that goes with each request, such as Azure's api-version."""
+    try:
+        url = urlsplit(base_url)
+        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not re.fullmatch(r"[!-~]*", base_url):
+        raise ModelError(
+            "the model's base URL is not a web address; set OPENAI_BASE_URL or --base-url to one "
+            "such as http://localhost:8080/v1"
+        )
+    path = url.path.rstrip("/").removesuffix("/chat/completions")
+    return f"{url.scheme}://{url.netloc}{path}", dict(parse_qsl(url.query))

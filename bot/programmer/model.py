@@ -1,0 +1,150 @@
+"""The programmer that asks a language model: it explains, looks things up, then edits."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Literal
+
+from selfdebug.bot.errors import ModelError
+from selfdebug.bot.evidence.case import Case
+from selfdebug.bot.programmer.answer import Answer, read_answer
+from selfdebug.bot.programmer.client import ModelClient, PromptTooLong
+from selfdebug.bot.programmer.completion import Completion
+from selfdebug.bot.programmer.contract import Declined, Patch, Proposal, Unusable, Workbench
+from selfdebug.bot.programmer.edits import EditError
+from selfdebug.bot.programmer.lookups import Librarian
+from selfdebug.bot.programmer.masking import apply_to_masked
+from selfdebug.bot.programmer.prompt import LOOK_UP_TURNS, LOOK_UPS_PER_TURN, Brief, build_prompt
+from selfdebug.bot.records.run import Round
+from selfdebug.sandbox.contract import Changes
+
+MIN_PROMPT_TOKENS = 250
+MAX_REPLY_TOKENS = 8192
+_LEAST_REPLY_TOKENS = 512
+_STEADY, _VARIED = 0.2, 0.8
+_NO_REASON = "The model gave no reason."
+
+
+class ModelProgrammer:
+    def __init__(self, client: ModelClient, *, context_tokens: int, edit_tests: bool) -> None:
+        self._client = client
+        self._context_tokens = context_tokens
+        self._edit_tests = edit_tests
+
+    def propose(
+        self, case: Case, history: Sequence[Round], bench: Workbench, *, fresh_start: bool
+    ) -> Proposal:
+        return self._attempt(self._brief("fix", case, history, fresh_start), bench)
+
+    def write_test(self, case: Case, history: Sequence[Round], bench: Workbench) -> Proposal:
+        return self._attempt(self._brief("test", case, history, False), bench)
+
+    def _brief(
+        self, goal: Literal["fix", "test"], case: Case, history: Sequence[Round], fresh_start: bool
+    ) -> Brief:
+        return Brief(
+            goal=goal,
+            case=case,
+            history=history,
+            fresh_start=fresh_start,
+            edit_tests=self._edit_tests,
+            context_tokens=self._context_tokens,
+        )
+
+    def _attempt(self, brief: Brief, bench: Workbench) -> Proposal:
+        librarian = Librarian(brief.case, bench, self._client.redact)
+        looked_up: list[str] = []
+        for turns_left in range(LOOK_UP_TURNS, -1, -1):
+            completion = self._ask(brief, looked_up, bench, may_look_up=turns_left > 0)
+            if problem := _problem_with(completion):
+                return Unusable(feedback=problem)
+            try:
+                answer = read_answer(completion.answer, brief.case.tree.paths)
+            except EditError as error:
+                return Unusable(feedback=str(error))
+            if answer.surely_edits or answer.declines or not answer.look_ups:
+                return self._proposal(brief, completion.answer, answer)
+            wanted = answer.look_ups[:LOOK_UPS_PER_TURN] if turns_left else ()
+            for look_up in wanted:
+                bench.say(f"Looking up: {look_up.verb} {' '.join(look_up.subject.split())[:60]}")
+                tokens = self._context_tokens // (LOOK_UP_TURNS * len(wanted))
+                looked_up.append(librarian.answer(look_up, tokens))
+        return Unusable(
+            feedback=f"The reply asked for more than {LOOK_UP_TURNS} turns of look-ups.\n"
+            "Edit or decline with what you have seen."
+        )
+
+    def _ask(
+        self, brief: Brief, looked_up: Sequence[str], bench: Workbench, *, may_look_up: bool
+    ) -> Completion:
+        client = self._client
+        # A small context suggests a small model, which would ramble up to any cap.
+        reply_tokens = min(MAX_REPLY_TOKENS, max(_LEAST_REPLY_TOKENS, self._context_tokens // 2))
+        temperature = _VARIED if brief.fresh_start and brief.history else _STEADY
+        while (room := client.prompt_room) is None or room >= MIN_PROMPT_TOKENS:
+            prompt = build_prompt(
+                brief, looked_up, may_look_up=may_look_up, room=room, redact=client.redact
+            )
+            try:
+                return client.complete(
+                    prompt, bench, reply_tokens=reply_tokens, temperature=temperature
+                )
+            except PromptTooLong:
+                bench.say("The prompt is too long for the model; shortening it")
+        raise ModelError(
+            f"even the shortest prompt is too long for the model {client.model!r}; start its "
+            "server with a larger context window, or use another model"
+        )
+
+    def _proposal(self, brief: Brief, text: str, answer: Answer) -> Proposal:
+        outdated = answer.test_outdated and brief.goal == "fix"
+        declined = Declined(explanation=answer.explanation or _NO_REASON, test_outdated=outdated)
+        if answer.declines and not outdated:
+            return declined
+        try:
+            changes = self._changes(brief, text)
+        except EditError as error:
+            # The finding stands without its suggestion, unless the suggestion is to be applied.
+            if outdated and not (self._edit_tests and answer.surely_edits):
+                return declined
+            return Unusable(feedback=str(error), explanation=answer.explanation)
+        return Patch(
+            changes=changes,
+            explanation=answer.explanation or answer.title,
+            title=answer.title,
+            test_outdated=outdated,
+        )
+
+    def _changes(self, brief: Brief, text: str) -> Changes:
+        """The reply's edits on the unpatched code, or failing that on top of the last diff."""
+        case, redact = brief.case, self._client.redact
+        hints = list(dict.fromkeys(suspect.path for suspect in case.suspects))
+        try:
+            return apply_to_masked(text, case.tree, hints, redact)
+        except EditError:
+            last_diff = brief.last.diff if brief.last else ""
+            for diff in filter(None, (last_diff, case.task.earlier_patch)):
+                with suppress(EditError):
+                    under = apply_to_masked(diff, case.tree, (), redact)
+                    over = apply_to_masked(text, case.tree.changed(under), hints, redact)
+                    both = {**under, **over}
+                    if net := {p: file for p, file in both.items() if file != case.tree.file(p)}:
+                        return net
+            raise
+
+
+def _problem_with(completion: Completion) -> str:
+    """Why nothing in the reply can be used; empty if something may be."""
+    if completion.refusal or completion.finish_reason == "content_filter":
+        reason = " ".join(completion.refusal.split())[:300] or "a content filter stopped it"
+        return (
+            f"The model refused to answer: {reason}\n"
+            "The task is only to repair this repo's code. If that cannot be done, reply DECLINE."
+        )
+    if completion.finish_reason in ("length", "max_tokens", "error"):
+        return (
+            "The reply was cut off before its end, so none of it was applied.\n"
+            "Think and explain briefly, and send small search/replace blocks, not whole files."
+        )
+    if not completion.answer.strip():
+        return "The reply was empty.\nExplain in a few sentences, then send a search/replace block."
+    return ""
