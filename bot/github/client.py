@@ -224,7 +224,7 @@ class Hub:
         while True:
             token = self.token()
             try:
-                reply = send({"Authorization": f"Bearer {token}"} if token else {})
+                reply = send({"Authorization": f"token {token}"} if token else {})
             except OSError as error:
                 problem: GitHubError = Unanswered(
                     f"no answer from {origin_of(self.api_url)} ({type(error).__name__}); "

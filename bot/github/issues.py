@@ -73,5 +73,5 @@ def _both_ends(thread: list[str]) -> list[str]:
     while size > MAX_THREAD:
         size -= len(kept.pop(len(kept) // 2))
     if len(kept) < len(thread):
-        kept.insert((len(kept) + 1) // 2, f"[{len(thread) - len(kept)} comments left out]")
+        kept.insert((len(kept) + 1) // 2, f"[comments left out: {len(thread) - len(kept)}]")
     return kept

@@ -19,7 +19,7 @@ _LINE_BREAK = re.compile("\r\n?|[\x0b\x0c\x1c-\x1e\x85\u2028\u2029]")
 # Controls, lone surrogates, and the marks that reorder what a reader sees.
 _UNSHOWABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _REFERENCE = re.compile(
-    r"@(?=\w)|#(?=\d)|gh-(?=\d)|:(?=//)|www(?=\.)|/(?=(?:issues|pull|discussions)/\d)"
+    r"@(?=[\w.-])|#(?=\d)|gh-(?=\d)|:(?=//)|www(?=\.)|/(?=(?:issues|pull|discussions)/\d)"
     r"|/(?=selfdebug(?![\w./-]))|^[ \t]*/(?=selfdebug)",
     re.IGNORECASE | re.MULTILINE,
 )
@@ -36,6 +36,8 @@ _TRAILER = re.compile(r"^\w+(?:-\w+)+(?=[ \t]*:)|^-(?=--)", re.MULTILINE)
 _SYNTAX = re.compile(r"[\\`*\[\]<|~$]|&(?=[#\w])|(?<![^\W_])_|_(?![^\W_])")
 _URL = re.compile(r"(https?://[^\s`<>]*[^\s`<>.,;:!?)\]'\"])", re.IGNORECASE)
 _BACKTICKS = re.compile(r"`+")
+# GitHub's parser miscounts longer runs, which would end a code span or a fence early.
+_TOO_MANY_BACKTICKS = re.compile(r"`{32}(?=`)")
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})[\w+-]*\s*")
 _LIST_ITEM = re.compile(r"(?:[-*+]|([0-9]{1,3})[.)]) +(?=\S)")
 
@@ -87,14 +89,13 @@ def exact_block(text: str, language: str) -> str:
 
 def is_exact(text: str) -> bool:
     """Whether a page can show this text, and give it back, with no character changed."""
-    return not _UNSHOWABLE.search(text)
+    return not _UNSHOWABLE.search(text) and not _TOO_MANY_BACKTICKS.search(text)
 
 
 def details(summary: str, *blocks: str) -> str:
     """`summary` is our own text: Markdown's escapes do not work inside its tag."""
-    return "\n\n".join([f"<details><summary>{summary}</summary>", *filter(None, blocks)]) + (
-        "\n\n</details>"
-    )
+    opening = f"<details><summary>{summary}</summary>"
+    return "\n\n".join([opening, *filter(None, blocks), "</details>"])
 
 
 def table(*rows: tuple[str, ...]) -> str:
@@ -129,7 +130,7 @@ def length(text: str) -> int:
 def _clean(text: str, limit: int) -> str:
     text = _COLOUR.sub("", text[: limit * 4])
     text = text if len(text) <= limit else text[: limit - 1] + "…"
-    return _UNSHOWABLE.sub("\ufffd", _LINE_BREAK.sub("\n", text))
+    return _UNSHOWABLE.sub("\ufffd", _LINE_BREAK.sub("\n", _split(_TOO_MANY_BACKTICKS, text)))
 
 
 def _flat(text: str, limit: int) -> str:

@@ -9,6 +9,7 @@ from selfdebug.bot.github import markdown, markers
 from selfdebug.bot.github.client import Hub, Json
 from selfdebug.bot.github.comments import upsert_comment
 from selfdebug.bot.github.commits import read_commit
+from selfdebug.bot.github.faults import Refused
 from selfdebug.bot.github.markers import Kind, Marker
 from selfdebug.bot.github.remote import GitRefused, Remote
 
@@ -63,7 +64,12 @@ def find_pulls(hub: Hub, repo: str, fingerprint: str, base: str) -> list[Pull]:
     """
     branch = markers.branch_name(fingerprint, base)
     items = hub.pages(f"/repos/{repo}/pulls", state="all", head=f"{repo.split('/')[0]}:{branch}")
-    pulls = (pull_from(hub, repo, item) for item in items if not _from_fork(repo, item))
+    try:
+        pulls = [pull_from(hub, repo, item) for item in items if not _from_fork(repo, item)]
+    except Refused as refusal:
+        if refusal.status != 404:
+            raise
+        return []  # If the repo is out of reach, the next write says so.
     return sorted((p for p in pulls if p.branch == branch), key=lambda pull: -pull.number)
 
 

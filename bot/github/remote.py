@@ -103,7 +103,9 @@ class Remote:
             except GitError as error:
                 if _BAD_TOKEN.search(error.stderr) and not renewed and self.hub.renew_token():
                     renewed = True
-                elif _PASSING.search(error.stderr) and pauses:
+                elif (
+                    pauses and _PASSING.search(error.stderr) and not _FORBIDDEN.search(error.stderr)
+                ):
                     self.hub.sleep(pauses.pop(0))
                 else:
                     raise GitRefused(self._explain(args[0], error), error.stderr) from error

@@ -1,5 +1,6 @@
 """A run record as the body of a pull request or of a comment."""
 
+import re
 import shlex
 from collections.abc import Sequence
 
@@ -92,7 +93,7 @@ def _labelled(label: str, text: str) -> str:
         return ""
     rendered = md.prose(text)
     # A list or a fence is one only at the start of a line.
-    return f"**{label}:**" + (" " if rendered[:1].isalpha() else "\n\n") + rendered
+    return f"**{label}:**" + (" " if re.match(r"[^\W\d]|`(?!``)", rendered) else "\n\n") + rendered
 
 
 def _proof(record: RunRecord) -> list[str]:
@@ -103,7 +104,10 @@ def _proof(record: RunRecord) -> list[str]:
     skipped = proof.suite_total - proof.suite_ran
     rest = f"{proof.suite_ran:,} of {_count(proof.suite_total, 'test')} ran"
     rest += f" ({skipped:,} skipped)" if skipped else ""
-    rest += f"; none of the {proof.passed_before:,} that passed before broke"
+    before = proof.passed_before
+    rest += (
+        f"; none of the {before:,} that passed before broke" if before else "; none passed before"
+    )
     red, green = proof.red_runs, proof.green_runs
     claims = md.table(
         ("Proof", "Observed"),
@@ -197,15 +201,17 @@ def _needed(record: RunRecord) -> str:
 
 def _attempts(rounds: Sequence[Round]) -> str:
     rows = [
-        (
-            str(number),
-            md.cell(attempt.explanation, 200),
-            attempt.verdict.replace("_", " ")
-            + (f": {md.cell(attempt.summary, 200)}" if attempt.summary else ""),
-        )
+        (str(number), md.cell(attempt.explanation, 200), _result(attempt))
         for number, attempt in enumerate(rounds, 1)
     ]
     return md.table(("Round", "Idea", "Result"), *rows[-_ROUNDS_SHOWN:])
+
+
+def _result(attempt: Round) -> str:
+    verdict = attempt.verdict.replace("_", " ")
+    if attempt.summary in ("", verdict):
+        return verdict
+    return f"{verdict}: {md.cell(attempt.summary, 200)}"
 
 
 def _account(record: RunRecord, summary: str) -> str:
