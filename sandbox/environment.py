@@ -1,13 +1,12 @@
 """A repo's tree and installed packages, and the sandboxes that are opened on them."""
 
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from selfdebug.sandbox.contract import Isolation, Limits, Recipe, Sandbox, Toolchain
-from selfdebug.sandbox.files import make_folder, remove_tree
+from selfdebug.sandbox.files import temporary_folder
 from selfdebug.sandbox.isolation.launch import Cell
 from selfdebug.sandbox.session import Places, Session, lay_over
 from selfdebug.sandbox.stage import (
@@ -58,25 +57,22 @@ class Installed:
 
     @contextmanager
     def open(self) -> Iterator[Sandbox]:
-        # An unconfined tree stays clear of the cache, whose parents may hold pytest config.
-        parent = self.work if self.stage.is_isolated else None
-        folder = Path(tempfile.mkdtemp(prefix="selfdebug-", dir=parent)).resolve()
-        try:
-            with running(self._session(folder)) as session:
-                yield session
-        finally:
-            remove_tree(folder)
+        with ExitStack() as held:
+            folder = held.enter_context(temporary_folder(self.work))
+            # An unconfined tree stays clear of the cache, whose parents may hold pytest config.
+            outside = None if self.stage.is_isolated else held.enter_context(temporary_folder())
+            yield held.enter_context(running(self._session(folder, outside)))
 
-    def _session(self, folder: Path) -> Session:
+    def _session(self, folder: Path, outside: Path | None) -> Session:
         stage, limits = self.stage, self.limits
         layout = Layout(stage)
         user = stage.launcher.user(installing=False)
         layout.put_identity(folder / "etc", user, network=False)
-        if stage.is_isolated:
+        if outside is None:
             root, home, temp, exchange = ROOT, HOME, "/tmp", EXCHANGE
             scratch: tuple[str, ...] = (SCRATCH, temp, "/dev/shm")
         else:
-            own, temp, exchange = (str(make_folder(folder / n)) for n in ("own", "tmp", "exchange"))
+            own, temp, exchange = (str(outside / name) for name in ("own", "tmp", "exchange"))
             root, home, scratch = f"{own}/repo", f"{own}/home", (own, temp)
         places = Places(
             root=root,
@@ -86,6 +82,7 @@ class Installed:
             directory=str(PurePosixPath(root, self.recipe.directory)),
             base=layout.put(self.base, BASE),
             scratch=scratch,
+            temporary=str(outside or ""),
         )
         venv = layout.put(folder / "venv", VENV)
         View(

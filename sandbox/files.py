@@ -4,7 +4,9 @@ import os
 import shutil
 import stat
 import subprocess
+import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 SMALL_FILE_BYTES = 8 << 20
@@ -109,6 +111,15 @@ def take_back(folder: Path) -> None:
             if stat.S_IMODE(status.st_mode) != mode:
                 (folder / name).chmod(mode)
     hand_over(folder, os.getuid(), os.getgid())
+
+
+@contextmanager
+def temporary_folder(parent: Path | None = None) -> Iterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix="selfdebug-", dir=parent)).resolve()
+    try:
+        yield folder
+    finally:
+        remove_tree(folder)
 
 
 def remove_tree(folder: Path) -> None:

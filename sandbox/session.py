@@ -40,6 +40,8 @@ class Places:
     """The tree that a reset restores. An install has none."""
     scratch: tuple[str, ...] = ()
     """The folders that a reset empties."""
+    temporary: str = ""
+    """A folder of the host's that the supervisor removes when it ends."""
 
 
 class Session:
@@ -71,6 +73,7 @@ class Session:
             "home": self._places.home,
             "base": self._places.base,
             "scratch": self._places.scratch,
+            "temporary": self._places.temporary,
             "user": self._cell.user,
             "caps": {
                 "memory": limits.memory_mb * MEGABYTE,

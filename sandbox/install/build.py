@@ -4,7 +4,6 @@ import json
 import os
 import re
 import stat
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -94,8 +93,7 @@ class Builder:
         raise errors[0]
 
     def _attempt(self, setup: tuple[str, ...], target: Path) -> bytes:
-        folder = Path(tempfile.mkdtemp(prefix="install-", dir=self.work))
-        try:
+        with files.temporary_folder(self.work) as folder:
             files.copy_tree(self.source.folder, folder / "repo")
             with self._installer(folder, files.make_folder(target / "venv")) as session:
                 env = self._make_history(session, setup)
@@ -110,8 +108,6 @@ class Builder:
             files.take_back(folder / "repo")
             self._keep_products(folder / "repo", files.make_folder(target / "products"))
             return json.dumps({"root": session.root, "setup": setup}).encode()
-        finally:
-            files.remove_tree(folder)
 
     @contextmanager
     def _installer(self, folder: Path, venv: Path) -> Iterator[Session]:

@@ -25,6 +25,8 @@ class Supervisor:
         self._root, self._home = Path(settings["root"]), Path(settings["home"])
         self._request, self._report = Path(settings["request"]), Path(settings["report"])
         self._scratch = [Path(folder) for folder in settings["scratch"]]
+        for folder in [*self._scratch, self._report.parent]:
+            folder.mkdir(parents=True, exist_ok=True)
         self._tree = tree.Tree(Path(settings["base"]), self._root) if settings["base"] else None
 
     def reset(self, order: Mapping[str, Any], body: bytes) -> bytes:
@@ -59,6 +61,8 @@ class Supervisor:
 def main() -> None:
     settings, _ = wire.decode(_read, sys.maxsize)
     _take_position(settings["user"])
+    if settings["temporary"]:
+        Path(settings["temporary"]).mkdir(0o700, exist_ok=True)
     try:
         supervisor = Supervisor(settings)
         answer = wire.encode({})
@@ -68,7 +72,9 @@ def main() -> None:
             order, body = wire.decode(_read, sys.maxsize)
             answer = {"reset": supervisor.reset, "run": supervisor.run}[order["do"]](order, body)
     except (command.HostGone, BrokenPipeError):
-        pass
+        # Ours to clear, as a host that was killed cannot.
+        if settings["temporary"]:
+            tree.remove(Path(settings["temporary"]))
 
 
 def _read(size: int) -> bytes:

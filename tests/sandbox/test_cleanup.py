@@ -1,0 +1,98 @@
+"""However a run ends, it leaves nothing behind, and the user's files are as they were."""
+
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from contextlib import closing, nullcontext
+
+import pytest
+
+from selfdebug.sandbox.contract import Cancelled
+from tests.sandbox.boxes import BUBBLEWRAP, DOCKER, prepared, processes_named, says
+
+KINDS = ["none", BUBBLEWRAP, DOCKER]
+MESS = "echo changed > calc.py; mkdir -p locked/in; chmod 0 locked/in locked"
+DRIVER = """
+import sys, pathlib
+from tests.sandbox.boxes import prepared
+kind, folder, half = sys.argv[1:]
+with prepared(kind, pathlib.Path(folder), {"a": ""}) as environment, environment.open() as sandbox:
+    sandbox.run(["sh", "-c", f"sleep 600; : {half}{half}"])
+"""
+
+
+@pytest.fixture(autouse=True)
+def own_temp_folder(tmp_path, monkeypatch):
+    (tmp_path / "temp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temp"))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+
+
+def containers(kind, folder):
+    if kind != "docker":
+        return []
+    import docker
+
+    with closing(docker.from_env()) as client:
+        return [found for found in client.api.containers(all=True) if str(folder) in str(found)]
+
+
+def leftovers(kind, folder):
+    return [*folder.glob("cache/*/*"), *folder.glob("temp/*"), *containers(kind, folder)]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("ending", [None, RuntimeError, Cancelled])
+def test_nothing_is_left_however_the_run_ends(kind, ending, tmp_path):
+    marker = uuid.uuid4().hex
+    options = {"cancelled": lambda: bool(processes_named(marker))}
+    with (
+        pytest.raises(ending) if ending else nullcontext(),
+        prepared(kind, tmp_path, {"calc.py": "original"}, options=options) as environment,
+        environment.open() as sandbox,
+    ):
+        says(sandbox, MESS)
+        assert leftovers(kind, tmp_path)
+        assert kind != "docker" or containers(kind, tmp_path)
+        if ending is Cancelled:
+            sandbox.run(["sh", "-c", f"sleep 600; : {marker}"])
+        elif ending:
+            raise ending
+    assert leftovers(kind, tmp_path) == []
+    assert processes_named(marker) == []
+    assert [path.read_text() for path in (tmp_path / "tree").iterdir()] == ["original"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_nothing_outlives_a_signal(kind, stop, tmp_path, pytestconfig):
+    half = uuid.uuid4().hex
+    with subprocess.Popen(
+        [sys.executable, "-c", DRIVER, kind, tmp_path, half],
+        cwd=pytestconfig.rootpath,
+        stderr=subprocess.DEVNULL,
+        # A shell starts background jobs with Ctrl-C ignored, and children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as driver:
+        try:
+            wait_until(lambda: processes_named(half * 2))
+        finally:
+            driver.send_signal(stop)
+    if stop == signal.SIGKILL:
+        wait_until(lambda: not processes_named(half * 2) and not containers(kind, tmp_path))
+        wait_until(lambda: not list(tmp_path.glob("temp/*")))
+        # The next run clears what the killed one left in the cache.
+        with prepared(kind, tmp_path):
+            pass
+    assert processes_named(half * 2) == []
+    assert leftovers(kind, tmp_path) == []
