@@ -78,6 +78,7 @@ def python(code, label=""):
         python(ADD),
         python(ADD, "src/calc.py"),
         python(ADD, "calc.py"),
+        python(ADD, "`calc.add`:"),
         python(f"# src/calc.py\n@cached\n{ADD}"),
         python("def add(a, b):\n  return a + b\n"),
         python(f"{ADD}\nresult = add(1, 2)\nprint(result)\n"),
@@ -199,6 +200,10 @@ def test_new_file_may_hold_fences(path):
     content = 'HELP = """\n```\nrun it\n```\n"""\n\n\ndef f():\n    """\n    ```\n    """\n'
     for reply in (new_file(path, content), python(content, f"`{path}`")):
         assert applied(reply) == {path: content}
+
+
+def test_block_with_only_a_path_in_it_changes_nothing():
+    assert "no edit" in refusal(python("src/calc.py\n"))
 
 
 def test_new_file_named_in_a_sentence():

@@ -44,7 +44,7 @@ class Statement:
 
 
 def outline(lines: Sequence[str]) -> tuple[Statement, ...]:
-    return _statements(lines, _logical_lines(lines), 0)
+    return _statements(lines, _logical_lines(lines), 0) if lines else ()
 
 
 def definitions(

@@ -14,6 +14,7 @@ _LEAD_IN = re.compile(
 )
 _POSITION = re.compile(r"(?i)(?::\d+(?:[-:]\d+)?|,? \(?lines? \d[^/]*| \([^()/]*\))$")
 _EXTENSION = re.compile(r"\.[A-Za-z][\w-]{0,11}$")
+_COMMON_TYPES = re.compile(r"pyi?|pth|txt|md|rst|toml|cfg|ini|ya?ml|json|csv|xml|html|sh|sql|in")
 _MENTION = re.compile(r"`([^`\n]+)`|([\w./\\~-]+)")
 _BARE_NAMES = {"Makefile", "Dockerfile", "LICENSE", "VERSION", "Procfile", "Justfile"}
 
@@ -35,12 +36,21 @@ def label_path(line: str, known: Collection[str]) -> str:
     if re.search(r"[`*\"<>|=(),;]|://", name) or name.endswith((".", "/")):
         return ""
     if " " not in name:
-        return name if _EXTENSION.search(name) or "/" in name else ""
+        return name if "/" in name or "\\" in name or _has_file_type(name, known) else ""
     first, *_, last = name.split()
     spelt_as_path = "/" in first or f"`{name}`" in line or (name == line and not name[0].isupper())
     in_known_folder = "/" in name and any(path.startswith(dirname(name) + "/") for path in known)
     is_path = in_known_folder or (spelt_as_path and not ending_with(last, known))
     return name if is_path and _EXTENSION.search(name) else ""
+
+
+def _has_file_type(name: str, known: Collection[str]) -> bool:
+    """Tells `cart.py` from `Cart.total`."""
+    extension = _EXTENSION.search(name)
+    if not extension:
+        return False
+    is_common = extension.start() == 0 or _COMMON_TYPES.fullmatch(extension[0][1:])
+    return bool(is_common) or any(path.endswith(extension[0]) for path in known)
 
 
 def mentioned_paths(prose: str) -> list[str]:
