@@ -16,13 +16,13 @@ from selfdebug.sandbox.install.index import Index
 from selfdebug.sandbox.isolation.launch import Cell
 from selfdebug.sandbox.session import Places, Session, lay_over
 from selfdebug.sandbox.stage import EXCHANGE, HOME, ROOT, VENV, Layout, Stage, running
+from selfdebug.sandbox.toolchain.project import BUILD_FILES
 
 INSTALL_MEMORY_MB = 8192
 INSTALL_PROCESSES = 1024
 OUTPUT_KEPT = 8000
 UNTAGGED_VERSION = "0.1.0"
 READS_GIT = re.compile(rb"scm|vcs|version(eer|ingit)|dynamic.version|pbr|\bgit\b(?!\+|hub|lab)")
-BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 STAGING = re.compile(r"(^|/)build/(lib|bdist|temp)[^/]*$")
 
 # The same seeds as `python -m venv` gives, from the interpreter's own wheels where it has them.
@@ -30,11 +30,9 @@ STAGING = re.compile(r"(^|/)build/(lib|bdist|temp)[^/]*$")
 MAKE_VENV = """
 if uv --version; then
     uv venv --no-config --no-project --allow-existing --python "$1" $2 "$VIRTUAL_ENV" || exit
-    for wheel in "$3"/ensurepip/_bundled/*.whl /usr/share/python-wheels/pip-*.whl; do
-        [ -f "$wheel" ] && [ ! -e "$VIRTUAL_ENV/bin/pip" -o "${wheel#/usr/share}" = "$wheel" ] &&
-            uv pip install --no-config --no-index "$wheel"
-    done
-    [ -e "$VIRTUAL_ENV/bin/pip" ] || uv pip install pip
+    seed() { [ -f "$1" ] && uv pip install --no-config --no-index "$@"; }
+    seed "$3"/ensurepip/_bundled/*.whl || seed /usr/share/python-wheels/pip-*.whl ||
+        uv pip install pip
 else
     "$1" -m venv $2 "$VIRTUAL_ENV" && { pip install uv || true; }
 fi
@@ -111,29 +109,22 @@ class Builder:
 
     @contextmanager
     def _installer(self, folder: Path, venv: Path) -> Iterator[Session]:
-        stage = self.stage
+        stage, interpreter = self.stage, self.stage.interpreter
         cell, places, env = self._plan(folder, venv)
-        with running(
-            Session(stage.launcher, cell, places, env, stage.options.cancelled)
-        ) as session:
-            interpreter = stage.interpreter
-            shares_sites = "--system-site-packages" if stage.image else ""
-            library = f"{interpreter.prefix}/lib/{interpreter.site_name}"
-            script = ["/bin/sh", "-c", MAKE_VENV, "sh", interpreter.executable]
-            made = session.run([*script, shares_sites, library])
-            if self._reaches_index(session):
-                self._check(made, "Making the virtual environment")
-                yield session
-                return
+        shares_sites = "--system-site-packages" if stage.image else ""
+        library = f"{interpreter.prefix}/lib/{interpreter.site_name}"
+        make_venv = ["sh", "-c", MAKE_VENV, "sh", interpreter.executable, shares_sites, library]
         # An index or proxy on the host's loopback or VPN is out of a private network's reach.
-        stage.options.say("The container cannot reach the package index; using the host's network")
-        cell = replace(cell, host_network=True)
-        with running(
-            Session(stage.launcher, cell, places, env, stage.options.cancelled)
-        ) as session:
-            made = session.run([*script, shares_sites, library])
-            self._check(made, "Making the virtual environment")
-            yield session
+        for host_network in (False, True):
+            wired = replace(cell, host_network=host_network)
+            session = Session(stage.launcher, wired, places, env, stage.options.cancelled)
+            with running(session):
+                made = session.run(make_venv)
+                if host_network or self._reaches_index(session):
+                    self._check(made, "Making the virtual environment")
+                    yield session
+                    return
+            stage.options.say("Using the host's network to reach the package index")
 
     def _reaches_index(self, session: Session) -> bool:
         """Asked before any repo code runs, so that the repo cannot sway the answer."""

@@ -2,18 +2,24 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from selfdebug.sandbox.contract import Recipe, Source
-from selfdebug.sandbox.files import read_small
+from selfdebug.sandbox.files import read_small, walk
 from selfdebug.sandbox.recipes.guess import Guess
 from selfdebug.sandbox.toolchain.interpreters import HostPythons, satisfies
 from selfdebug.sandbox.toolchain.packages import Packages, active_environments, repo_venvs
+from selfdebug.sandbox.toolchain.project import BUILD_FILES
 
 TEST_RUNNERS = ("pytest", "tox", "nox")
 BUILDS_FILES = re.compile(
     rb"version[-_]file|write_to|ext[-_]modules|cythonize|maturin|mesonpy|scikit.build|pytest11"
+)
+VERSION_MODULE = re.compile(r"/(__init__|__about__|_{0,2}version_{0,2})\.py$")
+READS_OWN_METADATA = re.compile(
+    rb"importlib[._]metadata|importlib import metadata|get_distribution"
 )
 
 
@@ -42,10 +48,15 @@ def _serves(packages: Packages, source: Source, guess: Guess) -> bool:
     name = canonicalize_name(guess.project_name)
     if any(found.name == name for found in packages.distributions()):
         return True
-    # Without an install, the project runs from its source, which a build must not have to add to.
-    folder = source.folder / guess.recipe.directory
-    build_files = (
-        read_small(folder / name) for name in ("pyproject.toml", "setup.py", "setup.cfg")
-    )
     fits = satisfies(packages.interpreter.version, guess.requires_python)
-    return fits and not any(map(BUILDS_FILES.search, build_files))
+    return fits and not _needs_install(source.folder / guess.recipe.directory)
+
+
+def _needs_install(folder: Path) -> bool:
+    """Whether the project cannot run from its bare source."""
+    for name, _ in walk(folder, lambda name: name.count("/") > 2):
+        if name in BUILD_FILES and BUILDS_FILES.search(read_small(folder / name)):
+            return True
+        if VERSION_MODULE.search(name) and READS_OWN_METADATA.search(read_small(folder / name)):
+            return True
+    return False

@@ -48,8 +48,8 @@ def load_image(engine: Engine, name: str, options: SandboxOptions) -> Image:
     interpreter = _ask_python(engine, facts["Id"], options) if facts else None
     if not facts or not interpreter or not interpreter.is_supported:
         raise SandboxError(
-            f"The image {name} has no Python 3.9 or newer on its PATH; "
-            "name one that has as `image` in the config."
+            f"The image {name} has no Python 3.9 or newer, or no shell; "
+            "name one that has both as `image` in the config."
         )
     pairs = (pair.partition("=") for pair in (facts.get("Config") or {}).get("Env") or [])
     return Image(facts["Id"], interpreter, {variable: value for variable, _, value in pairs})
@@ -58,7 +58,12 @@ def load_image(engine: Engine, name: str, options: SandboxOptions) -> Image:
 def _ask_python(engine: Engine, image: str, options: SandboxOptions) -> Interpreter | None:
     user = engine.user(installing=False)
     argv = ("/bin/sh", "-c", ASK, "sh", PROBE)
-    channel = engine.start(Cell(argv=argv, user=user, limits=options.limits, image=image))
+    try:
+        channel = engine.start(Cell(argv=argv, user=user, limits=options.limits, image=image))
+    except SandboxError as error:
+        if argv[0] in str(error):
+            return None
+        raise
     answer, deadline = b"", time.monotonic() + PROBE_SECONDS
     try:
         with suppress(EOFError):

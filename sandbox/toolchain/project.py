@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from selfdebug.sandbox.files import is_below, is_folder, is_litter, walk
 from selfdebug.sandbox.toolchain.packages import METADATA_SUFFIXES, Distribution, Packages
 
+BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 BUILD_PRODUCT = re.compile(
     r"(^|/)_{0,2}(scm_)?version_{0,2}\.pyi?$|\.(so(\.\d+)*|dylib|mo)$|_pb2(_grpc)?\.py$|\.egg-info/"
 )

@@ -1,0 +1,62 @@
+import pytest
+
+from selfdebug.sandbox.contract import SandboxError, Toolchain
+from selfdebug.sandbox.isolation.engine import EMPTY_IMAGE, Engine
+from selfdebug.sandbox.toolchain.image import default_image
+from tests.sandbox.boxes import prepared, says
+
+
+@pytest.mark.parametrize(
+    ("python", "requires", "pinned", "image"),
+    [
+        ("", "", "", "python:3.12"),
+        ("3.10", ">=3.11", "", "python:3.10"),
+        ("", ">=3.13", "3.11", "python:3.13"),
+        ("", ">=3.8", "3.11", "python:3.11"),
+        ("<3.12", "", "", "python:3.11"),
+    ],
+)
+def test_the_default_image_suits_the_project(python, requires, pinned, image):
+    assert default_image(python, requires, pinned) == image
+
+
+@pytest.fixture
+def no_registry(monkeypatch):
+    def refuse(self, name):
+        raise SandboxError(f"Docker could not pull the image {name}.")
+
+    monkeypatch.setattr(Engine, "pull", refuse)
+
+
+@pytest.mark.docker
+def test_the_host_serves_when_the_default_image_cannot_be_had(tmp_path, no_registry, monkeypatch):
+    monkeypatch.setattr("selfdebug.sandbox.toolchain.image.default_image", lambda *_: "absent:0")
+    said = []
+    options = {"toolchain": Toolchain.IMAGE, "say": said.append}
+    with (
+        prepared("docker", tmp_path, options=options) as environment,
+        environment.open() as sandbox,
+    ):
+        assert environment.toolchain == Toolchain.HOST
+        assert says(sandbox, "python -V") == f"Python {environment.python_version}"
+    assert "Cannot get absent:0; using this machine's Python instead" in said
+
+
+@pytest.mark.docker
+def test_a_named_image_is_never_swapped_for_another(tmp_path, no_registry):
+    with (
+        pytest.raises(SandboxError, match="absent:0"),
+        prepared("docker", tmp_path, image="absent:0"),
+    ):
+        pass
+
+
+@pytest.mark.docker
+def test_an_image_that_cannot_run_python_is_refused(tmp_path):
+    with prepared("docker", tmp_path) as environment, environment.open():
+        pass
+    with (
+        pytest.raises(SandboxError, match="has no Python"),
+        prepared("docker", tmp_path, image=EMPTY_IMAGE),
+    ):
+        pass
