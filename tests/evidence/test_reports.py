@@ -43,6 +43,7 @@ SAVED = {
     "CR": LOG.replace("\n", "\r").encode(),
     "CR CR LF": LOG.replace("\n", "\r\r\n").encode(),
     "no last newline": LOG.rstrip().encode(),
+    "copied from a web page": LOG.replace(" ", "\N{NO-BREAK SPACE}").encode(),
     "colour": LOG.replace("boom", "\x1b[1;31mboom^[[0m").encode(),
     "docker build": "".join(f"#9 0.41 {line}" for line in LOG.splitlines(True)).encode(),
     "docker compose": "".join(f"web-1  | {line}" for line in LOG.splitlines(True)).encode(),

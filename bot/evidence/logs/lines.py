@@ -64,7 +64,7 @@ def clean_lines(texts: Iterable[str]) -> Iterator[str]:
     has_columns = False
     for block in _whole_lines(texts):
         # Whole blocks are cleaned at once, which is several times faster than line by line.
-        text = "\n" + without_escapes(block).replace("\0", "")
+        text = "\n" + without_escapes(block).replace("\0", "").replace("\N{NO-BREAK SPACE}", " ")
         has_columns = has_columns or bool(_GH_COLUMNS.search(text, 0, MAX_LINE))
         if has_columns:
             text = _TWO_COLUMNS.sub("\n", text)
