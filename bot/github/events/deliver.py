@@ -124,9 +124,11 @@ class _Courier:
         if not number:
             return Delivery(Status.SKIPPED, _NO_ISSUES)
         marker = replace(marker, spend=(Spend.of(step.record),))
-        # In a note, a URL is shown as code. This one is ours, and is there to be clicked.
-        link = f"[Open the pull request]({result.url})\n\n" * (result.status is Status.BRANCH_ONLY)
-        return self._comment(number, marker, link + views.report_body(step.record, notes=notes))
+        text = views.report_body(step.record, notes=notes)
+        if result.status is Status.BRANCH_ONLY:
+            # In a note, a URL is shown as code. This one is ours, and is there to be clicked.
+            text = f"[Open the pull request]({result.url})\n\n{text}"
+        return self._comment(number, marker, text)
 
     def _suggest(self, step: Suggest) -> Delivery:
         marker, number = status_marker(step.thread, step.record), step.thread.number

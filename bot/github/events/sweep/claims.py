@@ -1,7 +1,7 @@
 """Our pull requests and branches: which failures they speak for, and which have had their day."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from enum import Enum, auto
 
@@ -19,6 +19,8 @@ from selfdebug.bot.github.remote import Remote
 from selfdebug.bot.repair.survey import Survey
 from selfdebug.sandbox.results import Status, TestResult
 from selfdebug.sandbox.suite import is_green
+
+_ISSUE_CLOSED = "The issue that this was for is closed, so it is no longer needed."
 
 
 class State(Enum):
@@ -63,7 +65,9 @@ class Claims:
         else:
             state = State.CONFLICTS if self._conflicts(pull, marker) else State.OPEN
         is_open = issue is not None and issue.get("state") == "open"
-        return _claim(state, pull, marker, marker.source if is_open else 0)
+        claim = _claim(state, pull, marker, marker.source if is_open else 0)
+        # An issue's PR is redone from the issue, and never for a test that it happened to fix.
+        return replace(claim, tests=frozenset()) if is_open and state is State.CONFLICTS else claim
 
     def declined_here(self) -> Iterator[Claim]:
         """PRs for this very commit that a person closed, with every cause that they fixed."""
@@ -90,8 +94,7 @@ class Claims:
 
     def _obsolete(self, marker: Marker, issue: Json | None, survey: Survey) -> str:
         if issue is not None:
-            closed = issue.get("state") == "closed"
-            return "The issue that this was for is closed, so it is no longer needed." * closed
+            return _ISSUE_CLOSED if issue.get("state") == "closed" else ""
         # On the very commit where they failed, a pass shows only that the environments differ.
         if marker.base == self.commit or not all_pass(marker.tests, survey):
             return ""

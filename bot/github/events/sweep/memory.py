@@ -75,10 +75,8 @@ class Memory:
             return replace(row, note="a person closed it, so no other is opened")
         attempt = self.last_attempt(item)
         if attempt and attempt.outcome == Outcome.FIXED and not self.needs_repair(item):
-            # Such a row can follow a PR that could not be opened, and so must read the same.
-            return replace(
-                row, state="fixed", note="it conflicts; a comment has a new patch" * bool(claim)
-            )
+            note = "it conflicts; a comment has a new patch" if claim else ""
+            return replace(row, state="fixed", note=note)
         note = obstacle or _ending(attempt, item)
         return replace(row, note=f"it conflicts; {note}" if claim else note)
 
