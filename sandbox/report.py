@@ -142,7 +142,7 @@ def with_dump(result: TestResult, dump: str, root: str) -> TestResult:
     if not threads:
         return result
     thread = next((part for part in threads if "Current thread" in part), threads[-1])
-    frames = []
+    frames: list[Frame] = []
     for file, line, function in reversed(_DUMPED_FRAME.findall(thread)):
         path = _repo_path(file.removeprefix(root + "/")) if "/site-packages/" not in file else ""
         if path or frames:  # What comes before the repo's first frame is the runner.

@@ -68,6 +68,8 @@ _NOT_FOR_TESTS = re.compile(
     r"|pytest-(?:black|checkdocs|cov|enabler|flake8|flakes|isort|mypy|pep8|pycodestyle|pylint"
     r"|ruff|runner|sugar|watch|watcher)"
 )
+# pytest brings these itself, and an old pin of `py` keeps it from starting on a newer Python.
+PYTEST_PARTS = frozenset({"iniconfig", "py"})
 _HELPS_TESTS = re.compile(r"pytest.*|anyio|httpx|hypothesis|mock|syrupy|trio|tzdata")
 
 
@@ -97,7 +99,7 @@ def plugins_for(options: Iterable[str], words: Iterable[str]) -> list[str]:
 
 def is_tooling(name: str) -> bool:
     """Linters, doc builders and reporters: slow to install, and some add tests of their own."""
-    return bool(_NOT_FOR_TESTS.fullmatch(name))
+    return name in PYTEST_PARTS or bool(_NOT_FOR_TESTS.fullmatch(name))
 
 
 def helps_tests(name: str) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from selfdebug.sandbox.recipes.catalogue import PYTEST_PARTS
 from selfdebug.sandbox.recipes.folder import Folder, entries, table, texts
 from selfdebug.sandbox.recipes.needs import named
 
@@ -24,7 +25,7 @@ def locked_versions(folder: Folder, wanted: Iterable[str]) -> list[str]:
         if (name := waiting.pop()) not in reached:
             reached.add(name)
             waiting += [other for package in packages[name] for other in _brought_by(package)]
-    pins = [pin for name in sorted(reached) for pin in _pins(name, packages[name])]
+    pins = [pin for name in sorted(reached - PYTEST_PARTS) for pin in _pins(name, packages[name])]
     return [str(requirement) for requirement in named(pins).requirements]
 
 

@@ -128,8 +128,7 @@ def _poetry_extras(by_poetry: Mapping[str, Any]) -> Iterable[tuple[str, Needs]]:
 def _groups(folder: Folder, pyproject: Mapping[str, Any]) -> Iterable[tuple[str, Needs]]:
     tool = table(pyproject, "tool")
     groups = {canonicalize_name(k): v for k, v in table(pyproject, "dependency-groups").items()}
-    for name in groups:
-        yield name, named(_members(groups, name))
+    yield from ((group, named(_members(groups, group))) for group in groups)
     for name, group in table(tool, "poetry", "group").items():
         yield name, poetry.dependencies(table(group, "dependencies"))
     yield "dev", poetry.dependencies(table(tool, "poetry", "dev-dependencies"))

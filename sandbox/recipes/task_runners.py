@@ -90,7 +90,7 @@ def _commands(value: object) -> tuple[tuple[str, ...], ...]:
     commands = [tuple(_words(command)) for command in entries(value) if isinstance(command, list)]
     for line in _unconditional(value):
         try:
-            commands.append(tuple(shlex.split(line[:5000], comments=True)))
+            commands.append(tuple(shlex.split(line[:5000].replace("\xa0", " "), comments=True)))
         except ValueError:
             continue
     return tuple(commands)

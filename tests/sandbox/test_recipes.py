@@ -30,7 +30,7 @@ def pyproject(text):
 
 
 WANTED = '["pytest>=7", "PyYAML", "ruff", "pytest-cov"]'
-LINES = "  pytest>=7\n  PyYAML\n  ruff\n"
+LINES = "  pytest>=7\n  PyYAML\n  ruff\n  py==1.10.0\n"
 
 
 @pytest.mark.parametrize(

@@ -235,3 +235,19 @@ def test_a_command_that_runs_no_tests_says_why(suite, command, words):
 
     assert (run.results, run.complete) == ({}, False)
     assert words in run.problem
+
+
+def test_only_the_last_attempt_of_a_rerun_counts(suite):
+    conftest = """
+        from _pytest.runner import runtestprotocol
+
+        def pytest_runtest_protocol(item, nextitem):
+            first_attempt = runtestprotocol(item, log=False, nextitem=nextitem)[1]
+            first_attempt.outcome = "rerun"
+            item.ihook.pytest_runtest_logreport(report=first_attempt)
+        """
+    flaky = "tries = []\ndef test_it():\n    tries.append(1)\n    assert len(tries) == 2\n"
+
+    run = suite({"conftest.py": conftest, "test_a.py": flaky})()
+
+    assert outcomes(run) == {"test_a.py::test_it": "passed"}

@@ -35,7 +35,8 @@ def watch(script: str) -> None:
 
     def report(kind: type[BaseException], error: BaseException, tb: TracebackType | None) -> None:
         if Session.active is not session:
-            return show(kind, error, tb)
+            show(kind, error, tb)
+            return
         session.watchdog.disarm()
         if session.selection.reaches(name):
             session.finish(module, "failed", session.repo.failure(error))

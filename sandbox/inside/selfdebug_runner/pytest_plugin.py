@@ -81,10 +81,13 @@ class Reporter:
         return test
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: Any) -> Wrapper:
+    def pytest_runtest_protocol(self, item: Any, nextitem: Any) -> Wrapper:
         test, self._reports = self._describe(item), []
         self._session.start(test)
         outcome = yield
+        may_wait = nextitem is None or hasattr(item.config, "workerinput")
+        if may_wait or self._session.out_of_time:
+            self._session.watchdog.rest()
         if outcome.excinfo:
             self._session.crash(test, outcome.excinfo[1])
             return
@@ -101,6 +104,7 @@ class Reporter:
         with self._session.watching():
             outcome = yield
         if outcome.excinfo:
+            self._session.watchdog.rest()
             self._session.free_memory(outcome.excinfo[1])
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
@@ -141,6 +145,7 @@ class Reporter:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: Any) -> Wrapper:
+        self._session.watchdog.rest()
         yield
         self._status = int(session.exitstatus)
         if self._status == 5 and self._is_partial:

@@ -143,6 +143,7 @@ class Session:
             self.idle()
 
     def idle(self) -> None:
+        self.watchdog.rest()
         self.channel.send("idle")
 
     def limit_hit(self) -> Failure | None:
@@ -182,6 +183,7 @@ class Session:
 
     def end(self, status: int, *, reached: bool = True) -> None:
         self.disarm()
+        self.watchdog.rest()
         whole = reached and (self.should_stop or not self._unfinished)
         self.channel.send("end", status=status, whole=whole)
         faulthandler.disable()

@@ -23,14 +23,17 @@ class Tracer:
         if self._monitoring:
             if not self._monitoring.get_tool(_TOOL_ID):
                 self._monitoring.use_tool_id(_TOOL_ID, "lines")
-            self._monitoring.register_callback(_TOOL_ID, self._monitoring.events.LINE, self._line)
+            events = self._monitoring.events
+            self._events = events.LINE | events.PY_START
+            self._monitoring.register_callback(_TOOL_ID, events.LINE, self._line)
+            self._monitoring.register_callback(_TOOL_ID, events.PY_START, self._enter)
 
     def start(self) -> None:
         if self._tracing:
             return
         self._tracing = True
         if self._monitoring:
-            self._monitoring.set_events(_TOOL_ID, self._monitoring.events.LINE)
+            self._monitoring.set_events(_TOOL_ID, self._events)
         else:
             self._displaced = sys.gettrace()
             threading.settrace(self._call)
@@ -62,6 +65,15 @@ class Tracer:
         path = self._relative(code.co_filename)
         if path:
             self._lines[path].add(line)
+        return self._monitoring.DISABLE
+
+    def _enter(self, code: CodeType, offset: int) -> object:
+        """A function that is all on one line may raise no line event."""
+        first = code.co_firstlineno
+        if self._relative(code.co_filename) and all(
+            n in (first, None) for *_, n in code.co_lines()
+        ):
+            return self._line(code, first)
         return self._monitoring.DISABLE
 
     def _call(self, frame: FrameType, event: str, argument: object) -> Any:

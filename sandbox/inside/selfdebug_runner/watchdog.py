@@ -36,12 +36,12 @@ class Watchdog:
         self._output_bytes = output_bytes
         self._on_tick = on_tick
         self._error: type[BaseException] | None = None
-        self._seconds = self._deadline = 0.0
+        self._seconds = self._deadline = self._kill_at = 0.0
         # Bound now, because tests freeze the clock and fake the file system.
         self.now = time.monotonic
         self._fstat, self._truncate, self._seek = os.fstat, os.ftruncate, os.lseek
         # A child would wait at its exit for faulthandler's thread, which a fork does not copy.
-        os.register_at_fork(before=self._drop_last_resort, after_in_parent=self._set_last_resort)
+        os.register_at_fork(before=self.rest, after_in_parent=self._set_last_resort)
 
     def arm(self, seconds: float, error: type[BaseException] = Interrupted) -> None:
         self._seconds, self._deadline, self._error = seconds, self.now() + seconds, error
@@ -51,21 +51,27 @@ class Watchdog:
         self._set_last_resort()
 
     def disarm(self) -> None:
-        self._drop_last_resort()
         self._error = None
         signal.setitimer(signal.ITIMER_REAL, 0)
         if self._drop_flood():
             self.verdict = self.verdict or ("TooMuchOutput", 0, [])
 
+    def rest(self) -> None:
+        """Call off the last resort, before work of unknown length that is not a test's."""
+        if self._kill_at:
+            self._kill_at = 0.0
+            faulthandler.cancel_dump_traceback_later()
+
     def _set_last_resort(self) -> None:
-        if self._error:
+        """It takes a new thread, which is slow on a busy machine, so quick tests share one."""
+        if (
+            self._error
+            and not self._deadline + 1 < self._kill_at <= self._deadline + _GRACE_SECONDS
+        ):
             seconds = max(0, self._deadline - self.now()) + _GRACE_SECONDS
             with suppress(RuntimeError):  # No thread can start at the cap on processes.
                 faulthandler.dump_traceback_later(seconds, file=self._dump_to, exit=True)
-
-    def _drop_last_resort(self) -> None:
-        if self._error:
-            faulthandler.cancel_dump_traceback_later()
+                self._kill_at = self._deadline + _GRACE_SECONDS
 
     def _tick(self, _: int, frame: FrameType | None) -> None:
         if not self._error:
