@@ -25,10 +25,20 @@ _NO_REASON = "The model gave no reason."
 
 
 class ModelProgrammer:
-    def __init__(self, client: ModelClient, *, context_tokens: int, edit_tests: bool) -> None:
+    def __init__(
+        self,
+        client: ModelClient,
+        *,
+        context_tokens: int,
+        edit_tests: bool,
+        reply_tokens: int | None = None,
+    ) -> None:
         self._client = client
         self._context_tokens = context_tokens
         self._edit_tests = edit_tests
+        # A small context suggests a small model, which would ramble up to any cap.
+        usual = min(MAX_REPLY_TOKENS, max(_LEAST_REPLY_TOKENS, context_tokens // 2))
+        self._reply_tokens = reply_tokens or usual
 
     def propose(
         self, case: Case, history: Sequence[Round], bench: Workbench, *, fresh_start: bool
@@ -77,8 +87,6 @@ class ModelProgrammer:
         self, brief: Brief, looked_up: Sequence[str], bench: Workbench, *, may_look_up: bool
     ) -> Completion:
         client = self._client
-        # A small context suggests a small model, which would ramble up to any cap.
-        reply_tokens = min(MAX_REPLY_TOKENS, max(_LEAST_REPLY_TOKENS, self._context_tokens // 2))
         temperature = _VARIED if brief.fresh_start and brief.history else _STEADY
         while (room := client.prompt_room) is None or room >= MIN_PROMPT_TOKENS:
             prompt = build_prompt(
@@ -86,7 +94,7 @@ class ModelProgrammer:
             )
             try:
                 return client.complete(
-                    prompt, bench, reply_tokens=reply_tokens, temperature=temperature
+                    prompt, bench, reply_tokens=self._reply_tokens, temperature=temperature
                 )
             except PromptTooLong:
                 bench.say("The prompt is too long for the model; shortening it")

@@ -286,6 +286,15 @@ def test_test_for_an_issue_is_a_new_file_or_an_addition(model, programmer, bench
     assert all(text in model.prompts[0] for text in ("add(2, 2) gives 0", "python -m pytest"))
 
 
+@pytest.mark.parametrize(("given", "cap"), [(None, 1500), (200, 200)])
+def test_reply_cap_follows_the_context_unless_it_is_given(model, bench, given, cap):
+    model.will_reply(FIX)
+    with closing(ModelClient("any", model.url, KEY, None)) as client:
+        brief = ModelProgrammer(client, context_tokens=3000, edit_tests=False, reply_tokens=given)
+        brief.propose(make_case(), (), bench, fresh_start=False)
+    assert model.requests[0]["max_tokens"] == cap
+
+
 def test_prompt_with_an_unset_variable_fails():
     with pytest.raises(KeyError, match="turns"):
         render("look_ups", each=1)
