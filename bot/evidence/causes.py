@@ -28,7 +28,7 @@ _CALL = re.compile(r"\b([A-Za-z_]\w{0,80})\(")
 _CHECKING_CALL = re.compile(r"assert\w*|approx|raises|len|list|set|sorted|str|repr|isinstance")
 _MOST_COMPARED = 150
 """Paths are compared in pairs. Failures past this many join the group of the first."""
-_NEARLY_AS_SUSPECT = 0.9
+_NEARLY_AS_SUSPECT = 0.85
 _DETAIL_TOKENS = 400
 
 
@@ -53,8 +53,10 @@ def group_by_cause(
 
     first_with: dict[Hashable, int] = {}
     for index, failure in enumerate(ordered):
-        for mark in _marks(failure, paths[index], test_files, all(paths)):
+        for mark in _marks(failure, paths[index], test_files):
             merge(first_with.setdefault(mark, index), index)
+    for one, other in _related_by_calls(ordered, paths, test_files):
+        merge(one, other)
     for one, other in _related_paths(paths, passing):
         merge(one, other)
 
@@ -98,7 +100,7 @@ def _identity(failure: TestResult) -> tuple[str, str, str, str]:
 
 
 def _marks(
-    failure: TestResult, path: frozenset[Place], test_files: frozenset[str], all_traced: bool
+    failure: TestResult, path: frozenset[Place], test_files: frozenset[str]
 ) -> Iterator[Hashable]:
     """Failures that share any mark share a cause."""
     yield "test", failure.id.partition("[")[0]
@@ -111,13 +113,23 @@ def _marks(
         yield "raised", failure.kind, last.path, last.line if at_top_level else last.function
     elif failure.collection or failure.kind in ("ImportError", "ModuleNotFoundError"):
         yield "import", one_line(failure)
-    elif not all_traced:
-        # With no coverage to go by, what the failing line calls is the only clue.
-        clues = " ".join([*quoted_lines(failure).values(), failure.message[:2000]])
-        called = [name for name in _CALL.findall(clues) if not _CHECKING_CALL.fullmatch(name)]
-        yield from (("calls", name) for name in called)
-        if not called:
-            yield "file", failure.path, failure.kind
+
+
+def _related_by_calls(
+    failures: Sequence[TestResult], paths: Sequence[frozenset[Place]], test_files: frozenset[str]
+) -> Iterator[tuple[int, int]]:
+    """For a failure with neither coverage nor frames, what its failing line calls is the clue."""
+    first_with: dict[str, int] = {}
+    for index in sorted(range(len(failures)), key=lambda index: not paths[index]):
+        failure = failures[index]
+        if failure.collection or project_frames(failure, test_files):
+            continue
+        text = " ".join([*quoted_lines(failure).values(), failure.message[:2000]])
+        called = [name for name in _CALL.findall(text) if not _CHECKING_CALL.fullmatch(name)]
+        for clue in called or [failure.path]:
+            first = first_with.setdefault(clue, index)
+            if not paths[index]:
+                yield first, index
 
 
 def _related_paths(

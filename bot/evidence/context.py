@@ -15,7 +15,9 @@ _FENCE_TOKENS = 6
 _MOST_TESTS = 4
 _MOST_OTHER_GROUPS = 8
 _MOST_TEST_FILES = 300
-_SUSPECTS_WITH_IMPORTS = 3
+_LEADERS = 3
+_WORTH_SHOWING = 0.12
+"""As a share of the best suspect's score. Code below it would only distract."""
 _SMALL_FILE_TOKENS = 400
 _GOAL = (
     "The failures are grouped by likely cause. The goal is to turn one whole group green, "
@@ -56,7 +58,7 @@ def pack_context(case: Case, tokens: int) -> str:
         section("The repo's AGENTS.md", 0.08, lambda n: _block(_agent_notes(case), n, "markdown")),
         section("Files", 0.03, lambda n: _file_list(case, n)),
     ]
-    code = section("Suspect code, likeliest file first", 1, lambda n: _code(case, sources, n))
+    code = section("Suspect code", 1, lambda n: _code(case, sources, n))
     return "\n\n".join(filter(None, [*before, code, *after]))
 
 
@@ -132,22 +134,25 @@ def _model(case: Case, sources: Sources, tokens: int) -> str:
 
 
 def _code(case: Case, sources: Sources, tokens: int) -> str:
-    excerpts = Excerpts(sources, tokens)
+    """Excerpts run in the order of their file, so a first line gives the ranking."""
+    leaders = [f"{s.name[:60]} (line {s.first_line})" for s in case.suspects[:_LEADERS]]
+    ranking = f"Likeliest first: {printable(', '.join(leaders))}.\n\n" if tokens >= 500 else ""
+    excerpts = Excerpts(sources, tokens - estimate_tokens(ranking))
     for rank, suspect in enumerate(case.suspects):
+        if rank >= _LEADERS and suspect.score < _WORTH_SHOWING * case.suspects[0].score:
+            break
         path = suspect.path
-        unit = unit_at(sources.units(path), suspect.first_line)
-        unit = Unit(
-            Shape.STATEMENT, suspect.first_line, suspect.last_line, (), unit.classes if unit else ()
-        )
+        around = unit_at(sources.units(path), suspect.first_line)
+        classes = around.classes if around else ()
+        unit = Unit(Shape.STATEMENT, suspect.first_line, suspect.last_line, (), classes)
         # No suspect may crowd out the next ones, and the likelier get more room.
         most = max(tokens // (rank + 3), min(tokens, 400))
-        if not excerpts.add_unit(path, unit, suspect.line_scores, most):
-            continue
-        if rank < _SUSPECTS_WITH_IMPORTS:
+        if excerpts.add_unit(path, unit, suspect.line_scores, most) and rank < _LEADERS:
             excerpts.add_imports(path)
             whole = range(1, len(sources.lines(path)) + 1)
             excerpts.add(path, whole, min(_SMALL_FILE_TOKENS, tokens // 8))
-    return excerpts.render()
+    code = excerpts.render()
+    return code and ranking + code
 
 
 def _agent_notes(case: Case) -> str:

@@ -48,7 +48,8 @@ class Excerpts:
         for line in best[:_MOST_WINDOWS]:
             window = [n for n in range(line - _WINDOW, line + _WINDOW + 1) if n in unit.lines]
             if not self.add(path, [*start, *window], self.room - floor):
-                return added or self.add(path, [line], most)
+                # With nothing else to show, one line is better than none.
+                return added or (not self._shown and self.add(path, [line], most))
             added = True
         return added
 

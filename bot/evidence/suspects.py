@@ -18,6 +18,7 @@ MOST_SUSPECTS = 60
 _TRACEBACK_WEIGHT = 0.6
 _OUTER_FRAME = 0.6
 """A frame's score, as a share of that of the frame that it called."""
+_CALLBACK_FRAME = 0.3
 _TEXT_WEIGHT = 0.6
 _NOT_RUN = 0.3
 """What a match in text is still worth for a function that the failing tests never entered."""
@@ -30,6 +31,9 @@ _MOST_FILES = 60
 _MOST_FILES_BY_TEXT = 15
 _MOST_SEARCHED_CHARACTERS = 8_000_000
 _MOST_QUERY_CHARACTERS = 20_000
+_ATTRIBUTE_READ = re.compile(r"\._?(\w+)\b(?! ?=[^=])")
+# Storing an argument under its own name, as a constructor does, decides nothing.
+_ATTRIBUTE_SET = re.compile(r"\s*\w+\._?(\w+) ?[-+*/|]?=(?!=| ?\1$)")
 _FILE_NAME = re.compile(r"[\w./-]+")
 
 Key = tuple[str, Unit]
@@ -56,6 +60,8 @@ def _rank_group(case: Case, group: Sequence[TestResult], sources: Sources) -> li
     scores = dict(covered)
     for place, score in _traceback_scores(case, group).items():
         scores[place] = scores.get(place, 0) + score * (_TRACEBACK_WEIGHT if covered else 1)
+
+    scores |= _writer_scores(scores, sources)
 
     keys = [(p, u) for p in _files(case, scores, query, sources) for u in sources.units(p)]
     lines = {key: _scores_in(key, scores) for key in keys}
@@ -117,10 +123,28 @@ def _traceback_scores(case: Case, group: Sequence[TestResult]) -> dict[Place, fl
     for failure in group:
         frames = project_frames(failure, case.test_files)
         inward = dict.fromkeys((frame.path, frame.line) for frame in reversed(frames))
-        certainty = 2 if failure.kind in SYNTAX_KINDS else 1
+        certainty = 2.0 if failure.kind in SYNTAX_KINDS else 1.0
+        innermost = next((frame for frame in reversed(failure.frames) if frame.in_repo), None)
+        if innermost and innermost.path in case.test_files:
+            # The test's own callback raised: these frames only carried the bad value to it.
+            certainty = _CALLBACK_FRAME
         for depth, place in enumerate(inward):
             scores[place] = max(scores.get(place, 0), certainty * _OUTER_FRAME**depth)
     return scores
+
+
+def _writer_scores(scores: Mapping[Place, float], sources: Sources) -> dict[Place, float]:
+    """A line that set an attribute shares the suspicion of the lines in its file that read it."""
+    texts = {(path, line): sources.text(path, range(line, line + 1)) for path, line in scores}
+    read: dict[tuple[str, str], float] = {}
+    for (path, line), text in texts.items():
+        for name in _ATTRIBUTE_READ.findall(text):
+            read[path, name] = max(read.get((path, name), 0), min(scores[path, line], 1))
+    return {
+        (path, line): max(scores[path, line], _READ * read.get((path, written[1]), 0))
+        for (path, line), text in texts.items()
+        if (written := _ATTRIBUTE_SET.match(text))
+    }
 
 
 def _files(case: Case, scores: Mapping[Place, float], query: str, sources: Sources) -> list[str]:

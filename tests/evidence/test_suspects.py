@@ -97,3 +97,17 @@ def test_any_text_has_an_outline_within_its_lines(pieces):
 
     for unit in outline(text):
         assert 1 <= unit.first_line <= unit.last_line <= text.count("\n") + 1
+
+
+def test_the_line_that_set_an_attribute_shares_the_suspicion_of_its_reader():
+    source = "class A:\n" + "".join(
+        f"    def {name}(self):\n        {line}\n"
+        for name, line in [("a", "self.age = 1"), ("b", "self.size = 2"), ("c", "return self.size")]
+    )
+    coverage = ran(test_it=[3, 5, 7], x=[3, 5], y=[3, 5], z=[3, 5])
+
+    assert ranked([failure()], files={"shop.py": source}, coverage=coverage) == [
+        "A.c",
+        "A.b",
+        "A.a",
+    ]

@@ -168,3 +168,14 @@ def test_odd_code_gives_edits_that_stay_in_the_file(fragments, kind):
     for candidate in rank_candidates(case_of({PATH: source.encode()}, [failed]), [failed]):
         for (start, end), _ in candidate.edit.splices:
             assert 0 <= start <= end <= len(source)
+
+
+def test_where_many_tests_pass_an_edit_that_changes_few_results_goes_first():
+    source = "def f(a, b):\n    return max(a, b) or a is None\n"
+
+    def best(**passing):
+        case = case_of({PATH: source}, [failure()], coverage=ran(test_it=[2], **passing))
+        return rank_candidates(case, case.failures[0])[0].text
+
+    assert "min(a, b)" in best()
+    assert "or not a" in best(**{f"test_{n}": [2] for n in range(30)})

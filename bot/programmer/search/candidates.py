@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from selfdebug.bot.evidence.case import Case, Suspect
+from selfdebug.bot.evidence.spectrum import count_runs
 from selfdebug.bot.evidence.suspects import rank_suspects
 from selfdebug.bot.evidence.tracebacks import project_frames
 from selfdebug.bot.programmer.search import (
@@ -47,11 +48,12 @@ _MOST_FILES = 6
 _MOST_SEARCHED = 500
 _MOST_CANDIDATES = 3000
 _RIVAL_NATURALNESS = 0.25
+_BROAD_EDIT_PENALTY = 0.35
 _SAME_LINE = 0.93
 """Each edit of a line makes the next one less likely, so that no line takes all the time."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Candidate:
     path: str
     where: str
@@ -87,20 +89,22 @@ def rank_candidates(case: Case, group: Sequence[TestResult]) -> list[Candidate]:
     paths = dict.fromkeys([*(s.path for s in suspects), *_homes(case, symptoms)])
     codes = {path: Code(case.tree.text(path) or "") for path in paths}
     traced = any(failure.id in case.coverage for failure in group)
+    red = {failure.id for failures in case.failures for failure in failures}
+    passing = [lines for test, lines in case.coverage.items() if test not in red]
     found = list(_undefined_candidates(case, group, symptoms, codes)) if symptoms.missing else []
     for rank, suspect in enumerate(suspects):
         code = codes[suspect.path]
         lines = range(suspect.first_line, suspect.last_line + 1)
         code = code if code.module else code.narrowed(lines)
-        likelihood = (suspect.score / (suspects[0].score or 1)) ** 2 / (1 + 0.1 * rank)
+        likelihood = (suspect.score / (suspects[0].score or 1)) ** 1.5 / (1 + 0.1 * rank)
+        passes = count_runs(((suspect.path, line) for line in lines), passing)
         with suppress(RecursionError):
-            found += [
-                Candidate(path=suspect.path, where=suspect.name, code=code, edit=edit, score=score)
-                for node, share in _likely_nodes(code, suspect, traced)
-                for score in [likelihood * share]
-                for template in _TEMPLATES
-                for edit in template(code, node, symptoms)
-            ]
+            for node, share in _likely_nodes(code, suspect, traced):
+                # An edit that changes the result for most inputs would break the passing tests.
+                broad = (1 + passes[suspect.path, node.lineno]) ** -_BROAD_EDIT_PENALTY
+                for edit in (e for template in _TEMPLATES for e in template(code, node, symptoms)):
+                    score = likelihood * share * (1 if edit.narrow else broad)
+                    found.append(Candidate(suspect.path, suspect.name, code, edit, score))
     return _spread(found, symptoms)
 
 
@@ -146,8 +150,8 @@ def _score(node: Located, statement: ast.stmt, suspect: Suspect) -> float:
     )
     if own and isinstance(statement, ast.If | ast.While | ast.For | ast.Try):
         # Passing tests run a condition too, yet it is what lets the failing ones into a branch.
-        first_lines = [block[0].lineno for block in (statement.body, statement.orelse) if block]
-        return max(own, *(0.9 * scores.get(line, 0) for line in first_lines))
+        inside = range(statement.lineno, (statement.end_lineno or 0) + 1)
+        return max(own, 0.9 * max(score for line, score in scores.items() if line in inside))
     return own
 
 

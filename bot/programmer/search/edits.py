@@ -40,6 +40,8 @@ class Edit:
     """How likely it is among the edits of its template; about 1 for the usual one."""
     splices: tuple[tuple[Span, str], ...]
     """They do not overlap."""
+    narrow: bool = False
+    """It changes what happens for a few inputs only, as `<=` for `<` does."""
 
     @property
     def start(self) -> int:
@@ -59,9 +61,16 @@ class Edit:
         return text
 
 
-def splice(template: Template, weight: float, span: Span, text: str) -> Edit:
-    return Edit(template, weight, ((span, text),))
+_ALWAYS_NARROW = (Template.GUARD, Template.EXCEPTION, Template.WRAP)
 
 
-def insert(template: Template, weight: float, offset: int, text: str) -> Edit:
-    return splice(template, weight, (offset, offset), text)
+def splice(
+    template: Template, weight: float, span: Span, text: str, *, narrow: bool = False
+) -> Edit:
+    return Edit(template, weight, ((span, text),), narrow or template in _ALWAYS_NARROW)
+
+
+def insert(
+    template: Template, weight: float, offset: int, text: str, *, narrow: bool = False
+) -> Edit:
+    return splice(template, weight, (offset, offset), text, narrow=narrow)

@@ -4,7 +4,7 @@ import ast
 from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
-from itertools import combinations
+from itertools import combinations, pairwise
 
 from selfdebug.bot.programmer.search.code import Code, Function, Located, last_name, parameters
 from selfdebug.bot.programmer.search.edits import Edit, Template, insert, splice
@@ -14,7 +14,6 @@ from selfdebug.bot.programmer.search.symptoms import Symptoms
 _LOOK_ALIKES = (
     ("min", "max"),
     ("any", "all"),
-    ("sum", "len"),
     ("int", "float", "round"),
     ("floor", "ceil"),
     ("sin", "cos"),
@@ -26,6 +25,7 @@ _LOOK_ALIKES = (
     ("lstrip", "removeprefix"),
     ("rstrip", "removesuffix"),
     ("lower", "upper"),
+    ("islower", "isupper"),
     ("title", "capitalize"),
     ("ljust", "rjust"),
     ("find", "rfind"),
@@ -63,10 +63,13 @@ def look_alikes(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
         for other in (other for other in family if other != name):
             weight = 1 if name in ("min", "max", "any", "all") else 1.2 / len(family)
             yield splice(Template.PAIR, weight, code.name_span(node.func), other)
+    if name in ("sum", "len"):
+        other = "len" if name == "sum" else "sum"
+        yield splice(Template.PAIR, 0.15, code.name_span(node.func), other)
     for checked in node.args[1:] if name == "isinstance" else ():
         if sibling := _SIBLING_TYPES.get(last_name(checked)):
             both = f"({code.source(checked)}, {sibling})"
-            yield splice(Template.PAIR, 0.5, code.span(checked), both)
+            yield splice(Template.PAIR, 0.5, code.span(checked), both, narrow=True)
 
 
 def wrong_names(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
@@ -98,8 +101,9 @@ def wrong_names(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
 
 
 def arguments(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
-    if isinstance(node, ast.Tuple) and len(node.elts) == 2:
-        yield swap(code, Template.ARGUMENT, 0.5, node.elts[0], node.elts[1])
+    if isinstance(node, ast.Tuple | ast.List) and len(node.elts) <= 3:
+        for one, other in pairwise(node.elts):
+            yield swap(code, Template.ARGUMENT, 1 / len(node.elts), one, other)
     if not isinstance(node, ast.Call):
         return
     name = last_name(node.func)
@@ -111,7 +115,7 @@ def arguments(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
         yield splice(Template.ARGUMENT, 0.4, (given[-2][1], given[-1][1]), "")
     end, comma = (given[-1][1], ", ") if given else (code.span(node)[1] - 1, "")
     for extra, weight in _forgotten_arguments(code, node):
-        yield insert(Template.ARGUMENT, weight, end, comma + extra)
+        yield insert(Template.ARGUMENT, weight, end, comma + extra, narrow=True)
 
 
 def similarity(one: str, other: str) -> float:

@@ -13,7 +13,7 @@ _COMPARISONS: dict[type[ast.AST], dict[str, float]] = {
     ast.LtE: {"<": 1, ">=": 0.5, ">": 0.25, "==": 0.2},
     ast.Gt: {">=": 1, "<": 0.5, "<=": 0.25, "!=": 0.12, "==": 0.12},
     ast.GtE: {">": 1, "<=": 0.5, "<": 0.25, "==": 0.2},
-    ast.Eq: {"!=": 0.55, "<=": 0.35, ">=": 0.35, "is": 0.1},
+    ast.Eq: {"!=": 0.55, "<=": 0.35, ">=": 0.35},
     ast.NotEq: {"==": 0.55, "<": 0.25, ">": 0.25},
     ast.Is: {"is not": 0.45, "==": 0.4},
     ast.IsNot: {"is": 0.45, "!=": 0.4},
@@ -34,6 +34,10 @@ _ARITHMETIC: dict[type[ast.AST], dict[str, float]] = {
     ast.BitOr: {"&": 0.8, "^": 0.3},
     ast.BitXor: {"&": 0.6, "|": 0.6, "**": 0.6},
 }
+_NARROW = {
+    *zip((ast.Lt, ast.LtE, ast.Gt, ast.GtE), ("<=", "<", ">=", ">"), strict=True),
+    *((ast.Eq, "<="), (ast.Eq, ">="), (ast.Is, "=="), (ast.IsNot, "!=")),
+}
 _ORDERING = ("<", "<=", ">", ">=")
 
 
@@ -47,12 +51,18 @@ def comparisons(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
             if unordered and isinstance(operator, ast.Eq | ast.NotEq) and new in _ORDERING:
                 continue
             if not (_is_singleton(right) and new in ("==", "!=") and _is_identity(operator)):
-                yield splice(Template.COMPARISON, weight, code.between(left, right), new)
+                narrow = (type(operator), new) in _NARROW
+                span = code.between(left, right)
+                yield splice(Template.COMPARISON, weight, span, new, narrow=narrow)
     match node:
         case ast.Compare(ops=[ast.Is() | ast.IsNot() as test], comparators=[ast.Constant(None)]):
             negation = "not " if isinstance(test, ast.Is) else ""
             yield splice(
-                Template.COMPARISON, 0.4, code.span(node), negation + code.source(node.left)
+                Template.COMPARISON,
+                0.4,
+                code.span(node),
+                negation + code.source(node.left),
+                narrow=True,
             )
 
 
@@ -62,7 +72,7 @@ def arithmetic(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
             yield from _binary(code, node)
         case ast.AugAssign(target=target, op=operator, value=value):
             span = code.between(target, value)
-            for new, weight in _ARITHMETIC.get(type(operator), {}).items():
+            for new, weight in _other_operators(operator).items():
                 if not is_text(value):
                     yield splice(Template.ARITHMETIC, weight, span, f"{new}=")
             yield splice(Template.ARITHMETIC, 0.35, span, "=")
@@ -78,21 +88,31 @@ def logic(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
     if isinstance(node, ast.BoolOp):
         new = "or" if isinstance(node.op, ast.And) else "and"
         joints = tuple((code.between(a, b), new) for a, b in pairwise(node.values))
-        yield Edit(Template.BOOLEAN, 1, joints)
+        yield Edit(Template.BOOLEAN, 1 / len(joints), joints)
         for left, right in pairwise(node.values):
             (left_start, left_end), (right_start, right_end) = code.span(left), code.span(right)
-            yield splice(Template.BOOLEAN, 0.4, (left_end, right_end), "")
-            yield splice(Template.BOOLEAN, 0.35, (left_start, right_start), "")
+            yield splice(Template.BOOLEAN, 0.4, (left_end, right_end), "", narrow=True)
+            yield splice(Template.BOOLEAN, 0.35, (left_start, right_start), "", narrow=True)
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
         yield splice(Template.BOOLEAN, 0.7, code.span(node), code.source(node.operand))
         if isinstance(node.operand, ast.Name | ast.Attribute):
             yield splice(
-                Template.BOOLEAN, 0.7, code.span(node), f"{code.source(node.operand)} is None"
+                Template.BOOLEAN,
+                0.7,
+                code.span(node),
+                f"{code.source(node.operand)} is None",
+                narrow=True,
             )
     elif isinstance(node, ast.Name | ast.Attribute | ast.Call) and is_condition(code, node):
         yield splice(Template.BOOLEAN, 0.45, code.span(node), f"not {code.source(node)}")
         if not isinstance(node, ast.Call):
-            yield splice(Template.BOOLEAN, 0.7, code.span(node), f"{code.source(node)} is not None")
+            yield splice(
+                Template.BOOLEAN,
+                0.7,
+                code.span(node),
+                f"{code.source(node)} is not None",
+                narrow=True,
+            )
     if isinstance(node, ast.IfExp):
         yield swap(code, Template.BOOLEAN, 0.4, node.body, node.orelse)
 
@@ -121,9 +141,9 @@ def is_text(node: ast.expr) -> bool:
 def _binary(code: Code, node: ast.BinOp) -> Iterator[Edit]:
     left, right = node.left, node.right
     if not (is_text(left) or is_text(right)):
-        for new, weight in _ARITHMETIC.get(type(node.op), {}).items():
+        for new, weight in _other_operators(node.op).items():
             yield splice(Template.ARITHMETIC, weight, code.between(left, right), new)
-    if not isinstance(node.op, ast.Mult | ast.Mod):
+    if not isinstance(node.op, ast.Mult) and not (is_text(left) and isinstance(node.op, ast.Mod)):
         yield swap(
             code, Template.ARITHMETIC, 0.2 if isinstance(node.op, ast.Add) else 0.5, left, right
         )
@@ -138,6 +158,10 @@ def _binary(code: Code, node: ast.BinOp) -> Iterator[Edit]:
             yield _bracket(code, left, right.left)
         if isinstance(left, ast.BinOp):
             yield _bracket(code, left.right, right)
+
+
+def _other_operators(operator: ast.operator) -> dict[str, float]:
+    return dict.fromkeys(("+", "-", "*", "//", "%"), 0.1) | _ARITHMETIC.get(type(operator), {})
 
 
 def _bracket(code: Code, first: ast.expr, last: ast.expr) -> Edit:

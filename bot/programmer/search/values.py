@@ -77,6 +77,8 @@ def conversions(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]
     for function, weight in (_CONVERSIONS | (_RESULT_CONVERSIONS if is_result else {})).items():
         named = symptoms.kind == "TypeError" and re.search(rf"\b{function}", symptoms.message)
         yield splice(Template.WRAP, place * (1 if named else weight), span, f"{function}({source})")
+    if is_result and isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub):
+        yield splice(Template.WRAP, 1, span, f"abs({source})")
     about_bytes = "byte" in symptoms.message or "b'" in symptoms.message
     for method, weight in (_METHODS | (_BYTES_METHODS if about_bytes else {})).items():
         yield splice(Template.WRAP, place * weight, span, f"{code.operand(node)}.{method}()")
