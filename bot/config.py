@@ -154,6 +154,8 @@ class Config(Section):
     """Begin again after this many failed attempts in a row; 0 for only when they repeat."""
     context_tokens: Annotated[int, Field(ge=500)] = 8000
     """Room in the prompt for errors and code."""
+    reply_tokens: Count | None = None
+    """Room for one reply, hidden reasoning included. By default half of `context_tokens`."""
     edit_tests: bool = False
     """When the programmer finds that a test is out of date, let it change that test in a draft."""
     protect: Texts = ()

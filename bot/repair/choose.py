@@ -46,5 +46,8 @@ def open_programmer(choice: Choice, config: Config, settings: Settings) -> Itera
     client = ModelClient(choice.model, settings.base_url, settings.api_key, config.prices)
     with closing(client):
         yield ModelProgrammer(
-            client, context_tokens=config.context_tokens, edit_tests=config.edit_tests
+            client,
+            context_tokens=config.context_tokens,
+            edit_tests=config.edit_tests,
+            reply_tokens=config.reply_tokens,
         )
