@@ -119,7 +119,8 @@ class Builder:
             wired = replace(cell, host_network=host_network)
             session = Session(stage.launcher, wired, places, env, stage.options.cancelled)
             with running(session):
-                made = session.run(make_venv)
+                # Compiling all of pip takes seconds, and most of it is never imported.
+                made = session.run(make_venv, env={"UV_COMPILE_BYTECODE": "0"})
                 if host_network or self._reaches_index(session):
                     self._check(made, "Making the virtual environment")
                     yield session

@@ -73,6 +73,7 @@ def test_nothing_is_left_however_the_run_ends(kind, ending, tmp_path):
     assert [path.read_text() for path in (tmp_path / "tree").iterdir()] == ["original"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_outlives_a_signal(kind, stop, tmp_path, pytestconfig):

@@ -115,6 +115,7 @@ def test_a_failed_step_is_named_without_the_index_password(isolation, tmp_path, 
     assert list(tmp_path.glob("cache/*/*")) == []
 
 
+@pytest.mark.slow
 def test_a_cached_plain_install_shows_the_current_source(isolation, tmp_path, offline):
     said = []
     same = {"setup": ("python -m pip install . helper",), "host_env": offline}
