@@ -1,0 +1,162 @@
+"""From a run's failed jobs to what it takes to see the same failure here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from selfdebug.bot.config import Config
+from selfdebug.bot.evidence.reports import match_tests
+from selfdebug.bot.github.client import Json
+from selfdebug.bot.github.events.context import Context
+from selfdebug.bot.github.events.red_ci.legs import Leg, read_legs
+from selfdebug.bot.github.events.red_ci.runs import (
+    RED,
+    Place,
+    RedPull,
+    Run,
+    branch_tip,
+    is_own_workflow,
+    is_watched_workflow,
+)
+from selfdebug.bot.github.faults import Refused
+from selfdebug.bot.records.run import RunRecord
+from selfdebug.bot.records.task import Task
+from selfdebug.bot.repair.reported import config_like_ci
+from selfdebug.sandbox.toolchain.interpreters import HostPythons, satisfies
+
+_RUNS_OF_A_COMMIT = 50
+_LEGS_NAMED = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class CiFailure:
+    """What the jobs that ran one command, and failed in the same tests, have to say."""
+
+    task: Task
+    """Names no test if CI's command hung or died first."""
+    config: Config
+    """The repo's config, with CI's command, variables and Python where it sets none."""
+    merge_into: str = ""
+    """The commit into which CI merged the head, if it did."""
+    notes: tuple[str, ...] = ()
+    leg: Leg
+    """Of those jobs, the one that is most like this machine."""
+
+
+def ci_for_pull(context: Context, pull_json: Json) -> CiFailure | None:
+    """What the latest failed run of a PR's head says; None if none tells of failed tests."""
+    pull, seen = RedPull.of(pull_json), set[tuple[int, str]]()
+    path = f"/repos/{context.repo}/actions/runs"
+    try:
+        items = context.hub.pages(path, key="workflow_runs", head_sha=pull.head)
+        for run in map(Run.of, islice(items, _RUNS_OF_A_COMMIT)):
+            kind = (run.workflow_id, run.event)
+            if kind in seen or run.event not in ("push", "pull_request"):
+                continue
+            seen.add(kind)
+            counts = run.conclusion in RED and not is_own_workflow(context, run)
+            legs = read_legs(context, run) if counts and is_watched_workflow(context, run) else []
+            if failures := failures_of(context, Place(run, pull), legs):
+                return failures[0]
+    except Refused as refusal:
+        if refusal.status not in (403, 404):  # Actions is off, or closed to this token.
+            raise
+    return None
+
+
+def failures_of(context: Context, place: Place, legs: Sequence[Leg]) -> list[CiFailure]:
+    """One for each way in which tests failed; those likeliest to be reproduced come first."""
+    tested = [leg for leg in legs if leg.is_test_failure]
+    if not tested:
+        return []
+    pythons = HostPythons(context.settings.environ, ())
+    versions = {leg.report.python for leg in tested} - {""}
+    at_hand = {version for version in versions if any(pythons.matching(version))}
+
+    def unlikeness(leg: Leg) -> tuple[bool, bool, int]:
+        return leg.system != "Linux", leg.report.python not in at_hand, -len(leg.report.failures)
+
+    leaders: dict[tuple[str, frozenset[str]], Leg] = {}
+    for leg in sorted(tested, key=unlikeness):
+        command = context.config.test or leg.report.test_command
+        leaders.setdefault((command, frozenset(f.test for f in leg.report.failures)), leg)
+    merge_into, notes = _merged_base(context, place, tested)
+    failures = []
+    for leg in leaders.values():
+        config, lacking = _config(context.config, leg, leg.report.python in at_hand)
+        task = Task(reported=leg.report.failures)
+        failures.append(
+            CiFailure(
+                task=task, config=config, merge_into=merge_into, notes=notes + lacking, leg=leg
+            )
+        )
+    return failures
+
+
+def lacks_python(leg: Leg) -> str:
+    return f"CI ran Python {leg.report.python}, which could not be used here, so another was."
+
+
+def unchecked(legs: Sequence[Leg], failure: CiFailure, record: RunRecord) -> tuple[str, ...]:
+    """A note on the jobs that this record's tests may be red in, and that it does not repeat."""
+    if record.setting is None:
+        return ()
+    tests, named = record.cause.tests if record.cause else (), []
+    for leg in legs:
+        report = leg.report
+        alike = report.failures == failure.task.reported and leg.is_test_failure
+        if not (leg.unread or alike or match_tests(report.failures, tests)):
+            continue
+        differences = [
+            leg.system if leg.system != "Linux" else "",
+            "" if satisfies(record.setting.python, report.python) else f"Python {report.python}",
+            "another command" * (report.test_command not in ("", failure.leg.report.test_command)),
+            leg.unread.partition(";")[0],
+        ]
+        if any(differences):
+            named.append(f"{leg.name} [{', '.join(filter(None, differences))}]")
+    if not named:
+        return ()
+    more = f"; and {len(named) - _LEGS_NAMED} more" if len(named) > _LEGS_NAMED else ""
+    return (
+        f"The tests ran here on Python {record.setting.python}. "
+        f"These jobs could not be checked: {'; '.join(named[:_LEGS_NAMED])}{more}.",
+    )
+
+
+def _config(own: Config, leg: Leg, python_at_hand: bool) -> tuple[Config, tuple[str, ...]]:
+    config = config_like_ci(own, leg.report)
+    if own.directory and not own.test:  # CI's command starts from the repo's root.
+        config = config.overridden(test=config.test.removeprefix(f"cd {own.directory} && "))
+    if own.python or own.image or not leg.report.python:
+        return config, ()
+    if python_at_hand:
+        return config.overridden(python=leg.report.python), ()
+    return config, (lacks_python(leg),)
+
+
+def _merged_base(
+    context: Context, place: Place, legs: Sequence[Leg]
+) -> tuple[str, tuple[str, ...]]:
+    run, pull = place.run, place.pull
+    if run.event != "pull_request" or pull is None:
+        return "", ()
+    merges = (leg.report.merge for leg in legs if leg.report.merge)
+    base = next((base for head, base in merges if head == run.commit), "")
+    # A log can be forged, and must not bring in code that the base branch never had.
+    if base and (base == pull.base_commit or _is_on_branch(context, base, pull.base)):
+        return base, ()
+    if not base and any(leg.report.tested == run.commit for leg in legs):
+        return "", ()  # The workflow checks out the head itself.
+    return pull.base_commit, (
+        f"CI's log does not show a commit of {pull.base} that it merged with, so "
+        f"{pull.base_commit[:7]} was used.",
+    )
+
+
+def _is_on_branch(context: Context, commit: str, branch: str) -> bool:
+    tip = branch_tip(context, branch)
+    if tip in ("", commit):
+        return bool(tip)
+    span = context.hub.find(f"/repos/{context.repo}/compare/{commit}...{tip}", per_page=1)
+    return bool(span) and span.get("status") == "ahead"

@@ -1,0 +1,81 @@
+"""One `workflow_run` event, from its run's id to the steps that hand the work over."""
+
+from collections.abc import Sequence
+
+from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.evidence.reports import Trouble
+from selfdebug.bot.github.events.context import Context, Event
+from selfdebug.bot.github.events.handover import Handover
+from selfdebug.bot.github.events.ledger import Ledger
+from selfdebug.bot.github.events.red_ci.failure import CiFailure, failures_of
+from selfdebug.bot.github.events.red_ci.filters import admit
+from selfdebug.bot.github.events.red_ci.known import Known
+from selfdebug.bot.github.events.red_ci.legs import Leg, read_legs
+from selfdebug.bot.github.events.red_ci.repairs import Repairs
+from selfdebug.bot.github.events.red_ci.results import Results
+from selfdebug.bot.github.events.red_ci.runs import RED, Run, read_run
+from selfdebug.bot.github.remote import Remote
+from selfdebug.bot.inert import single_line
+from selfdebug.bot.records.run import Outcome
+
+MAX_FAILURES = 5
+"""Each way in which a run's jobs failed may take a sandbox of its own."""
+_LEGS_QUOTED = 3
+
+
+def handle(event: Event, context: Context) -> Handover:
+    hint = event.payload.get("workflow_run")
+    if not (isinstance(hint, dict) and isinstance(hint.get("id"), int)):
+        raise SelfdebugError("the event names no workflow run; pass GitHub's payload as it came")
+    run = read_run(context, hint["id"])
+    if _passed_on_retry(context, run):
+        summary = f"The run failed, then passed on attempt {run.attempt}, so the failure is flaky."
+        return Handover(outcome=str(Outcome.FLAKY), summary=summary)
+    place = admit(context, run)
+    if isinstance(place, str):
+        return Handover.skipped(single_line(place))
+    legs, results = read_legs(context, run), Results(context, place)
+    failures = failures_of(context, place, legs)
+    if failures:
+        _repair(context, legs, failures, results)
+    else:
+        results.say("No failed test was found." if legs else "The run has no failed job.")
+    others = [leg for leg in legs if not leg.is_test_failure]
+    for leg in others[:_LEGS_QUOTED]:
+        if leg.report.trouble is Trouble.INFRASTRUCTURE:
+            commit = run.commit[:7]
+            results.tell(f"{leg.says}. That is no fault of {commit}; run the job again.")
+        else:
+            results.say(f"{leg.says.rstrip('.')}.")
+    return results.handover()
+
+
+def _passed_on_retry(context: Context, run: Run) -> bool:
+    if run.conclusion != "success" or run.attempt == 1:
+        return False
+    return read_run(context, run.id, run.attempt - 1).conclusion in RED
+
+
+def _repair(
+    context: Context, legs: Sequence[Leg], failures: Sequence[CiFailure], results: Results
+) -> None:
+    with Remote.temporary(context.hub, context.repo) as remote:
+        repairs = Repairs(
+            context=context,
+            place=results.place,
+            legs=legs,
+            known=Known(context, results.place, remote),
+            ledger=Ledger.read(context),
+            results=results,
+        )
+        try:
+            for failure in failures[:MAX_FAILURES]:
+                repairs.take(failure)
+        except SelfdebugError as error:
+            if not results.records:
+                raise
+            # What has been paid for is still handed over.
+            results.say(f"The rest was not done: {error}.")
+    if left := failures[MAX_FAILURES:]:
+        names = ", ".join(failure.leg.name for failure in left)
+        results.say(f"Only {MAX_FAILURES} kinds of failure in a run are taken, so not: {names}.")

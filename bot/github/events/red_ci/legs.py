@@ -1,0 +1,131 @@
+"""What each failed job of a run says, from its log or else from JUnit artifacts. All untrusted."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from selfdebug.bot.errors import GitHubError, SelfdebugError
+from selfdebug.bot.evidence.logs.archives import combine
+from selfdebug.bot.evidence.reports import MAX_BYTES, Report, Trouble, read_stream
+from selfdebug.bot.github.client import Json
+from selfdebug.bot.github.events.context import Context
+from selfdebug.bot.github.events.red_ci.runs import RED, Run
+from selfdebug.bot.github.faults import Refused
+from selfdebug.bot.github.transfer import TooLarge
+from selfdebug.bot.inert import single_line
+
+MAX_LOGS = 20
+MAX_ARTIFACTS = 10
+MAX_ARTIFACT_BYTES = 20 * 2**20
+_PYTHON_RUNNERS = ("", "pytest", "unittest", "doctest", "junit")
+_CUT_SHORT = (Trouble.TIMEOUT, Trouble.CRASH, Trouble.STARTUP)
+_LIKELY_RESULTS = re.compile(r"unit|test|result|report", re.IGNORECASE)
+_SYSTEMS = {"windows": "Windows", "macos": "macOS"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Leg:
+    """One job that did not pass."""
+
+    name: str
+    system: str = "Linux"
+    report: Report = field(default_factory=Report)
+    unread: str = ""
+    """Why its log was not read."""
+
+    @property
+    def is_test_failure(self) -> bool:
+        """Python tests failed; or their command hung or died before it could name one."""
+        report = self.report
+        if report.failures:
+            return report.runner.lower() in _PYTHON_RUNNERS
+        return bool(report.test_command) and report.trouble in _CUT_SHORT
+
+    @property
+    def says(self) -> str:
+        said = self.unread or self.report.summary
+        if self.report.failures and not self.is_test_failure:
+            said = f"its {self.report.runner} tests failed, and selfdebug repairs Python tests"
+        return f"{self.name}: {single_line(said, 300)}"
+
+
+def read_legs(context: Context, run: Run, jobs: Sequence[Json] | None = None) -> list[Leg]:
+    """By default, of all the jobs of the run's attempt."""
+    if jobs is None:
+        path = f"/repos/{context.repo}/actions/runs/{run.id}/attempts/{run.attempt}/jobs"
+        jobs = list(context.hub.pages(path, key="jobs"))
+    failed = [job for job in jobs if job.get("conclusion") in RED]
+    cancelled = [job for job in jobs if job.get("conclusion") == "cancelled"]
+    if not failed:  # A job that outlives its `timeout-minutes` shows as cancelled.
+        failed, cancelled = cancelled, []
+    failed.sort(key=lambda job: _bare(job).system != "Linux")
+    legs = [_read_leg(context, job) for job in failed[:MAX_LOGS]]
+    if any(map(_is_silent, legs)) and (results := combine(_artifact_reports(context, run))):
+        legs = [_with_results(leg, results) if _is_silent(leg) else leg for leg in legs]
+    too_many = f"only the logs of {MAX_LOGS} jobs are read"
+    legs += [_bare(job, too_many) for job in failed[MAX_LOGS:]]
+    return legs + [_bare(job, "it was cancelled") for job in cancelled]
+
+
+def _bare(job: Json, unread: str = "") -> Leg:
+    labels = " ".join(map(str, job.get("labels") or ())).lower()
+    system = next((name for word, name in _SYSTEMS.items() if word in labels), "Linux")
+    return Leg(name=single_line(job.get("name") or "a job", 100), system=system, unread=unread)
+
+
+def _read_leg(context: Context, job: Json) -> Leg:
+    leg = _bare(job)
+    context.watcher.say(f"Reading the log of {leg.name}")
+    report = _fetch(context, f"jobs/{job['id']:d}/logs", "its log", MAX_BYTES)
+    if isinstance(report, str):
+        return replace(leg, unread=report)
+    if job.get("conclusion") == "timed_out" and report.trouble is Trouble.CANCELLED:
+        summary = report.summary if report.failures else "The job ran out of time"
+        report = replace(report, trouble=Trouble.TIMEOUT, summary=summary)
+    return replace(leg, report=report)
+
+
+def _fetch(context: Context, path: str, name: str, max_bytes: int) -> Report | str:
+    """The report, or why there is none. One file at a time is on disk, and none in memory."""
+    with tempfile.TemporaryDirectory(prefix="selfdebug-log-") as folder:
+        file = Path(folder, "download")
+        try:
+            context.hub.download(f"/repos/{context.repo}/actions/{path}", file, max_bytes)
+            with file.open("rb") as stream:
+                return read_stream(stream, name)
+        except Refused as refusal:
+            if refusal.status not in (404, 410):
+                raise
+            fate = "has expired" if refusal.status == 410 else "is lost"
+            return f"{name} {fate}; run the workflow again"
+        except SelfdebugError as error:
+            if isinstance(error, GitHubError) and not isinstance(error, TooLarge):
+                raise
+            return str(error)
+
+
+def _is_silent(leg: Leg) -> bool:
+    return not leg.report.failures and leg.report.trouble in (None, Trouble.UNKNOWN)
+
+
+def _artifact_reports(context: Context, run: Run) -> Iterator[Report]:
+    path = f"/repos/{context.repo}/actions/runs/{run.id}/artifacts"
+    usable = [
+        artifact
+        for artifact in context.hub.pages(path, key="artifacts")
+        if not artifact.get("expired") and artifact["size_in_bytes"] <= MAX_ARTIFACT_BYTES
+    ]
+    usable.sort(key=lambda a: (not _LIKELY_RESULTS.search(a.get("name") or ""), -a["id"]))
+    for artifact in usable[:MAX_ARTIFACTS]:
+        path = f"artifacts/{artifact['id']:d}/zip"
+        report = _fetch(context, path, "an artifact", MAX_ARTIFACT_BYTES)
+        if isinstance(report, Report) and report.failures:
+            yield report
+
+
+def _with_results(leg: Leg, results: Report) -> Leg:
+    """An artifact may name tests, but has no say in the command or the commit."""
+    report = replace(leg.report, failures=results.failures, summary=results.summary, trouble=None)
+    return replace(leg, report=report, unread="")
