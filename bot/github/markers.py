@@ -21,6 +21,7 @@ VERSION = 1
 BRANCH_PREFIX = "selfdebug/"
 MAX_MARKER = markdown.MAX_BODY - markdown.MAX_TEXT - 2
 _MAX_TESTS_LENGTH = 6000
+_MAX_ANSWERED = 50
 _MARKER = re.compile(r"^<!-- selfdebug:v[0-9]+ (\{[^\n>]*\}) -->[ \t]*\r?$", re.MULTILINE)
 # Inside strings: what could end the comment, mention someone or refer to an issue.
 _RISKY = re.compile(r"[<>@#]|(?<=-)-")
@@ -79,11 +80,17 @@ class Marker:
     """That run reached its end: neither an error nor a cap cut it short."""
     digest: str = ""
     """Of the issue's text, as that run read it."""
+    working: str = ""
+    """The command that a job is still working on."""
+    answered: tuple[str, ...] = ()
+    """The latest commands that have had their last word here, oldest first."""
 
     def after(self, *earlier: "Marker | None") -> "Marker":
-        """This marker, with the spend of those that it replaces. A run counts once."""
-        spend = (entry for marker in (*earlier, self) if marker for entry in marker.spend)
-        return replace(self, spend=distinct_spend(spend))
+        """This marker, with the spend and answers of those that it replaces. A run counts once."""
+        every = [marker for marker in (*earlier, self) if marker]
+        spend = distinct_spend(entry for marker in every for entry in marker.spend)
+        answered = tuple(dict.fromkeys(key for marker in every for key in marker.answered))
+        return replace(self, spend=spend, answered=answered[-_MAX_ANSWERED:])
 
 
 def distinct_spend(entries: Iterable[Spend]) -> tuple[Spend, ...]:

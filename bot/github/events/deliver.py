@@ -52,6 +52,7 @@ def status_marker(thread: Thread, record: RunRecord) -> Marker:
         outcome=str(record.outcome or ""),
         settled=record.outcome not in (None, Outcome.ERROR) and not cut_short,
         digest=thread.digest,
+        answered=thread.answers,
     )
 
 
@@ -119,7 +120,7 @@ class _Courier:
         notes = (f"No pull request has this fix: {result.message}.", *step.target.notes)
         marker = status_marker(thread, step.record)
         if result.status in (Status.FAILED, Status.MOVED):
-            marker = replace(marker, settled=False)
+            marker = replace(marker, settled=False, answered=())
         number = self._number(thread)
         if not number:
             return Delivery(Status.SKIPPED, _NO_ISSUES)
@@ -154,7 +155,11 @@ class _Courier:
         if not number:
             return Delivery(Status.SKIPPED, single_line(f"{step.text} ({_NO_ISSUES})", 1000))
         text = markdown.prose(step.text) + (f"\n\nSee #{step.see:d}." if step.see else "")
-        return self._comment(number, Marker(kind=Kind.STATUS, fingerprint=step.thread.key), text)
+        marker = Marker(kind=Kind.STATUS, fingerprint=step.thread.key, answered=step.thread.answers)
+        if step.record:
+            marker = replace(marker, spend=(Spend.of(step.record),))
+            text += f"\n\nCost: {_cost(step.record)}."
+        return self._comment(number, marker, text)
 
     def _close(self, step: Close) -> Delivery:
         pull = get_pull(self.hub, self.repo, step.number)

@@ -24,6 +24,8 @@ class Thread:
     """Tells it from selfdebug's other comments there."""
     digest: str = ""
     """Of the issue's text, noted in the marker so that a sweep can tell when it changes."""
+    answers: tuple[str, ...] = ()
+    """The commands that the step answers, noted so that a redelivered one costs nothing."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +69,8 @@ class Note:
     """Plain text."""
     see: int = 0
     """An issue or PR to point to."""
+    record: RunRecord | None = None
+    """A run that the text stands in for, so that its spend is noted."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,8 +126,8 @@ class Handover:
 
     @property
     def records(self) -> tuple[RunRecord, ...]:
-        carrying = (s for s in self.steps if isinstance(s, Propose | Suggest | Report))
-        return tuple({step.record.id: step.record for step in carrying}.values())
+        carrying = (s for s in self.steps if isinstance(s, Propose | Suggest | Report | Note))
+        return tuple({s.record.id: s.record for s in carrying if s.record}.values())
 
     def to_json(self) -> str:
         return json.dumps(TypeAdapter(Handover).dump_python(self, mode="json"), indent=2)

@@ -28,7 +28,7 @@ class Repo:
         self.owner, self.name = full_name.split("/")
         self.private = private
         self.parent = None
-        self.created_at = github.clock.now()
+        self.created_at = self.pushed_at = github.clock.now()
         self.settings = Settings()
         self.collaborators = {MAINTAINER: "write", self.owner: "admin"}
         """Login to admin, maintain, write, triage or read."""
@@ -132,6 +132,7 @@ class Repo:
         self.refs_moved(actor)
 
     def refs_moved(self, actor):
+        self.pushed_at = self.github.clock.now()
         for repo in filter(None, (self, self.parent)):
             for pull in repo.pulls:
                 if pull.state == "open":
