@@ -18,6 +18,7 @@ from selfdebug.bot.repair.local import locate
 from selfdebug.bot.repair.patches import apply_patch
 from selfdebug.bot.repair.repairer import Repairer
 from selfdebug.bot.repair.reported import config_like_ci, reported_task
+from selfdebug.bot.repair.snapshot import find_root
 from selfdebug.bot.settings import Settings
 from selfdebug.bot.text import decode
 
@@ -28,6 +29,7 @@ MAX_ISSUE_BYTES = 1024 * 1024
 @options.path_argument
 @options.test_option
 @click.option("--issue", metavar="TEXT|FILE|URL", help="A bug report to reproduce and fix.")
+@click.option("--run", metavar="URL", help="A failed GitHub Actions run or job; needs no clone.")
 @click.option(
     "--log",
     type=click.Path(path_type=Path),
@@ -49,6 +51,7 @@ MAX_ISSUE_BYTES = 1024 * 1024
 def command(
     path: Path,
     issue: str | None,
+    run: str | None,
     log: Path | None,
     model: str | None,
     base_url: str | None,
@@ -63,9 +66,19 @@ def command(
     Your files change only with --apply. The exit code is 0 if fixed or already green, 1 if not
     fixed, flaky or not reproduced, and 2 on an error.
     """
-    if issue is not None and log:
-        raise click.UsageError("--issue and --log are different jobs; give one.")
+    jobs = {"--issue": issue, "--run": run, "--log": log}
+    if len(given := [flag for flag, value in jobs.items() if value is not None]) > 1:
+        raise click.UsageError(f"{' and '.join(given)} are different jobs; give one.")
     settings = options.settings_from(sandbox, model, base_url)
+
+    def work_on_run(session: Session) -> None:
+        from selfdebug.bot.cli.fix_run import apply_run_patch, fix_run
+
+        root = find_root(path) if apply else None
+        record = fix_run(run or "", settings, overrides, session, pr=pr)
+        if record.outcome is Outcome.FIXED and root:
+            apply_run_patch(root, record)
+        advise(session, record)
 
     def work(session: Session) -> None:
         root, config = locate(path)
@@ -82,11 +95,15 @@ def command(
                 record = repairer.repair(task)
         if record.outcome is Outcome.FIXED and apply:
             apply_patch(root, record.patch)
+        advise(session, record)
+
+    def advise(session: Session, record: RunRecord) -> None:
+        if record.outcome is Outcome.FIXED and apply:
             session.notes.append("Applied to your files.")
         elif record.outcome is Outcome.FIXED and not pr and not as_json:
             session.notes.append(f"To apply it: selfdebug runs {record.id} --patch | git apply")
 
-    return options.run_and_report(str(path), as_json, work)
+    return options.run_and_report(str(path), as_json, work if run is None else work_on_run)
 
 
 def _repair_and_open_pr(

@@ -73,8 +73,10 @@ def failures_of(context: Context, place: Place, legs: Sequence[Leg]) -> list[CiF
     versions = {leg.report.python for leg in tested} - {""}
     at_hand = {version for version in versions if any(pythons.matching(version))}
 
-    def unlikeness(leg: Leg) -> tuple[bool, bool, int]:
-        return leg.system != "Linux", leg.report.python not in at_hand, -len(leg.report.failures)
+    def unlikeness(leg: Leg) -> tuple[int, ...]:
+        report = leg.report
+        lacks = (leg.system != "Linux", not report.test_command, report.python not in at_hand)
+        return *lacks, -len(report.failures)
 
     leaders: dict[tuple[str, frozenset[str]], Leg] = {}
     for leg in sorted(tested, key=unlikeness):

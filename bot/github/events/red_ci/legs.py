@@ -19,7 +19,7 @@ from selfdebug.bot.inert import single_line
 MAX_LOGS = 20
 MAX_ARTIFACTS = 10
 MAX_ARTIFACT_BYTES = 20 * 2**20
-_PYTHON_RUNNERS = ("", "pytest", "unittest", "doctest", "junit")
+_PYTHON_RUNNERS = ("", "pytest", "unittest", "doctest")
 _CUT_SHORT = (Trouble.TIMEOUT, Trouble.CRASH, Trouble.STARTUP)
 _LIKELY_RESULTS = re.compile(r"unit|test|result|report", re.IGNORECASE)
 _SYSTEMS = {"windows": "Windows", "macos": "macOS"}
@@ -40,7 +40,7 @@ class Leg:
         """Python tests failed; or their command hung or died before it could name one."""
         report = self.report
         if report.failures:
-            return report.runner.lower() in _PYTHON_RUNNERS
+            return report.runner in _PYTHON_RUNNERS
         return bool(report.test_command) and report.trouble in _CUT_SHORT
 
     @property

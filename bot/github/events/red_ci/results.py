@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 
-from selfdebug.bot.config import Config
 from selfdebug.bot.github.checkout import Checkout
 from selfdebug.bot.github.delivery import Target
 from selfdebug.bot.github.events.context import Context
@@ -89,11 +88,11 @@ class Results:
         self, record: RunRecord, fingerprint: str, checkout: Checkout, notes: tuple[str, ...]
     ) -> None:
         self._keep(record)
-        thread, config = self.place.thread(fingerprint), self.context.config
+        thread, way = self.place.thread(fingerprint), self.context.config.deliver
         step: Propose | Suggest | Report = Report(record=record, thread=thread, notes=notes)
-        if record.proof and self._way(config) == "suggestion":
+        if record.proof and way == "suggestion" and self.place.pull:
             step = Suggest(record=record, thread=thread, head=self.place.run.commit, notes=notes)
-        elif record.proof and self._way(config) == "pr":
+        elif record.proof and way != "comment":  # With no PR to suggest on, it comes as one.
             target = fix_target(self.context.repo, self.place, checkout, notes, fingerprint)
             step = Propose(record=record, target=target, thread=thread)
         self._steps[thread.key] = step
@@ -104,10 +103,6 @@ class Results:
         outcomes = {record.outcome for record in self.records}
         worst = next((outcome for outcome in _WORST_FIRST if outcome in outcomes), None)
         return replace(handover, outcome=str(worst)) if worst else handover
-
-    def _way(self, config: Config) -> str:
-        # A suggestion needs a PR to be made on.
-        return "pr" if config.deliver == "suggestion" and not self.place.pull else config.deliver
 
     def _keep(self, record: RunRecord) -> None:
         self.records.append(record)

@@ -1,0 +1,64 @@
+"""`selfdebug fix --run URL`: repairs what a GitHub Actions run tested, in a clone of its own."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from selfdebug.bot.cli.options import Session
+from selfdebug.bot.errors import GitHubError, SelfdebugError
+from selfdebug.bot.github.client import Hub
+from selfdebug.bot.github.delivery import Status
+from selfdebug.bot.github.events.context import Context
+from selfdebug.bot.github.events.deliver import deliver
+from selfdebug.bot.github.events.handover import Handover, Propose, Report
+from selfdebug.bot.github.events.red_ci.request import parse_run_url, repair_run
+from selfdebug.bot.records.run import RunRecord
+from selfdebug.bot.records.store import RunStore
+from selfdebug.bot.repair.patches import apply_patch
+from selfdebug.bot.settings import Settings
+
+
+def fix_run(
+    url: str, settings: Settings, overrides: Mapping[str, object], session: Session, *, pr: bool
+) -> RunRecord:
+    with Hub.from_environ(settings.environ) as hub:
+        address = parse_run_url(url, hub)
+        if not hub.token():
+            raise GitHubError("GitHub shows logs only to a token; set GITHUB_TOKEN or GH_TOKEN")
+        context = Context(
+            hub=hub,
+            repo=address.repo,
+            settings=settings,
+            watcher=session.watcher,
+            overrides=overrides,
+        )
+        repaired = repair_run(context, address, to_publish=pr)
+        session.record = repaired.record
+        session.notes += repaired.notes
+        if pr and repaired.step:
+            _publish(context, repaired.step, session)
+        return session.record
+
+
+def apply_run_patch(root: Path, record: RunRecord) -> None:
+    try:
+        apply_patch(root, record.patch)
+    except SelfdebugError as error:
+        raise SelfdebugError(
+            f"the patch does not fit {root}, so no file was changed; check out what CI tested, "
+            f"then: selfdebug runs {record.id} --patch | git apply"
+        ) from error
+
+
+def _publish(context: Context, step: Propose | Report, session: Session) -> None:
+    session.watcher.say("Publishing the fix")
+    deliveries = deliver(context.hub, context.repo, Handover.of(step.record, step), context.config)
+    first = deliveries[0]
+    if first.opened:
+        session.record = replace(step.record, pull_request=first.url)
+        RunStore(context.settings.home).save(session.record)
+    elif first.status is Status.COMMENTED:
+        session.notes.append("The branch is a fork's, so the patch is in a comment.")
+    else:
+        raise GitHubError(first.message)
+    session.notes += [delivery.message for delivery in deliveries]
