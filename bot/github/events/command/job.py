@@ -1,0 +1,145 @@
+"""One request being served: its status, its caps, its sandbox, and the step that ends it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from selfdebug.bot.config import Config
+from selfdebug.bot.errors import GitHubError
+from selfdebug.bot.github.checkout import Checkout
+from selfdebug.bot.github.delivery import Target
+from selfdebug.bot.github.events.command.cancel import Lookout
+from selfdebug.bot.github.events.command.explain import as_question, diagnosis
+from selfdebug.bot.github.events.command.parse import Verb
+from selfdebug.bot.github.events.command.progress import Progress
+from selfdebug.bot.github.events.command.request import Request
+from selfdebug.bot.github.events.context import Context
+from selfdebug.bot.github.events.handover import Handover, Note, Propose, Report, Suggest, Thread
+from selfdebug.bot.github.events.ledger import Ledger
+from selfdebug.bot.github.merges import Conflict
+from selfdebug.bot.github.remote import Remote
+from selfdebug.bot.records.run import Outcome, Reason, RunRecord
+from selfdebug.bot.records.task import Task
+from selfdebug.bot.repair.journal import Watcher
+from selfdebug.bot.repair.repairer import Repairer
+from selfdebug.sandbox.contract import Cancelled
+
+_UNGUIDED = "No model was used, and the search programmer cannot follow guidance."
+
+
+class Declined(Exception):
+    """The request calls for no run. The message is the last word."""
+
+    def __init__(self, text: str, see: int = 0) -> None:
+        super().__init__(text)
+        self.see = see
+
+
+@dataclass(frozen=True)
+class Bench:
+    checkout: Checkout
+    repairer: Repairer
+    config: Config
+
+
+@dataclass
+class Job:
+    context: Context
+    request: Request
+    key: str
+    """Of the status comment."""
+    on_pull: bool
+    digest: str = ""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def explains(self) -> bool:
+        return self.request.command.verb is Verb.EXPLAIN
+
+    @property
+    def thread(self) -> Thread:
+        """A `cancel` that was obeyed is answered along with the request."""
+        answers = tuple(r.key for r in (self.request, self._lookout.found) if r)
+        return Thread(self.request.number, self.key, self.digest, answers)
+
+    def tip(self, branch: str) -> str:
+        with Remote.temporary(self.context.hub, self.context.repo) as remote:
+            [commit] = remote.tips(branch)
+        if not commit:
+            raise GitHubError(f"there is no branch {branch}; push it, and give the command again")
+        return commit
+
+    def begin(self) -> None:
+        if cap := self._ledger.cap_reached(self.context.config):
+            raise Declined(cap)
+        if self._lookout.look():
+            raise Cancelled
+        self._progress.start()
+
+    @contextmanager
+    def bench(
+        self, commit: str, config: Config, *, merge_into: str = "", fork_pull: int = 0
+    ) -> Iterator[Bench]:
+        context = self.context
+        watcher = Watcher(say=context.watcher.say, saved=self._saved, cancelled=self._cancelled)
+        with context.clone(commit, merge_into=merge_into, fork_pull=fork_pull) as checkout:
+            if isinstance(checkout, Conflict):
+                raise Declined(f"There is no merge to test: {checkout.message}.")
+            self.notes += checkout.notes
+            with context.repairer(checkout, config, fork_pull=fork_pull, watcher=watcher) as tool:
+                yield Bench(checkout, tool, config)
+
+    def repair(self, bench: Bench, task: Task) -> RunRecord:
+        config = self._ledger.narrow(bench.config)
+        task = replace(task, guidance=task.guidance or self.request.guidance)
+        if self.explains:
+            task, config = as_question(task), config.model_copy(update={"rounds": 1})
+        record = bench.repairer.repair(task, config)
+        if self.request.command.text and record.programmer == "search" and record.rounds:
+            self.notes.append(_UNGUIDED)
+        if record.proof and self._lookout.look():
+            # Whoever cancels wants no pull request, however late the word came.
+            stopped = replace(record, outcome=Outcome.NOT_FIXED, reason=Reason.CANCELLED)
+            return replace(stopped, message="Cancelled", patch="", diff="", proof=None)
+        return record
+
+    def finish(
+        self, record: RunRecord, target: Target | None = None, *, suggest_on: str = ""
+    ) -> Handover:
+        """A fix goes to `target`, or to a review of the commit `suggest_on`, or in the comment."""
+        thread, notes = self.thread, tuple(self.notes)
+        if self.explains and (answer := diagnosis(record, thread, notes)):
+            return answer
+        if record.proof and target:
+            target = replace(target, notes=notes)
+            return Handover.of(record, Propose(record=record, target=target, thread=thread))
+        if record.proof and suggest_on:
+            step = Suggest(record=record, thread=thread, head=suggest_on, notes=notes)
+            return Handover.of(record, step)
+        return Handover.of(record, Report(record=record, thread=thread, notes=notes))
+
+    def say(self, text: str, see: int = 0) -> Handover:
+        summary = text.partition("\n")[0] + (f" See #{see}." if see else "")
+        return Handover.skipped(summary, Note(thread=self.thread, text=text, see=see))
+
+    def _saved(self, record: RunRecord) -> None:
+        self.context.watcher.saved(record)
+        if self._progress.saved(record):
+            self._lookout.look()
+
+    def _cancelled(self) -> bool:
+        self._progress.tick()
+        return self.context.watcher.cancelled() or self._lookout.poll()
+
+    @cached_property
+    def _ledger(self) -> Ledger:
+        return Ledger.read(self.context)
+
+    @cached_property
+    def _progress(self) -> Progress:
+        return Progress(self.context, self.request, self.key)
+
+    @cached_property
+    def _lookout(self) -> Lookout:
+        return Lookout(self.context, self.request, self.on_pull)

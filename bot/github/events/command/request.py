@@ -1,0 +1,107 @@
+"""A comment that holds a command: who wrote it, when, and whether they may give one."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from urllib.parse import quote
+
+from selfdebug.bot.errors import GitHubError
+from selfdebug.bot.github import markers
+from selfdebug.bot.github.client import Json
+from selfdebug.bot.github.events.command.parse import Command, parse_command
+from selfdebug.bot.github.events.context import Context
+
+_HUNK_LINES = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class Place:
+    """What a review comment is attached to."""
+
+    path: str
+    line: int
+    hunk: str
+    commit: str
+    """The commit that its writer was reading."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    command: Command
+    number: int
+    """Of the issue or PR."""
+    id: int
+    login: str
+    written: datetime
+    place: Place | None = None
+
+    @property
+    def collection(self) -> str:
+        """Review comments and the others have separate paths, and separate series of ids."""
+        return "pulls" if self.place else "issues"
+
+    @property
+    def key(self) -> str:
+        return f"{self.collection}/{self.id}"
+
+    @property
+    def guidance(self) -> str:
+        if self.place is None:
+            return self.command.text
+        place = self.place
+        where = f"{place.path}, line {place.line}" if place.line else place.path
+        # A review comment's hunk ends at the line that it is about.
+        hunk = "\n".join(place.hunk.split("\n")[-_HUNK_LINES:])
+        return f"{self.command.text}\n\nThis is a review comment on {where}:\n{hunk}".strip()
+
+    def follows(self, other: "Request") -> bool:
+        if self.collection == other.collection:
+            return self.id > other.id
+        return self.written >= other.written
+
+
+def request_in(comment: Json, number: int) -> Request | None:
+    """None if the comment has no command, or is a bot's."""
+    user, body = comment.get("user") or {}, comment.get("body") or ""
+    login = str(user.get("login") or "")
+    # Under a personal token, only the marker tells our comments from that person's own.
+    if not login or user.get("type") == "Bot" or login.endswith("[bot]") or markers.read(body):
+        return None
+    command = parse_command(body)
+    if command is None:
+        return None
+    try:
+        return Request(
+            command=command,
+            number=number,
+            id=int(comment["id"]),
+            login=login,
+            written=datetime.fromisoformat(comment["created_at"]),
+            place=_place(comment) if comment.get("path") else None,
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        raise GitHubError(
+            "the comment has no id or time; give the event as GitHub sent it"
+        ) from error
+
+
+def may_write(context: Context, login: str) -> bool:
+    """`author_association` will not do: a member or a collaborator may have read access alone."""
+    path = f"/repos/{context.repo}/collaborators/{quote(login, safe='')}/permission"
+    return (context.hub.find(path) or {}).get("permission") in ("admin", "write")
+
+
+def acknowledge(context: Context, request: Request) -> None:
+    path = f"/repos/{context.repo}/{request.collection}/comments/{request.id}/reactions"
+    with suppress(GitHubError):
+        context.hub.write("POST", path, {"content": "eyes"}, repeatable=True)
+
+
+def _place(comment: Json) -> Place:
+    return Place(
+        path=comment["path"],
+        line=comment.get("line") or comment.get("original_line") or 0,
+        hunk=comment.get("diff_hunk") or "",
+        # `commit_id` moves on with the branch.
+        commit=comment.get("original_commit_id") or "",
+    )

@@ -1,0 +1,96 @@
+"""From a comment's event to the one step that answers it."""
+
+from dataclasses import replace
+
+from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.github.comments import our_comments
+from selfdebug.bot.github.events.command.cancel import answer_cancel
+from selfdebug.bot.github.events.command.issue import serve_issue
+from selfdebug.bot.github.events.command.job import Declined, Job
+from selfdebug.bot.github.events.command.parse import Verb
+from selfdebug.bot.github.events.command.pull import serve_pull
+from selfdebug.bot.github.events.command.request import Request, acknowledge, may_write, request_in
+from selfdebug.bot.github.events.context import Context, Event
+from selfdebug.bot.github.events.handover import Handover, Note
+from selfdebug.bot.inert import single_line
+from selfdebug.bot.records.run import Outcome, Reason
+from selfdebug.bot.records.store import new_record
+from selfdebug.bot.records.task import Issue
+from selfdebug.bot.redaction import redact, secrets_in
+from selfdebug.bot.repair.reproduce import issue_cause
+from selfdebug.sandbox.contract import Cancelled, SandboxError
+
+PULL_KEY = "pull"
+# Indented, or each line would get an invisible gap, and do nothing when copied.
+HELP = """People with write access can start a line of a comment with:
+
+```
+ /selfdebug                     fix this issue, or what fails in this pull request
+ /selfdebug GUIDANCE            the same, steered; on selfdebug's pull request, revise it
+ /selfdebug explain [QUESTION]  diagnose, and change nothing
+ /selfdebug cancel              stop the job that is running here
+ /selfdebug help                show this list
+```"""
+
+
+def handle(event: Event, context: Context) -> Handover:
+    """The text is taken from the event, so a later edit changes nothing that was asked."""
+    payload = event.payload
+    if payload.get("action") != "created":
+        return Handover.skipped("Only a new comment can give a command.")
+    subject = payload.get("issue") or payload.get("pull_request") or {}
+    number = subject.get("number")
+    request = request_in(payload.get("comment") or {}, number) if isinstance(number, int) else None
+    if request is None:
+        return Handover.skipped("The comment holds no command from a person.")
+    if not may_write(context, request.login):
+        return Handover.skipped("The comment's author has no write access to this repo.")
+    acknowledge(context, request)
+    on_pull = "pull_request" in payload or "pull_request" in subject
+    job = Job(context, request, _status_key(context, request, on_pull), on_pull)
+    try:
+        return _serve(job)
+    except Declined as word:
+        return job.say(str(word), word.see)
+    except Cancelled:
+        stopped = replace(new_record(context.repo), reason=Reason.CANCELLED, message="Cancelled")
+        return job.finish(replace(stopped, outcome=Outcome.NOT_FIXED))
+    except (SelfdebugError, SandboxError) as error:
+        return _failed(job, str(error))
+    except Exception as error:
+        return _failed(job, f"selfdebug itself failed ({error!r}); please report it")
+
+
+def _serve(job: Job) -> Handover:
+    context, request = job.context, job.request
+    hub, repo, number = context.hub, context.repo, request.number
+    ours = our_comments(hub, repo, number)
+    if any(request.key in comment.marker.answered for comment in ours):
+        return Handover.skipped("This command has been answered already.")
+    if request.command.verb is Verb.HELP:
+        return Handover.skipped("Listed the commands.", Note(thread=job.thread, text=HELP))
+    if request.command.verb is Verb.CANCEL:
+        return answer_cancel(context, job.thread, ours)
+    if job.on_pull:
+        return serve_pull(job, hub.get(f"/repos/{repo}/pulls/{number}"))
+    return serve_issue(job, hub.get(f"/repos/{repo}/issues/{number}"))
+
+
+def _status_key(context: Context, request: Request, on_pull: bool) -> str:
+    """The other verbs answer beside the status comment, which may hold the only copy of a patch."""
+    if request.command.verb is not Verb.FIX:
+        return request.command.verb.value
+    if on_pull:
+        return PULL_KEY
+    # A sweep's key too, so each knows what the other has tried.
+    url = f"{context.hub.server_url}/{context.repo}/issues/{request.number}"
+    return issue_cause(Issue(title="", url=url)).fingerprint
+
+
+def _failed(job: Job, problem: str) -> Handover:
+    """It answers no command, so running the job again tries again."""
+    settings = job.context.settings
+    secrets = (*secrets_in(settings.environ), *secrets_in({"KEY": settings.api_key}))
+    problem = single_line(redact(problem, secrets), 1000)
+    step = Note(thread=replace(job.thread, answers=()), text=f"selfdebug could not run: {problem}")
+    return Handover(outcome=str(Outcome.ERROR), summary=problem, steps=(step,))
