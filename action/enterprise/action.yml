@@ -124,5 +124,4 @@ runs:
         SELFDEBUG_PYTHON: ${{ steps.install.outputs.python }}
         SELFDEBUG_FOLDER: ${{ steps.install.outputs.folder }}
         TMPDIR: ${{ runner.temp }}
-        INPUT_MODE: ${{ inputs.mode }}
         INPUT_GITHUB_TOKEN: ${{ inputs.github-token }}

@@ -1,0 +1,195 @@
+"""A step in a job whose tests have just failed. It is red CI, with that job's own environment."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from pathlib import Path
+
+from selfdebug.bot.config import Config
+from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.gitcmd import Git
+from selfdebug.bot.github.checkout import Checkout
+from selfdebug.bot.github.commits import read_commit
+from selfdebug.bot.github.events.context import Context, Event
+from selfdebug.bot.github.events.handover import Handover
+from selfdebug.bot.github.events.ledger import Ledger
+from selfdebug.bot.github.events.red_ci.failure import CiFailure
+from selfdebug.bot.github.events.red_ci.filters import admit
+from selfdebug.bot.github.events.red_ci.known import Known
+from selfdebug.bot.github.events.red_ci.legs import Leg
+from selfdebug.bot.github.events.red_ci.repairs import Repairs
+from selfdebug.bot.github.events.red_ci.results import Results
+from selfdebug.bot.github.events.red_ci.runs import Place, Run
+from selfdebug.bot.github.merges import Conflict, Merge
+from selfdebug.bot.github.remote import Remote
+from selfdebug.bot.inert import single_line
+from selfdebug.bot.records.run import RunRecord
+from selfdebug.bot.records.task import Task
+from selfdebug.bot.repair.journal import Journal, Watcher
+from selfdebug.bot.repair.repairer import Repairer
+from selfdebug.sandbox.contract import SandboxError
+
+EVENTS = ("push", "pull_request")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _JobContext(Context):
+    """Where red CI would clone the red commit and run its tests, that has been done already."""
+
+    head: str
+    checkout: Checkout
+    surveyed: Repairer
+
+    @contextmanager
+    def clone(
+        self, commit: str, *, merge_into: str = "", fork_pull: int = 0
+    ) -> Iterator[Checkout | Conflict]:
+        if commit == self.head:
+            yield self.checkout
+        else:
+            with super().clone(commit, merge_into=merge_into, fork_pull=fork_pull) as other:
+                yield other
+
+    def repairer(
+        self,
+        checkout: Checkout,
+        config: Config,
+        *,
+        fork_pull: int = 0,
+        watcher: Watcher | None = None,
+    ) -> Repairer:
+        if checkout is self.checkout:
+            return self.surveyed
+        return super().repairer(checkout, config, fork_pull=fork_pull, watcher=watcher)
+
+
+def handle(event: Event, context: Context, workspace: Path) -> Handover:
+    """`workspace` is only read. If it does not hold the event's commit, that is cloned."""
+    if event.payload.get("deleted"):
+        return Handover.skipped("The push deleted a branch, so there is nothing to repair.")
+    # Whoever put the step in this workflow has chosen the workflow.
+    context = replace(context, overrides={**context.overrides, "workflows": ()})
+    place = admit(context, _this_run(event, context))
+    if isinstance(place, str):
+        return Handover.skipped(single_line(place))
+    with ExitStack() as stack:
+        own = _checked_out(workspace, place.run)
+        checkout = own or stack.enter_context(_clone(context, place))
+        if isinstance(checkout, Conflict):
+            return Handover.skipped(f"{checkout.message}.")
+        opened = stack.enter_context(_surveyed(context, checkout, own_checkout=bool(own)))
+        if isinstance(opened, RunRecord):
+            return Handover.of(opened)
+        repairer, config = opened
+        known = {field.name: getattr(context, field.name) for field in fields(context)}
+        job = _JobContext(**known, head=place.run.commit, checkout=checkout, surveyed=repairer)
+        return _repair(job, place, config)
+
+
+def _this_run(event: Event, context: Context) -> Run:
+    """GitHub does not know yet that the run has failed, so it is described from the event."""
+    payload = event.payload
+    if event.name == "pull_request":
+        head = (payload.get("pull_request") or {}).get("head") or {}
+    else:
+        ref = str(payload.get("ref") or "").removeprefix("refs/heads/")
+        head = {"ref": ref, "sha": payload.get("after"), "repo": {"full_name": context.repo}}
+    return Run.of(
+        {
+            "id": 0,
+            "event": event.name,
+            "status": "completed",
+            "conclusion": "failure",
+            "head_branch": head.get("ref"),
+            "head_sha": head.get("sha"),
+            "head_repository": head.get("repo"),
+            "repository": {"full_name": context.repo},
+            "html_url": context.job_url,
+        }
+    )
+
+
+def _checked_out(workspace: Path, run: Run) -> Checkout | None:
+    if not (workspace / ".git").exists():
+        return None
+    git = Git(workspace)
+    commit = git.maybe("rev-parse", "--verify", "--quiet", "HEAD")
+    if commit == run.commit:
+        return Checkout(workspace, commit)
+    # The commit itself names its parents, though a shallow clone lacks them.
+    parents = read_commit(git, commit).parents if commit and run.event == "pull_request" else ()
+    if len(parents) == 2 and parents[1] == run.commit:
+        return Checkout(workspace, commit, Merge(head=run.commit, base=parents[0]))
+    return None
+
+
+@contextmanager
+def _clone(context: Context, place: Place) -> Iterator[Checkout | Conflict]:
+    run, pull = place.run, place.pull
+    context.watcher.say(f"The workspace is not at {run.commit[:7]}, so that commit is cloned")
+    base = pull.base_commit if pull and run.event == "pull_request" else ""
+    with context.clone(run.commit, merge_into=base) as checkout:
+        yield checkout
+
+
+@contextmanager
+def _surveyed(
+    context: Context, checkout: Checkout, *, own_checkout: bool
+) -> Iterator[tuple[Repairer, Config] | RunRecord]:
+    """In the job's environment or, if the tests cannot run there, in one built as configured."""
+    as_it_is = context.config.overridden(setup=(), image="", python="")
+    for config in (as_it_is, context.config):
+        with Repairer(
+            checkout.folder,
+            config,
+            context.settings,
+            context.watcher,
+            name=context.repo,
+            own_checkout=own_checkout,
+            commit=checkout.commit,
+        ) as repairer:
+            try:
+                repairer.survey()
+            except (SandboxError, SelfdebugError) as error:
+                if config.recipe != context.config.recipe:
+                    context.watcher.say("The tests do not run in the job's environment")
+                    continue
+                yield repairer.run(Task(), config, partial(_fail, error))
+            else:
+                yield repairer, config
+            return
+
+
+def _fail(error: Exception, _: Journal) -> RunRecord:
+    raise error
+
+
+def _repair(job: _JobContext, place: Place, config: Config) -> Handover:
+    red = tuple(failure for cause in job.surveyed.survey().causes for failure in cause.failures)
+    if not red:
+        # The job may have failed in a step that is no test, so this is worth no comment.
+        return Handover.of(job.surveyed.repair(Task()))
+    failure = CiFailure(
+        task=Task(reported=red),
+        config=config,
+        merge_into=job.checkout.merge.base if job.checkout.merge else "",
+        leg=Leg(name="this job"),
+    )
+    results = Results(job, place)
+    with Remote.temporary(job.hub, job.repo) as remote:
+        repairs = Repairs(
+            context=job,
+            place=place,
+            legs=(),
+            known=Known(job, place, remote),
+            ledger=Ledger.read(job),
+            results=results,
+        )
+        try:
+            repairs.take(failure)
+        except SelfdebugError as error:
+            if not results.records:
+                raise
+            results.say(f"The rest was not done: {error}.")
+    return results.handover()
