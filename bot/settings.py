@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from selfdebug.bot.redaction import secrets_in
 from selfdebug.sandbox.contract import Isolation, Toolchain
 
 
@@ -31,6 +32,11 @@ class Settings:
             base_url=environ.get("OPENAI_BASE_URL", "").strip(),
             api_key=environ.get("OPENAI_API_KEY", "").strip(),
         )
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """Values that no prompt, patch or record may hold."""
+        return (*secrets_in(self.environ), *secrets_in({"KEY": self.api_key}))
 
     def with_model(self, model: str | None, base_url: str | None) -> "Settings":
         return replace(self, model=model or self.model, base_url=base_url or self.base_url)

@@ -69,7 +69,7 @@ def _sections(record: RunRecord, in_full: bool) -> Iterator[RenderableType]:
     if record.caveats:
         yield Group(*(plain(f"Note: {caveat}", "yellow") for caveat in record.caveats))
     if record.remaining:
-        causes = (plain(f"  {cause.summary}") for cause in record.remaining[:10])
+        causes = (plain(f"  {cause.tests[0]}: {cause.summary}") for cause in record.remaining[:10])
         yield Group(plain(f"Also red ({len(record.remaining)}):", "bold"), *causes)
     if (in_full or not record.proof) and (record.rounds or record.test_rounds):
         yield Group(*_rounds(record, in_full))

@@ -44,8 +44,16 @@ class PromptTooLong(Exception):
 class ModelClient:
     """Raises ModelError at once if the URL or the key cannot be right."""
 
-    def __init__(self, model: str, base_url: str, api_key: str, prices: Prices | None) -> None:
+    def __init__(
+        self,
+        model: str,
+        base_url: str,
+        api_key: str,
+        prices: Prices | None,
+        secrets: tuple[str, ...] = (),
+    ) -> None:
         self.model = model
+        self._secrets = secrets
         self._key = api_key.strip()
         self._prices = prices
         self._endpoint = Endpoint(base_url.strip(), self._key)
@@ -61,7 +69,7 @@ class ModelClient:
 
     def redact(self, text: str) -> str:
         """The text as the model would see it."""
-        return redact(encodable(text), [self._key])
+        return redact(encodable(text), [self._key, *self._secrets])
 
     def check(self) -> None:
         """Make one tiny call. Raises ModelError if it fails."""

@@ -43,7 +43,9 @@ def open_programmer(choice: Choice, config: Config, settings: Settings) -> Itera
     from selfdebug.bot.programmer.client import ModelClient
     from selfdebug.bot.programmer.model import ModelProgrammer
 
-    client = ModelClient(choice.model, settings.base_url, settings.api_key, config.prices)
+    client = ModelClient(
+        choice.model, settings.base_url, settings.api_key, config.prices, settings.secrets
+    )
     with closing(client):
         yield ModelProgrammer(
             client,

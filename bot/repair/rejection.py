@@ -72,6 +72,6 @@ def _reject(verdict: Verdict, headline: str, run: SuiteRun, tests: Collection[st
         parts.append(run.problem)
     if not failed and not run.complete:
         parts.append("The end of the output:\n" + fence(clip(run.output, FEEDBACK_TOKENS // 2)))
-    first = one_line(failed[0]) if failed else absent[0] if absent else run.problem
+    first = [*(f"{test.id}: {one_line(test)}" for test in failed[:1]), *absent, run.problem][0]
     summary = single_line(f"{headline}: {first}")
     return Rejection(verdict, summary, "\n\n".join(parts), frozenset(tests))

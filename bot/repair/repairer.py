@@ -16,7 +16,7 @@ from selfdebug.bot.programmer.contract import OutOfBudget
 from selfdebug.bot.records.run import Outcome, Reason, RunRecord, Setting
 from selfdebug.bot.records.store import RunStore, new_record
 from selfdebug.bot.records.task import Failure, Task
-from selfdebug.bot.redaction import redact, secrets_in
+from selfdebug.bot.redaction import redact
 from selfdebug.bot.repair.choose import choose_programmer, open_programmer
 from selfdebug.bot.repair.guards.contract import Policy
 from selfdebug.bot.repair.journal import Journal, Watcher
@@ -56,7 +56,7 @@ class Repairer:
         self._watcher = watcher or Watcher()
         self._name = name or str(root)
         self._own_checkout, self._untracked, self._commit = own_checkout, untracked, commit
-        self._secrets = (*secrets_in(settings.environ), *secrets_in({"KEY": settings.api_key}))
+        self._secrets = settings.secrets
         self._resources = ExitStack()
         self._snapshot: Snapshot | None = None
         self._rig: Rig | None = None

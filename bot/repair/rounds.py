@@ -130,7 +130,8 @@ class Rounds:
     def _give_up(self, reason: Reason, why: str, diff: str = "") -> RunRecord:
         record = self._journal.record
         explanation = next((r.explanation for r in reversed(record.rounds) if r.explanation), "")
-        message = f"{why}. Still red: {as_cause(self._bench.case.failures[0]).summary}"
+        cause = as_cause(self._bench.case.failures[0])
+        message = f"{why}. Still red: {cause.tests[0]}: {cause.summary}"
         return self._journal.finish(
             Outcome.NOT_FIXED, reason, message, explanation=explanation, diff=diff
         )

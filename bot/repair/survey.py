@@ -18,6 +18,7 @@ from selfdebug.sandbox.results import Lines, SuiteRun, TestResult
 RUNS = 3
 """How often a test must fail to count as red, and pass to count as green."""
 MAX_TRACED_FAILURES = 50
+WARM_UP_TESTS = 2
 _MISSING_MODULE = re.compile(r"No module named '(\w+)")
 
 Group = tuple[TestResult, ...]
@@ -107,7 +108,11 @@ def trace(rig: Rig, survey: Survey, red: Group) -> Mapping[str, Lines]:
         (survey.baseline.results[test] for test in survey.baseline.passed),
         key=lambda test: (test.path not in red_files, test.seconds > 0.1, test.path, test.line),
     )
-    order = [test.id for test in (*red[:MAX_TRACED_FAILURES], *passing)]
+    # What only the first test runs, such as filling a cache, must not look like a red test's own.
+    warm_up, rest = passing[:WARM_UP_TESTS], passing[WARM_UP_TESTS:]
+    if any(test.seconds > 0.1 for test in warm_up):
+        warm_up, rest = [], passing
+    order = [test.id for test in (*warm_up, *red[:MAX_TRACED_FAILURES], *rest)]
     patience = survey.hang_seconds(rig.environment.limits.test_seconds)
     return rig.run({}, order, coverage=True, test_seconds=patience).coverage
 

@@ -4,7 +4,7 @@ from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.github.events import command, red_ci, sweep
 from selfdebug.bot.github.events.context import Context, Event
 from selfdebug.bot.github.events.handover import Handover
-from selfdebug.bot.redaction import redact, secrets_in
+from selfdebug.bot.redaction import redact
 from selfdebug.sandbox.contract import SandboxError
 
 HANDLERS = {
@@ -23,5 +23,5 @@ def handle_event(event: Event, context: Context) -> Handover:
     try:
         return handler(event, context)
     except (SelfdebugError, SandboxError) as error:
-        summary = redact(str(error), secrets_in(context.settings.environ))
+        summary = redact(str(error), context.settings.secrets)
         return Handover(outcome="error", summary=summary)
