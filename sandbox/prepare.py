@@ -112,6 +112,8 @@ class Preparation:
     def _built(self, stage: Stage) -> Installed:
         recipe = self.guess.recipe
         index = read_index(self.options.host_env, self.pythons.home)
+        if not self.options.index_credentials:
+            index = index.anonymous()
         builder = Builder(
             stage=stage, source=self.source, recipe=recipe, index=index, work=self.work
         )

@@ -34,6 +34,7 @@ PIP_TO_UV = {
     "PIP_PROXY": "ALL_PROXY",
 }
 URL_CREDENTIALS = re.compile(r"(?<=://)[^\s/]{1,4096}(?=@)")
+URL_LOGIN = re.compile(r"(?<=://)[^\s/]{1,4096}@")
 SHORTEST_SECRET = 4
 
 
@@ -48,6 +49,16 @@ class Index:
     @property
     def is_local_only(self) -> bool:
         return self.settings.get("PIP_NO_INDEX", "").lower() in ("1", "true", "yes", "on")
+
+    def anonymous(self) -> "Index":
+        """The same index and proxy, with no way to log in to them."""
+        settings = {
+            name: URL_LOGIN.sub("", value)
+            for name, value in self.settings.items()
+            if not name.endswith(("_USERNAME", "_PASSWORD", "CLIENT_CERT"))
+        }
+        uv_config = URL_LOGIN.sub("", self.uv_config.decode(errors="replace")).encode()
+        return Index(settings, uv_config=uv_config)
 
     def variables(
         self, home: Path, home_inside: str, show: Callable[[Path], str]

@@ -111,6 +111,7 @@ def _runner(found: Survey, command: str) -> Needs:
         options = [*words, *settings.words("addopts")]
         names += ["pytest", *catalogue.plugins_for(options, [*settings.options, *found.marks])]
         names += settings.words("required_plugins")
+        names += map(catalogue.distribution_for, sorted(found.warning_modules))
     return named(names)
 
 

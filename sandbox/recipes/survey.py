@@ -21,6 +21,7 @@ _PROMPT = re.compile(rb"^[ \t]*>>> ", re.MULTILINE)
 _TEST = re.compile(rb"def test|TestCase|load_tests")
 _PLAIN_TEST = re.compile(rb"^(?:(?:async )?def test|class Test\w*(?:\(\))?:)", re.MULTILINE)
 _IMPORT = re.compile(rb"^[ \t]*(?:from|import) +([A-Za-z_]\w*)", re.MULTILINE)
+_WARNING_MODULE = re.compile(r"(?m):([a-z]\w*)(?:\.\w+)*\.[A-Z]\w*Warning(?::|$)")
 _MARK = re.compile(rb"pytest\.mark\.(\w+)|[(,] ?(mocker|benchmark|httpx_mock)[,):]")
 
 
@@ -51,6 +52,8 @@ class Survey:
     """Third-party modules that test code imports anywhere."""
     marks: frozenset[str]
     """Marks and fixtures in use that may belong to a plugin."""
+    warning_modules: frozenset[str]
+    """Third-party modules that pytest imports at start, to find its warning filters' classes."""
 
 
 def survey(folder: Folder, pyproject: Mapping[str, Any]) -> Survey:
@@ -65,6 +68,7 @@ def survey(folder: Folder, pyproject: Mapping[str, Any]) -> Survey:
     marks = {b"".join(found).decode() for source in sources for found in _MARK.findall(source)}
     has_conftest = any(name.endswith("conftest.py") for name in python_files)
     plain_tests = any(_PLAIN_TEST.search(source) for source in sources)
+    filters = "\n".join(settings.words("filterwarnings"))
     return Survey(
         settings=settings,
         python_files=tuple(python_files),
@@ -74,6 +78,8 @@ def survey(folder: Folder, pyproject: Mapping[str, Any]) -> Survey:
         needs_pytest=settings.present or has_conftest or plain_tests or "pytest" in imports,
         imports=_third_party(imports, python_files),
         marks=frozenset(marks),
+        warning_modules=_third_party(set(_WARNING_MODULE.findall(filters)), python_files)
+        - {"pytest"},
     )
 
 
