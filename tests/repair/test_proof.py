@@ -1,0 +1,139 @@
+from dataclasses import dataclass
+from itertools import cycle
+
+import pytest
+
+from selfdebug.bot.repair.breaks import confirm_breaks
+from selfdebug.sandbox.results import Status, SuiteRun, TestResult
+from tests.support.model import edit, new_file
+from tests.support.repos import commit
+from tests.support.runs import BUG, FIX, RIGHT
+
+SPREAD = "    return max(values) - min(values)"
+
+
+def test_breaking_another_test_is_fed_back(repair, model, stats):
+    model.will_reply(FIX + edit("stats.py", SPREAD, "    return max(values)", "All pass now."))
+
+    record = repair(stats, rounds=1)
+
+    [attempt] = record.rounds
+    # No test needs the harmful hunk, but the programmer is told and not silently corrected.
+    assert (record.outcome, attempt.verdict) == ("not_fixed", "regressed")
+    assert "test_spread" in attempt.feedback
+
+
+def test_a_break_that_coverage_cannot_foresee_blocks_the_fix(repair, model, stats):
+    files = {
+        "rate.txt": "1\n",
+        "stats.py": """
+            def mean(values):
+                return sum(values) / (len(values) + int(open("rate.txt").read()))
+
+            def spread(values):
+                return max(values) - min(values)
+            """,
+        "tests/test_rate.py": "def test_rate():\n    assert int(open('rate.txt').read()) > 0\n",
+    }
+    commit(stats, files)
+    model.will_reply(edit("rate.txt", "1", "0"))
+
+    record = repair(stats, rounds=1)
+
+    assert (record.outcome, record.rounds[0].verdict) == ("not_fixed", "regressed")
+    assert "test_rate" in record.rounds[0].summary
+
+
+def test_a_test_that_is_no_longer_collected_counts_as_broken(repair, model, stats):
+    files = {
+        "sizes.py": "SIZES = [1, 2, 3]\n",
+        "tests/test_sizes.py": """
+            import pytest
+            from sizes import SIZES
+
+            @pytest.mark.parametrize("size", SIZES)
+            def test_small(size):
+                assert size < 3
+            """,
+    }
+    commit(stats, files)
+    model.will_reply(edit("sizes.py", "[1, 2, 3]", "[1, 2]"))
+
+    record = repair(stats, rounds=1, test="python -m pytest tests/test_sizes.py")
+
+    assert record.outcome == "not_fixed"
+    assert "test_small[3] did not run" in record.rounds[0].feedback
+
+
+def test_hunks_and_files_that_nothing_needs_are_dropped(repair, model, stats):
+    tidy = edit("stats.py", SPREAD, "    return -min(values) + max(values)", "")
+    model.will_reply(FIX + tidy + new_file("scratch.py", "NOTES = 1\n", ""))
+
+    record = repair(stats)
+
+    assert record.proof.files == ("stats.py",) and "-min" not in record.patch
+    assert (record.proof.hunks_needed, record.proof.hunks_dropped) == (1, 2)
+
+
+def test_a_hunk_that_the_explanation_accounts_for_is_kept_and_flagged(repair, model, stats):
+    why = "mean() divides by too much. spread() crashes on no values, so it gets a default."
+    guard = edit(
+        "stats.py", SPREAD, "    return max(values, default=0) - min(values, default=0)", ""
+    )
+    model.will_reply(edit("stats.py", BUG, RIGHT, why) + guard)
+
+    record = repair(stats)
+
+    assert "default=0" in record.patch
+    assert record.proof.hunks_unneeded == ("stats.py:6",)
+
+
+def test_one_cause_is_repaired_and_the_other_listed(repair, model, stats):
+    other = {
+        "words.py": "def shout(word):\n    return word.uper()\n",
+        "tests/test_words.py": "from words import shout\n\ndef test_shout():\n    shout('a')\n",
+    }
+    commit(stats, other)
+    model.will_reply(FIX)
+
+    record = repair(stats)
+
+    assert (record.outcome, record.cause.tests) == ("fixed", ("tests/test_stats.py::test_mean",))
+    assert record.proof.already_failing == ("tests/test_words.py::test_shout",)
+    assert [cause.tests for cause in record.remaining] == [record.proof.already_failing]
+
+
+@dataclass
+class PatternRig:
+    """One test, whose results follow a pattern for each way of running it."""
+
+    before: str
+    after: str
+    in_suite: str
+
+    def __post_init__(self):
+        self.patterns = {key: cycle(value) for key, value in vars(self).items()}
+
+    def run(self, changes, only=None):
+        way = "in_suite" if only is None else "after" if changes else "before"
+        status = Status.PASSED if next(self.patterns[way]) == "." else Status.FAILED
+        results = {"t": TestResult(id="t", status=status)}
+        return SuiteRun(results=results, exit_code=0, output="", seconds=0, complete=True)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "in_suite", "blamed"),
+    [
+        pytest.param(".", "F", "F", True, id="plainly broken"),
+        pytest.param(".", ".", "F", True, id="broken only among other tests"),
+        pytest.param("F", "F", "F", True, id="needs other tests, and is broken"),
+        pytest.param(".", ".F", ".", True, id="made flaky by the patch"),
+        pytest.param(".F", "F", "F", False, id="flaky without the patch"),
+        pytest.param(".....F", "F.", "F", False, id="seldom flaky without the patch"),
+        pytest.param(".", ".", ".", False, id="failed once"),
+    ],
+)
+def test_an_apparent_break_is_rerun_on_both_trees(before, after, in_suite, blamed):
+    rig = PatternRig(before, after, in_suite)
+
+    assert bool(confirm_breaks(rig, {"a.py": None}, frozenset({"t"}))) is blamed

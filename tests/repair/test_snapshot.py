@@ -1,0 +1,130 @@
+"""The user's files go in as they are, and patches come out exact."""
+
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.repair import snapshot as snapshots
+from selfdebug.bot.repair.hunks import join_hunks, split_hunks
+from selfdebug.bot.repair.minimise import minimise
+from selfdebug.bot.repair.patches import apply_patch
+from selfdebug.bot.repair.snapshot import take_snapshot
+from selfdebug.bot.tree import SourceTree
+from selfdebug.sandbox.contract import File
+from tests.support.repos import commit, git, make_repo, write_files
+
+
+def state(repo):
+    return {p: p.read_bytes() for p in repo.rglob("*") if p.is_file()}
+
+
+def test_uncommitted_work_is_included_and_the_repo_only_read(tmp_path):
+    repo = make_repo(tmp_path, {"a.py": "1\n", "gone.py": "", ".gitignore": "*.log\n"})
+    write_files(repo, {"staged.py": "2\n"})
+    git(repo, "add", "staged.py")
+    (repo / "gone.py").unlink()
+    clutter = ["x.log", ".env", "env/pyvenv.cfg", "env/lib/x.py", "__pycache__/a.pyc"]
+    write_files(repo, {"a.py": "edited\n", "new.py": "3\n", **dict.fromkeys(clutter, "")})
+    before = state(repo)
+
+    with take_snapshot(repo) as snapshot:
+        assert snapshot.tree.paths == {".gitignore", "a.py", "new.py", "staged.py"}
+        assert snapshot.tree.text("a.py") == "edited\n" and snapshot.uncommitted
+        assert "-edited" in snapshot.patches.patch({"a.py": File(b"patched\n")})
+
+    assert state(repo) == before and not snapshot.folder.exists()
+
+
+def test_links_are_not_followed_and_submodules_come_along(tmp_path):
+    library = make_repo(tmp_path / "library", {"lib.py": "x = 1\n"})
+    repo = make_repo(tmp_path / "repo", {"a.py": ""})
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "add", str(library), "vendor")
+    (repo / "link.py").symlink_to(library / "lib.py")
+    commit(repo, {})
+
+    with take_snapshot(repo) as snapshot:
+        assert snapshot.tree.opaque == {"vendor", "link.py"} and not snapshot.uncommitted
+        assert snapshot.tree.text("link.py") is None
+        assert [p.name for p in (snapshot.folder / "vendor").iterdir()] == ["lib.py"]
+
+
+def test_an_oversized_repo_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(snapshots, "MAX_BYTES", 10)
+
+    with pytest.raises(SelfdebugError, match="git-ignore"):
+        take_snapshot(make_repo(tmp_path, {"data.bin": "x" * 11})).__enter__()
+
+
+def test_a_rename_an_edit_and_a_script_give_exactly_the_tested_tree(tmp_path):
+    repo = make_repo(tmp_path, {"old name.py": "a\n", "é.py": "b\n", "run.sh": "c\n"})
+    changes = {
+        "old name.py": None,
+        "new/name.py": File(b"a\n"),
+        "é.py": File(b"B"),
+        "run.sh": File(b"c\n", executable=True),
+        "empty.py": File(b""),
+    }
+    with take_snapshot(repo) as snapshot:
+        patch, tested = snapshot.patches.patch(changes), snapshot.patches.tree_hash(changes)
+
+    apply_patch(repo, patch)
+
+    assert os.access(repo / "run.sh", os.X_OK)
+    git(repo, "add", "--all")
+    assert git(repo, "write-tree") == tested
+
+
+@pytest.mark.parametrize("setting", ["attributes", "autocrlf", "stored with crlf"])
+def test_a_patch_is_one_line_however_git_converts_line_endings(tmp_path, setting):
+    attributes = {".gitattributes": "*.py text eol=crlf\n"} if setting == "attributes" else {}
+    repo = make_repo(tmp_path, attributes)
+    git(repo, "config", "core.autocrlf", str(setting == "autocrlf"))
+    commit(repo, {"a.py": b"a\r\nb\r\nc\r\n"})
+    git(repo, "config", "core.autocrlf", "true")
+    with take_snapshot(repo) as snapshot:
+        patch = snapshot.patches.patch({"a.py": File(b"a\r\nB\r\nc\r\n")})
+
+    apply_patch(repo, patch)
+
+    assert (repo / "a.py").read_bytes() == b"a\r\nB\r\nc\r\n"
+    assert git(repo, "diff", "--numstat") == "1\t1\ta.py"
+
+
+def test_files_edited_during_the_run_are_not_overwritten(tmp_path):
+    repo = make_repo(tmp_path, {"a.py": "1\n", "b.py": "1\n"})
+    with take_snapshot(repo) as snapshot:
+        patch = snapshot.patches.patch({"a.py": File(b"2\n"), "b.py": File(b"2\n")})
+    write_files(repo, {"b.py": "mine\n"})
+
+    with pytest.raises(SelfdebugError, match="changed during the run"):
+        apply_patch(repo, patch)
+
+    assert [(repo / name).read_text() for name in ("a.py", "b.py")] == ["1\n", "mine\n"]
+
+
+LINES = [b"a\n", b"b\r\n", b"def f():\n", b"    x = 1\n", b"\n", b"\xe9\n", b"end"]
+contents = st.lists(st.sampled_from(LINES), max_size=14).map(b"".join)
+
+
+@given(contents, contents)
+def test_all_hunks_joined_give_the_patch_back(old, new):
+    tree, changes = SourceTree.of({"f.py": old}), {"f.py": File(new)}
+
+    assert join_hunks(split_hunks(changes, tree), changes, tree) == changes
+
+
+def test_an_import_stays_while_an_untested_line_uses_it():
+    old = "x = 1\n\n\n\n\ndef f(n):\n    return n\n"
+    new = "import math\nx = 1\n\n\n\n\ndef f(n):\n    return 2 if n else math.inf\n"
+
+    minimal = minimise(
+        {"f.py": File(new.encode())},
+        SourceTree.of({"f.py": old}),
+        "",
+        holds=lambda changes: b"return 2" in changes["f.py"].data,
+    )
+
+    assert (minimal.changes["f.py"].data.decode(), minimal.unneeded) == (new, ("f.py:1",))
