@@ -143,6 +143,18 @@ def test_failure_that_passes_here_costs_nothing(github, model, run):
 
 
 @pytest.mark.slow
+def test_leg_with_a_failure_of_its_own_is_named(github, model, run):
+    repo = red_main(github)
+    model.will_reply(FIX_ADD)
+    windows = Job("windows", failing(ADD_TEST, "test_paths.py::test_drive"), runs_on="windows-2025")
+
+    handover = run(repo, repo.fail_ci(jobs=[windows, Job("linux", RED)]))
+
+    assert (handover.outcome, len(repo.pulls), len(model.requests)) == ("fixed", 1, 1)
+    assert "left alone: test_paths.py::test_drive." in handover.summary
+
+
+@pytest.mark.slow
 def test_suite_that_cannot_run_here_is_an_error_with_no_spend(github, model, run):
     repo = red_main(github, files={"calc.py": ADD})
 

@@ -26,6 +26,7 @@ from selfdebug.sandbox.toolchain.interpreters import HostPythons, satisfies
 
 _RUNS_OF_A_COMMIT = 50
 _LEGS_NAMED = 10
+_TESTS_COMPARED = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +98,17 @@ def failures_of(context: Context, place: Place, legs: Sequence[Leg]) -> list[CiF
 
 def lacks_python(leg: Leg) -> str:
     return f"CI ran Python {leg.report.python}, which could not be used here, so another was."
+
+
+def not_red_here(failure: CiFailure, red: frozenset[str]) -> tuple[str, ...]:
+    """A note, if only some of the tests that CI names were reproduced."""
+    reported = failure.task.reported[:_TESTS_COMPARED]
+    others = [each.test for each in reported if not match_tests([each], red)]
+    if len(others) in (0, len(reported)):
+        return ()
+    more = " and others" if len(others) > 3 else ""
+    names = ", ".join(others[:3]) + more
+    return (f"Red in {failure.leg.name}, but not steadily red here, and so left alone: {names}.",)
 
 
 def unchecked(legs: Sequence[Leg], failure: CiFailure, record: RunRecord) -> tuple[str, ...]:

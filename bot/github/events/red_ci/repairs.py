@@ -8,7 +8,7 @@ from selfdebug.bot.evidence.reports import match_tests
 from selfdebug.bot.github.checkout import Checkout
 from selfdebug.bot.github.events.context import Context
 from selfdebug.bot.github.events.ledger import Ledger
-from selfdebug.bot.github.events.red_ci.failure import CiFailure, unchecked
+from selfdebug.bot.github.events.red_ci.failure import CiFailure, not_red_here, unchecked
 from selfdebug.bot.github.events.red_ci.filters import overtaken
 from selfdebug.bot.github.events.red_ci.known import Known, all_among
 from selfdebug.bot.github.events.red_ci.legs import Leg
@@ -48,6 +48,8 @@ class Repairs:
                     self.results.no_repair(found, failure.notes)
                 elif found.causes:
                     self._repair_all(failure, checkout, found)
+                    for note in not_red_here(failure, found.red):
+                        self.results.say(note)
                 elif failure.task.reported:
                     # None of them is red, so this only puts the verdict on record.
                     record = found.repairer.repair(failure.task)

@@ -11,7 +11,7 @@ from selfdebug.bot.evidence.causes import as_cause
 from selfdebug.bot.evidence.tracebacks import LIMIT_KINDS
 from selfdebug.bot.github.checkout import Checkout
 from selfdebug.bot.github.events.context import Context
-from selfdebug.bot.github.events.red_ci.failure import CiFailure, lacks_python
+from selfdebug.bot.github.events.red_ci.failure import CiFailure, lacks_python, not_red_here
 from selfdebug.bot.records.run import RunRecord
 from selfdebug.bot.records.task import Cause
 from selfdebug.bot.repair.journal import Journal
@@ -50,7 +50,8 @@ def rerun(
             if _follows_ci_python(context, failure) and not config.python:
                 notes.append(lacking)
             causes = tuple(map(as_cause, _complained_of(failure, survey)))
-            yield Rerun(repairer, causes, frozenset(test.id for test in survey.red), tuple(notes))
+            red = frozenset(test.id for test in survey.red)
+            yield Rerun(repairer, causes, red, (*notes, *not_red_here(failure, red)))
             return
 
 
