@@ -112,7 +112,7 @@ def test_a_terminal_gets_live_progress_and_colour(selfdebug, model, stats):
     shown = b""
     with subprocess.Popen(command, stdout=terminal, stderr=terminal, env=env) as process:
         os.close(terminal)
-        with open(reader, "rb", buffering=0) as screen, pytest.raises((OSError, EOFError)):
+        with os.fdopen(reader, "rb", buffering=0) as screen, pytest.raises((OSError, EOFError)):
             while chunk := screen.read(4096):
                 shown += chunk
             raise EOFError
