@@ -22,7 +22,7 @@ class Place:
     line: int
     hunk: str
     commit: str
-    """The commit that its writer was reading."""
+    """The commit that its writer was reading, if that is known."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,6 +102,6 @@ def _place(comment: Json) -> Place:
         path=comment["path"],
         line=comment.get("line") or comment.get("original_line") or 0,
         hunk=comment.get("diff_hunk") or "",
-        # `commit_id` moves on with the branch.
-        commit=comment.get("original_commit_id") or "",
+        # `commit_id` moves on with the branch, and a reply inherits its thread's commit.
+        commit="" if comment.get("in_reply_to_id") else comment.get("original_commit_id") or "",
     )
