@@ -1,0 +1,169 @@
+"""Writes the config's JSON Schema and the table of its keys, both from bot/config.py.
+
+selfdebug reads every YAML scalar as text and converts it by key, while an editor types scalars
+first. So the schema takes each value in every form that ends up the same: 3.12 as a number or
+as text, `yes` for true, "6" for 6.
+"""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from selfdebug.bot.config import TEMPLATE_FIELDS, Config
+
+PROJECT = Path(__file__).resolve().parents[1]
+SCHEMA = PROJECT / "selfdebug.schema.json"
+PAGE = PROJECT / "docs/configuration.md"
+START, END = "<!-- keys: written by scripts/reference.py -->\n", "<!-- end of keys -->\n"
+
+Schema = dict[str, Any]
+
+_SCALAR = ["string", "number", "boolean"]
+_DIGITS = "[0-9](_?[0-9])*"
+_DECIMAL = rf"^\+?({_DIGITS}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?$"
+_TRUTHS = ("true", "false", "yes", "no", "on", "off", "t", "f", "y", "n")
+_TEMPLATE = r"^([^{}]|\{\{|\}\}|\{(" + "|".join(TEMPLATE_FIELDS) + r")\})+$"
+# What the config checks in code, which pydantic cannot put into a schema.
+_PATTERNS = {
+    "directory": r"^(?![/\\])(?!(.*[/\\])?\.\.([/\\]|$))",
+    "pull_request.title": _TEMPLATE,
+    "pull_request.commit": _TEMPLATE,
+}
+_GUESSED = ("setup", "test", "python")
+
+
+def schema() -> Schema:
+    source = Config.model_json_schema()
+    root = _section(source, source["$defs"], "")
+    capped = {
+        "type": "object",
+        "required": ["dollars"],
+        "properties": {"dollars": {"not": {"type": "null"}}},
+    }
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "selfdebug config",
+        "description": source["description"],
+        **root,
+        "type": ["object", "null"],
+        "if": {
+            "anyOf": [{"required": [k], "properties": {k: capped}} for k in ("budget", "daily")]
+        },
+        "then": {"required": ["prices"], "properties": {"prices": {"type": "object"}}},
+    }
+
+
+def _section(source: Schema, sections: Schema, prefix: str) -> Schema:
+    required, properties = source.get("required", []), {}
+    for name, field in source["properties"].items():
+        forms = [form for one in _choices(field) for form in _forms(one, sections, prefix + name)]
+        properties[name] = {
+            **({"description": _meaning(field)} if "description" in field else {}),
+            **({"default": field["default"]} if field.get("default") is not None else {}),
+            "anyOf": forms if name in required else [*forms, {"type": "null"}],
+        }
+    section = {"type": "object", "properties": properties, "additionalProperties": False}
+    return section | ({"required": required} if required else {})
+
+
+def _choices(field: Schema) -> list[Schema]:
+    if "anyOf" not in field:
+        return [] if field.get("type") == "null" else [field]
+    return [choice for one in field["anyOf"] for choice in _choices(one)]
+
+
+def _forms(field: Schema, sections: Schema, key: str) -> list[Schema]:
+    if inner := _referred(field, sections):
+        return [_section(inner, sections, f"{key}.")]
+    if "enum" in field:
+        return [{"enum": field["enum"]}]
+    match field["type"]:
+        case "string" if "pattern" in field:  # A version, which with one dot looks like a number.
+            fraction = {"type": "number", "minimum": 0, "not": {"type": "integer"}}
+            return [{"type": "string", "pattern": field["pattern"]}, fraction]
+        case "string":
+            return [{"type": _SCALAR} | ({"pattern": _PATTERNS[key]} if key in _PATTERNS else {})]
+        case "array":
+            return [{"type": "array", "items": {"type": _SCALAR}}]
+        case "object":
+            return [{"type": "object", "additionalProperties": {"type": _SCALAR}}]
+        case "boolean":
+            words = ("".join(f"[{c}{c.upper()}]" for c in word) for word in _TRUTHS)
+            spelt = {"type": "string", "pattern": f"^(0|1|{'|'.join(words)})$"}
+            return [{"type": "boolean"}, {"type": "integer", "minimum": 0, "maximum": 1}, spelt]
+        case "integer" | "number":
+            bounds = ("type", "minimum", "exclusiveMinimum", "maximum")
+            return [{k: field[k] for k in bounds if k in field}, _number_as_text(field)]
+    raise SystemExit(f"{key} has a type that scripts/reference.py does not know; add it there")
+
+
+def _number_as_text(field: Schema) -> Schema:
+    """Quoted, or with underscores as in 300_000."""
+    if field["type"] == "number":
+        zero = {"not": {"pattern": r"^\+?[0_.]*([eE]|$)"}} if "exclusiveMinimum" in field else {}
+        return {"type": "string", "pattern": _DECIMAL} | zero
+    above = {"not": {"pattern": _at_least(field["maximum"] + 1)}} if "maximum" in field else {}
+    return {"type": "string", "pattern": _at_least(field["minimum"])} | above
+
+
+def _at_least(bound: int) -> str:
+    """Matches a whole number that has more digits, or is the first to have a larger one."""
+    digits = str(bound)
+    larger = [
+        "_?".join([*digits[:n], f"[{int(digit) + 1}-9]", *["[0-9]"] * (len(digits) - n - 1)])
+        for n, digit in enumerate(digits)
+        if digit != "9"
+    ]
+    longer = f"[1-9](_?[0-9]){{{len(digits)},}}"
+    return rf"^\+?0*({'|'.join(['_?'.join(digits), *larger, longer])})(\.0+)?$"
+
+
+def _referred(field: Schema, sections: Schema) -> Schema | None:
+    return sections.get(field.get("$ref", "").rpartition("/")[2])
+
+
+def _meaning(field: Schema) -> str:
+    return " ".join(field["description"].split())
+
+
+def table() -> str:
+    source = Config.model_json_schema()
+    rows = ["| Key | Default | Meaning |", "|---|---|---|", *_rows(source, source["$defs"], "")]
+    return "\n".join(rows) + "\n"
+
+
+def _rows(source: Schema, sections: Schema, prefix: str) -> Iterator[str]:
+    for name, field in source["properties"].items():
+        key, first = prefix + name, _choices(field)[0]
+        if inner := _referred(first, sections):
+            yield from _rows(inner, sections, f"{key}.")
+        else:
+            yield f"| `{key}` | {_default(key, field)} | {_meaning(field)}{_allowed(first)} |"
+
+
+def _default(key: str, field: Schema) -> str:
+    value = field.get("default")
+    if value in (None, "", [], {}):
+        return "guessed" if key in _GUESSED else ""
+    return f"`{value if isinstance(value, str) else json.dumps(value)}`"
+
+
+def _allowed(field: Schema) -> str:
+    if "enum" in field:
+        return f" One of {', '.join(f'`{word}`' for word in field['enum'])}."
+    if "maximum" in field:
+        return f" From {field['minimum']} to {field['maximum']}."
+    return f" At least {field['minimum']}." if field.get("minimum", 0) > 1 else ""
+
+
+def generated() -> dict[Path, str]:
+    """What each file should hold."""
+    before, _, rest = PAGE.read_text("utf-8").partition(START)
+    page = before + START + table() + END + rest.partition(END)[2]
+    return {SCHEMA: json.dumps(schema(), indent=2) + "\n", PAGE: page}
+
+
+if __name__ == "__main__":
+    for path, text in generated().items():
+        path.write_text(text, "utf-8")

@@ -1,0 +1,103 @@
+import json
+import re
+import runpy
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from jsonschema import Draft7Validator
+
+from selfdebug.bot.config import known_keys, parse_config
+from selfdebug.bot.errors import ConfigError
+from tests.support.shared import PROJECT
+
+VALUES = [
+    *("", "~", "''", "word", "auto", "comment", "true", "no", "'Yes'", "'OFF'", "3.12", "'3.10'"),
+    *("3.12.1", "0", "1", "-1", "2.5", "15", "64", "100", "101", "500", "'0'", "'6'", "'499'"),
+    *("'101'", "'300_000'", "'0.5'", "'0.0'", "'-2'", "1k", ".inf", "[]", "[a, 1, true]", "[[a]]"),
+    *(
+        "[~]",
+        "{}",
+        "{A: 1, B: on, C: x}",
+        "{A: [1]}",
+        "{A: ~}",
+        "a/b",
+        "../a",
+        "a/..",
+        "/a",
+        "a..b",
+    ),
+    *("'fix: {title} {{x}}'", "'{nope}'", "'{title'", "'{title!r}'"),
+]
+
+
+@pytest.fixture(scope="module")
+def validator():
+    schema = json.loads((PROJECT / "selfdebug.schema.json").read_text())
+    Draft7Validator.check_schema(schema)
+    return Draft7Validator(schema)
+
+
+def accepted(text):
+    try:
+        return bool(parse_config(text.encode()))
+    except ConfigError:
+        return False
+
+
+def as_an_editor_reads(text):
+    """In YAML 1.2 `no` is text, and JSON, which the schema judges, has no infinity."""
+    return yaml.safe_load(re.sub(r" (no|\.inf)$", r" '\1'", text))
+
+
+def test_the_schema_and_the_table_are_up_to_date():
+    generated = runpy.run_path(str(PROJECT / "scripts/reference.py"))["generated"]()
+
+    for path, text in generated.items():
+        assert path.read_text("utf-8") == text, f"{path.name} is stale; run scripts/reference.py"
+
+
+def test_the_page_names_every_key_and_its_example_is_valid(validator):
+    page = (PROJECT / "docs/configuration.md").read_text("utf-8")
+    example = re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]
+
+    assert [key for key in known_keys() if not re.search(rf"\| `{key}[`.]", page)] == []
+    assert accepted(example) and validator.is_valid(yaml.safe_load(example))
+
+
+@pytest.mark.parametrize("key", known_keys())
+def test_the_schema_takes_exactly_the_values_that_selfdebug_takes(validator, key):
+    section, _, name = key.rpartition(".")
+    start = "prices: {input: 1, output: 2}\n" if name == "dollars" else ""
+    start += f"{section}:\n  " if section else ""
+    start += {"input": "output: 1\n  ", "output": "input: 1\n  "}.get(name, "")
+    texts = [f"{start}{name}: {value}" for value in VALUES]
+
+    verdicts = {text: validator.is_valid(as_an_editor_reads(text)) for text in texts}
+
+    assert verdicts == {text: accepted(text) for text in texts}
+    assert set(verdicts.values()) == {True, False}
+
+
+@pytest.mark.parametrize(
+    ("text", "valid"),
+    [
+        ("", True),
+        ("budget:\ndaily:\n  dollars:", True),
+        ("daily: {dollars: 2}\nprices: {input: 0, output: 1}", True),
+        ("daily: {dollars: 2}", False),
+        ("budget: {dollars: 2}\nprices:", False),
+        ("prices: {input: 1}", False),
+        ("roudns: 3", False),
+        ("budget:\n  token:", False),
+        ("- test", False),
+    ],
+)
+def test_they_agree_on_whole_files(validator, text, valid):
+    assert (validator.is_valid(yaml.safe_load(text)), accepted(text)) == (valid, valid)
+
+
+@given(st.sampled_from(["rounds", "context_tokens", "fresh_start_after"]), st.integers(-5, 1200))
+def test_they_agree_on_the_range_of_a_quoted_number(validator, key, number):
+    assert validator.is_valid({key: f"{number:_}"}) == accepted(f"{key}: '{number:_}'")
