@@ -16,6 +16,8 @@ COMMANDS = {
     "verify": "Replay the proof of a commit.",
     "failures": "Show what a CI log or JUnit report says failed.",
     "runs": "List stored runs, or show one.",
+    "init": "Write the workflow and the config, from what the repo has.",
+    "doctor": "Check the set-up, and give the remedy for what is wrong.",
 }
 INTERRUPTED = 130
 

@@ -1,0 +1,58 @@
+"""`selfdebug doctor`: check the set-up, and give the remedy for what is wrong."""
+
+import json
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+from rich.text import Text
+
+from selfdebug.bot.cli.display import make_console, plain
+from selfdebug.bot.cli.options import (
+    json_option,
+    model_options,
+    path_argument,
+    sandbox_option,
+    settings_from,
+)
+from selfdebug.bot.inert import counted
+from selfdebug.bot.setup.checks import Finding, Status
+from selfdebug.bot.setup.doctor import examine
+
+_COLOURS = {Status.OK: "green", Status.WARNING: "yellow", Status.PROBLEM: "bold red"}
+
+
+@click.command("doctor")
+@path_argument
+@model_options
+@sandbox_option
+@json_option
+def command(
+    path: Path, model: str | None, base_url: str | None, sandbox: str, as_json: bool
+) -> int:
+    """Check git, the sandbox, the config, the model, the token and the repo at PATH.
+
+    It changes nothing, and makes one tiny call to the model. Exits with 1 if it finds a problem.
+    """
+    console, findings = make_console(), {}
+    for name, finding in examine(path, settings_from(sandbox, model, base_url)):
+        findings[name] = finding
+        if not as_json:
+            console.print(_line(name, finding), soft_wrap=True)
+    counts = Counter(finding.status for finding in findings.values())
+    problems, warnings = counts[Status.PROBLEM], counts[Status.WARNING]
+    if as_json:
+        checks = [{"name": name, **asdict(finding)} for name, finding in findings.items()]
+        click.echo(json.dumps({"ok": not problems, "checks": checks}, indent=2))
+    else:
+        console.print(plain(f"\n{counted(problems, 'problem')}, {counted(warnings, 'warning')}"))
+    return 1 if problems else 0
+
+
+def _line(name: str, finding: Finding) -> Text:
+    return Text.assemble(
+        (f"{finding.status:<9}", _COLOURS[finding.status]),
+        (f"{name:<16}", "bold"),
+        plain("; ".join(filter(None, (finding.detail, finding.remedy)))),
+    )

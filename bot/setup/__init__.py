@@ -1,0 +1,1 @@
+"""Sets a repo up for selfdebug, and checks that set-up."""

@@ -1,0 +1,182 @@
+"""Writes a repo's workflow and config from what the repo has."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from selfdebug.bot.config import CONFIG_PATHS, Config
+from selfdebug.bot.errors import ConfigError
+from selfdebug.bot.github.addresses import origin_of, roots
+from selfdebug.bot.github.publish import ACTIONS_SETTING
+from selfdebug.bot.github.workflow import DEFAULT_ACTION, for_enterprise_server, render_workflow
+from selfdebug.bot.repair.local import locate
+from selfdebug.bot.repair.snapshot import find_root
+from selfdebug.bot.setup.origin import Origin, own_origin
+from selfdebug.bot.setup.starter import starter_config
+from selfdebug.bot.setup.workflows import Workflows, read_file, read_workflows
+from selfdebug.bot.text import decode
+from selfdebug.sandbox.contract import SandboxError
+from selfdebug.sandbox.recipes.guess import Guess, guess_recipe
+
+_EXPRESSION = "${{"
+
+
+class Fate(StrEnum):
+    WROTE = "wrote"
+    REPLACED = "replaced"
+    UNCHANGED = "unchanged"
+    KEPT = "kept"
+    """A config that was there. The starter sets nothing, so replacing it could only lose keys."""
+    DIFFERS = "differs"
+    """A workflow that was there, and stays for want of `force`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    path: Path
+    model: str = ""
+    base_url: str = ""
+    action: str = ""
+    force: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scaffolded:
+    files: Mapping[str, Fate]
+    watched: tuple[str, ...]
+    notes: tuple[str, ...]
+    steps: tuple[str, ...]
+
+
+def scaffold(request: Request, environ: Mapping[str, str]) -> Scaffolded:
+    root = find_root(request.path)
+    _check_base_url(request.base_url)
+    workflows = read_workflows(root)
+    watched = [name for name in workflows.test_names if _EXPRESSION not in name]
+    origin = Origin(request.action) if request.action else own_origin()
+    enterprise = _is_enterprise_server(environ)
+    workflow = render_workflow(
+        workflows=watched,
+        action=for_enterprise_server(origin.action) if enterprise else origin.action,
+        model=request.model,
+        base_url=request.base_url,
+    )
+    config, guess, doubts = _read_project(request.path, root)
+    starter = starter_config(guess, config.directory, "" if enterprise else _schema_url(origin))
+    config_path = next((p for p in CONFIG_PATHS if os.path.lexists(root / p)), CONFIG_PATHS[0])
+
+    texts = {workflows.own_path: workflow, config_path: starter}
+    if_different = {
+        workflows.own_path: Fate.REPLACED if request.force else Fate.DIFFERS,
+        config_path: Fate.KEPT,
+    }
+    files = {path: _fate(root, path, text, if_different[path]) for path, text in texts.items()}
+    for path, fate in files.items():
+        if fate in (Fate.WROTE, Fate.REPLACED):
+            _write(root, path, texts[path])
+    return Scaffolded(
+        files=files,
+        watched=tuple(watched),
+        notes=(*_workflow_notes(workflows), *doubts, *_address_notes(request.base_url)),
+        steps=tuple(_next_steps(origin, has_model=bool(request.model or config.model))),
+    )
+
+
+def _check_base_url(url: str) -> None:
+    if not url or url.startswith(_EXPRESSION):
+        return
+    if not origin_of(url):
+        raise ConfigError("--base-url is not a URL; write it with https:// and a host")
+    parts = urlsplit(url)
+    names = (pair.partition("=")[0] for pair in parts.query.lower().split("&"))
+    if parts.username or parts.password or any("key" in n or "token" in n for n in names):
+        raise ConfigError(
+            "--base-url holds a credential, and the workflow gets committed; keep the URL in a "
+            "secret and pass '${{ secrets.NAME }}'"
+        )
+
+
+def _is_enterprise_server(environ: Mapping[str, str]) -> bool:
+    return roots(environ)[0].endswith("/api/v3")
+
+
+def _schema_url(origin: Origin) -> str:
+    path, _, ref = origin.action.partition("@")
+    if not ref or origin.action == DEFAULT_ACTION:
+        return ""
+    repo = "/".join(path.split("/")[:2])
+    return f"https://raw.githubusercontent.com/{repo}/{ref}/selfdebug.schema.json"
+
+
+def _read_project(path: Path, root: Path) -> tuple[Config, Guess | None, list[str]]:
+    """Neither a broken config nor a repo without tests stands in the way of the workflow."""
+    config = Config()
+    try:
+        _, config = locate(path)
+        return config, guess_recipe(root, config.recipe), []
+    except (ConfigError, SandboxError) as error:
+        return config, None, [str(error)]
+
+
+def _fate(root: Path, path: str, text: str, if_different: Fate) -> Fate:
+    file = root / path
+    if not Path(os.path.realpath(file)).is_relative_to(root.resolve()):
+        raise ConfigError(f"{path} leads out of the repo by a link; remove that link")
+    if not os.path.lexists(file):
+        return Fate.WROTE
+    # A checkout on Windows has other line endings, and is the same file.
+    return Fate.UNCHANGED if decode(read_file(root, path)) == text else if_different
+
+
+def _write(root: Path, path: str, text: str) -> None:
+    file = root / path
+    draft = file.with_name(f".{file.name}.{os.getpid()}")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("xb") as stream:
+                stream.write(text.encode())
+            draft.replace(file)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise ConfigError(
+            f"cannot write {path}: {error.strerror}; make its folder a writable one"
+        ) from error
+
+
+def _workflow_notes(workflows: Workflows) -> Iterator[str]:
+    for path, why in workflows.unreadable.items():
+        if path != workflows.own_path:
+            yield f"passed over a workflow: {why}"
+    for name in workflows.test_names:
+        if _EXPRESSION in name:
+            yield f"passed over the workflow {name!r}, whose name holds an expression; rename it"
+    if not workflows.test_names:
+        yield (
+            "no workflow here runs tests, so there is no red CI to repair; /selfdebug and sweeps "
+            "work without one. Once there is one, run `selfdebug init --force`"
+        )
+
+
+def _address_notes(base_url: str) -> Iterator[str]:
+    if origin_of(base_url) and urlsplit(base_url).hostname in ("localhost", "127.0.0.1", "::1"):
+        yield "GitHub's runners cannot reach this machine; set `runs-on` to one beside the model"
+
+
+def _next_steps(origin: Origin, *, has_model: bool) -> Iterator[str]:
+    if origin.doubt:
+        yield origin.doubt
+    secret = "add its key as a secret: `gh secret set OPENAI_API_KEY`."
+    if has_model:
+        yield f"Unless the model's server needs none, {secret}"
+    else:
+        yield (
+            "With no model, only small edits are tried and issues are not taken. To use one, "
+            f"repeat this command with `--force --model NAME`, and {secret}"
+        )
+    yield f"Turn on {ACTIONS_SETTING}."
+    yield "Commit both files and push them to the default branch, then run `selfdebug doctor`."
