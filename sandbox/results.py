@@ -61,6 +61,10 @@ class SuiteRun:
     """The runner itself reported that it reached its end."""
     problem: str = ""
     """One sentence on why it did not, naming the limit and its config key if one was hit."""
+    out_of_time: bool = False
+    """The whole command's time ran out, so the tests after that point are unknown."""
+    other_step_failed: bool = False
+    """A part of the command that is no test runner failed, as may `lint` in `pytest && lint`."""
     coverage: Mapping[str, Lines] = field(default_factory=dict)
     """By test id; empty unless asked for."""
 

@@ -11,6 +11,8 @@ from selfdebug.sandbox.contract import Completed, Limits, Sandbox, Stop
 from selfdebug.sandbox.report import Report, parse_report, plain, with_dump, worse
 from selfdebug.sandbox.results import Status, SuiteRun, TestResult
 
+_NO_PARAMETERS = "[NOTSET]"
+"""How pytest ends the id of a test that it skips because its list of cases is empty."""
 MAX_GOES = 8
 """A test that takes its runner down ends a go. The next one runs the tests that are left."""
 _MIN_IMPORT_SECONDS = 10
@@ -84,8 +86,15 @@ def is_green(run: SuiteRun, red: TestResult) -> bool:
     """Whether a result that failed earlier really passes in `run`."""
     if not red.collection:
         return red.id in run.results and run.results[red.id].status is Status.PASSED
-    statuses = {result.status for result in run.results.values() if _holds(red, result)}
-    return Status.PASSED in statuses and Status.FAILED not in statuses
+    held = tests_in(run, red)
+    statuses = {result.status for result in held}
+    emptied = any(result.id.endswith(_NO_PARAMETERS) for result in held)
+    return Status.PASSED in statuses and Status.FAILED not in statuses and not emptied
+
+
+def tests_in(run: SuiteRun, module: TestResult) -> list[TestResult]:
+    """The results that now stand for a module that could not be collected."""
+    return [result for result in run.results.values() if _holds(module, result)]
 
 
 def _holds(module: TestResult, result: TestResult) -> bool:
@@ -127,6 +136,8 @@ def _go(
         seconds=completed.seconds,
         complete=not problem,
         problem=problem,
+        out_of_time=completed.stopped is Stop.TIME,
+        other_step_failed=bool(completed.exit_code) and not problem,
         coverage=report.coverage,
     )
     return run, bool(culprits) and not report.whole and completed.stopped is not Stop.TIME
@@ -140,6 +151,7 @@ def _joined(first: SuiteRun, later: SuiteRun) -> SuiteRun:
         exit_code=first.exit_code or later.exit_code,
         output=f"{first.output}\n{later.output}",
         seconds=first.seconds + later.seconds,
+        out_of_time=later.out_of_time,
         coverage={**later.coverage, **first.coverage},
     )
 

@@ -1,8 +1,10 @@
 """A run record, and a run in progress, as the terminal shows them."""
 
+import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
@@ -129,6 +131,12 @@ def _rounds(record: RunRecord, in_full: bool) -> Iterator[RenderableType]:
             yield Text.assemble((f"{label} {past.number}: ", "bold"), plain(summary))
             if in_full and past.diff and past.diff != record.diff:
                 yield Padding.indent(coloured_diff(past.diff), 2)
+
+
+def apply_command(record: RunRecord, root: Path) -> str:
+    # From a folder below the root, `git apply` silently passes over the files outside it.
+    git = "git" if root == Path.cwd() else f"git -C {shlex.quote(str(root))}"
+    return f"selfdebug runs {record.id} --patch | {git} apply"
 
 
 def cost(usage: Usage) -> str:

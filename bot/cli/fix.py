@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from selfdebug.bot.cli import options
+from selfdebug.bot.cli.display import apply_command
 from selfdebug.bot.cli.options import Session
 from selfdebug.bot.config import Config
 from selfdebug.bot.errors import GitHubError, SelfdebugError
@@ -101,7 +102,7 @@ def command(
         if record.outcome is Outcome.FIXED and apply:
             session.notes.append("Applied to your files.")
         elif record.outcome is Outcome.FIXED and not pr and not as_json:
-            session.notes.append(f"To apply it: selfdebug runs {record.id} --patch | git apply")
+            session.notes.append(f"To apply it: {apply_command(record, root)}")
 
     return options.run_and_report(str(path), as_json, work if run is None else work_on_run)
 
@@ -114,6 +115,11 @@ def _repair_and_open_pr(
     target = plan_pull_request(root, settings.environ)
     # The tree that is tested must be the one that is pushed, so untracked files stay out.
     with Repairer(root, config, settings, session.watcher, untracked=False) as repairer:
+        if repairer.snapshot.uncommitted:
+            raise SelfdebugError(
+                "files marked skip-worktree or assume-unchanged have local edits, which a pull "
+                "request would publish; undo them, or leave out --pr"
+            )
         record = repairer.repair(task)
     if record.outcome is not Outcome.FIXED:
         return record

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from selfdebug.bot.cli.display import apply_command
 from selfdebug.bot.cli.options import Session
 from selfdebug.bot.errors import GitHubError, SelfdebugError
 from selfdebug.bot.github.client import Hub
@@ -46,7 +47,7 @@ def apply_run_patch(root: Path, record: RunRecord) -> None:
     except SelfdebugError as error:
         raise SelfdebugError(
             f"the patch does not fit {root}, so no file was changed; check out what CI tested, "
-            f"then: selfdebug runs {record.id} --patch | git apply"
+            f"then: {apply_command(record, root)}"
         ) from error
 
 

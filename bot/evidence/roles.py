@@ -24,11 +24,19 @@ def looks_like_test(path: str) -> bool:
 def find_test_files(paths: Iterable[str], results: Iterable[TestResult]) -> frozenset[str]:
     """Files named like tests, and files that tests ran from.
 
-    A Python module that only holds doctests is source, and so is one that failed to import.
+    A Python module is still source if it only holds doctests, failed to import, or is checked
+    as a whole by a plugin, whose results have no line.
     """
     ran_from = {
         result.path
         for result in results
-        if not (result.path.endswith(".py") and (result.doctest or result.collection))
+        if not result.path.endswith(".py")
+        or not (result.doctest or result.collection or _checks_a_file(result))
     }
     return frozenset(path for path in paths if path in ran_from or looks_like_test(path))
+
+
+def _checks_a_file(result: TestResult) -> bool:
+    return (
+        not result.line and "::" in result.id and "test" not in result.id.split("::", 1)[1].lower()
+    )

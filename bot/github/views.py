@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 from selfdebug.bot.github import markdown as md
+from selfdebug.bot.inert import counted
 from selfdebug.bot.records.run import Outcome, Proof, Reason, Round, RunRecord
 
 MAX_PATCH = 30_000
@@ -102,7 +103,7 @@ def _proof(record: RunRecord) -> list[str]:
         return []
     tests = _names(proof.tests, in_table=True)
     skipped = proof.suite_total - proof.suite_ran
-    rest = f"{proof.suite_ran:,} of {_count(proof.suite_total, 'test')} ran"
+    rest = f"{proof.suite_ran:,} of {counted(proof.suite_total, 'test')} ran"
     rest += f" ({skipped:,} skipped)" if skipped else ""
     before = proof.passed_before
     rest += (
@@ -138,10 +139,10 @@ def _tests_claim(proof: Proof) -> tuple[str, str]:
 
 
 def _size_claim(proof: Proof) -> tuple[str, str]:
-    seen = f"{_count(len(proof.files), 'file')}; {_count(proof.hunks_needed, 'hunk')} "
+    seen = f"{counted(len(proof.files), 'file')}; {counted(proof.hunks_needed, 'hunk')} "
     seen += "that the tests fail without"
     if proof.hunks_dropped:
-        seen += f"; {_count(proof.hunks_dropped, 'needless hunk')} dropped"
+        seen += f"; {counted(proof.hunks_dropped, 'needless hunk')} dropped"
     if proof.hunks_unneeded:
         kept = _names(proof.hunks_unneeded, in_table=True)
         return "⚠️ It is small", f"{seen}; kept, though no test was shown to need it: {kept}"
@@ -218,8 +219,8 @@ def _account(record: RunRecord, summary: str) -> str:
     usage = record.usage
     cost = "no model calls"
     if usage.calls or usage.tokens:
-        cost = f"{'about ' if usage.estimated else ''}{_count(usage.tokens, 'token')} "
-        cost += f"in {_count(usage.calls, 'call')}"
+        cost = f"{'about ' if usage.estimated else ''}{counted(usage.tokens, 'token')} "
+        cost += f"in {counted(usage.calls, 'call')}"
         cost += "" if usage.dollars is None else f", ${usage.dollars:.4f}"
     facts = [f"Cost: {cost}; {record.seconds:.0f} s"]
     if author := record.model or record.programmer:
@@ -241,7 +242,3 @@ def _names(names: Sequence[str], *, in_table: bool = False) -> str:
     shown = ", ".join(md.code(name, in_table=in_table) for name in names[:_NAMES_SHOWN])
     more = len(names) - _NAMES_SHOWN
     return f"{shown} and {more:,} more" if more > 0 else shown
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

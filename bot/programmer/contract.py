@@ -52,8 +52,8 @@ class Workbench(Protocol):
     ) -> SuiteRun:
         """Run some tests, or with None all, on the case's tree plus `changes`."""
 
-    def objection(self, changes: Changes, tests: Collection[str]) -> str:
-        """Why a patch for `tests` would be turned down before its proof; empty if it would not."""
+    def objection(self, changes: Changes) -> str:
+        """Why the guards would refuse a patch; empty if they would not."""
 
     def allowance(self) -> "Allowance":
         """What is left to spend. Raises OutOfBudget if nothing is."""

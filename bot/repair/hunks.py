@@ -13,6 +13,7 @@ _BINDING = re.compile(
     r"(?m)^[ \t]*(?:(?:async def|def|class) +(\w+)|(?:self\.)?(\w+) *(?::[^=\n]*)?=(?!=)"
     r"|(?:from \S+ )?import (.+)|(\w+),$)"
 )
+_SHARED_BINDING = re.compile(r"(?m)\b(?:def|class) +(\w+)|(?:^|self\.)(\w+) *(?::[^=\n]*)?=(?!=)")
 # Edits this close together are one thought, and half of one is seldom valid code.
 _JOIN_WITHIN = 2
 
@@ -24,6 +25,7 @@ class Hunk:
     end: int = 0
     """The old lines that it replaces, counted from 0."""
     lines: tuple[bytes, ...] = ()
+    old_text: str = ""
     whole: bool = False
     """It adds or deletes the file, or changes only its mode."""
     symbol: str = ""
@@ -42,6 +44,10 @@ class Hunk:
         bound = " ".join(part for match in _BINDING.findall(self.text) for part in match)
         module = self.path.rpartition("/")[2].partition(".")[0] if self.whole else ""
         return set(re.findall(r"\w+", f"{bound} {module}")) - {"as"}
+
+    def unbinds(self) -> set[str]:
+        """Functions, classes, constants and attributes whose old definition it replaces."""
+        return {part for match in _SHARED_BINDING.findall(self.old_text) for part in match if part}
 
 
 def split_hunks(changes: Changes, tree: SourceTree) -> list[Hunk]:
@@ -83,7 +89,14 @@ def _line_hunks(path: str, old_data: bytes, new_data: bytes) -> list[Hunk]:
             start, _, new_start, _ = spans.pop()
         spans.append((start, end, new_start, new_end))
     return [
-        Hunk(path=path, start=a, end=b, lines=tuple(new[c:d]), symbol=_symbol(new_text, c, d))
+        Hunk(
+            path=path,
+            start=a,
+            end=b,
+            lines=tuple(new[c:d]),
+            old_text="".join(old_text[a:b]),
+            symbol=_symbol(new_text, c, d),
+        )
         for a, b, c, d in spans
     ]
 

@@ -44,10 +44,19 @@ def minimise(
 
 
 def _worth_keeping(spare: Sequence[Hunk], needed: Sequence[Hunk], explanation: str) -> list[Hunk]:
-    """Hunks that the explanation accounts for, and those that the remaining code relies on."""
+    """Hunks that the explanation accounts for, and those that belong with the needed ones."""
     mentioned = set(re.findall(r"\w+", explanation))
     symbols = {(hunk.path, hunk.symbol) for hunk in needed}
     paths = {hunk.path for hunk in needed}
+
+    altered = {hunk.symbol for hunk in needed} | {name for h in needed for name in h.unbinds()}
+
+    def follows(hunk: Hunk) -> bool:
+        # An untested caller changes along with what it calls.
+        return not hunk.whole and any(
+            name in altered and name != hunk.symbol
+            for name in re.findall(r"\w+", hunk.old_text + hunk.text)
+        )
 
     def explained(hunk: Hunk) -> bool:
         if hunk.path not in paths and hunk.path.rpartition("/")[2] in explanation:
@@ -62,7 +71,7 @@ def _worth_keeping(spare: Sequence[Hunk], needed: Sequence[Hunk], explanation: s
             for name in re.findall(r"\w+", user.text)
         )
 
-    kept = [hunk for hunk in spare if explained(hunk)]
+    kept = [hunk for hunk in spare if explained(hunk) or follows(hunk)]
     while more := [h for h in spare if h not in kept and relied_on(h, [*needed, *kept])]:
         kept += more
     return kept

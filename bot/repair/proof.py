@@ -6,10 +6,10 @@ from functools import cache
 
 from selfdebug.bot.evidence.case import Case
 from selfdebug.bot.evidence.roles import looks_like_test
-from selfdebug.bot.inert import counted
 from selfdebug.bot.records.run import Proof
 from selfdebug.bot.repair import rejection
 from selfdebug.bot.repair.breaks import apparent_breaks, confirm_breaks
+from selfdebug.bot.repair.caveats import caveats_of
 from selfdebug.bot.repair.executor import not_green
 from selfdebug.bot.repair.minimise import Minimal, minimise
 from selfdebug.bot.repair.patches import PatchMaker
@@ -72,8 +72,8 @@ class Prover:
             suspects = self._apparent_breaks(suite)
             if broken := confirm_breaks(rig, changes, suspects):
                 return rejection.regressed(suite, broken)
-            if not suite.complete and (self.survey.baseline.complete or not suite.failed):
-                return rejection.unfinished(suite)
+            if worse := _ends_worse(self.survey.baseline, suite):
+                return worse
             if unsteady := self._repeat(rig, changes, fixed):
                 return unsteady
         return self._proven(minimal, fixed, suite, suspects)
@@ -98,13 +98,6 @@ class Prover:
             for path in sorted(minimal.changes)
             if path in self.case.test_files or looks_like_test(path)
         )
-        caveats = []
-        if edited_tests:
-            caveats.append(
-                f"It changes {counted(len(edited_tests), 'test file')}, judged outdated."
-            )
-        if suite.exit_code and not suite.failed:
-            caveats.append(f"No test fails, but the test command still exits {suite.exit_code}.")
         green = (group for group in self.survey.groups if not not_green(suite, group))
         proof = Proof(
             tests=tuple(test.id for test in fixed),
@@ -124,4 +117,13 @@ class Prover:
             hunks_unneeded=minimal.unneeded,
             tree=self.patches.tree_hash(changes),
         )
-        return Proven(changes=changes, proof=proof, caveats=tuple(caveats))
+        return Proven(changes=changes, proof=proof, caveats=tuple(caveats_of(proof, fixed, suite)))
+
+
+def _ends_worse(before: SuiteRun, after: SuiteRun) -> Rejection | None:
+    # Only a test that crashed the runner before may still do so.
+    if not after.complete and (before.complete or after.out_of_time or not after.failed):
+        return rejection.ends_badly(after, "the test run no longer reaches its end")
+    if after.other_step_failed and before.complete and not before.other_step_failed:
+        return rejection.ends_badly(after, "another step of the test command now fails")
+    return None

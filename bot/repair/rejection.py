@@ -52,8 +52,8 @@ def regressed(run: SuiteRun, broken: Collection[str]) -> Rejection:
     return _reject(Verdict.REGRESSED, headline, run, broken)
 
 
-def unfinished(run: SuiteRun) -> Rejection:
-    return _reject(Verdict.REGRESSED, "the test run no longer reaches its end", run, run.failed)
+def ends_badly(run: SuiteRun, headline: str) -> Rejection:
+    return _reject(Verdict.REGRESSED, headline, run, ())
 
 
 def _reject(verdict: Verdict, headline: str, run: SuiteRun, tests: Collection[str]) -> Rejection:
@@ -70,8 +70,8 @@ def _reject(verdict: Verdict, headline: str, run: SuiteRun, tests: Collection[st
         parts.append("Only a test that runs and passes counts:\n" + "\n".join(absent[:MAX_LISTED]))
     if run.problem:
         parts.append(run.problem)
-    if not failed and not run.complete:
+    if not failed and (run.other_step_failed or not run.complete):
         parts.append("The end of the output:\n" + fence(clip(run.output, FEEDBACK_TOKENS // 2)))
     first = [*(f"{test.id}: {one_line(test)}" for test in failed[:1]), *absent, run.problem][0]
-    summary = single_line(f"{headline}: {first}")
+    summary = single_line(f"{headline}: {first}" if first else headline)
     return Rejection(verdict, summary, "\n\n".join(parts), frozenset(tests))

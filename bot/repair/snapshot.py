@@ -16,6 +16,7 @@ from selfdebug.bot.tree import SourceTree
 MAX_FILES = 200_000
 MAX_BYTES = 2 * 1024**3
 
+_SWITCHED_OFF = ("core.splitIndex", "core.safecrlf", "core.sparseCheckout", "index.sparse")
 _SUBMODULE = "160000"
 _CLUTTER = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".tox", ".nox"}
 _CLUTTER |= {".hypothesis", "node_modules"}
@@ -98,11 +99,16 @@ def _private_view(real: Git, scratch: Path) -> Git:
     return Git(
         real.folder,
         {"GIT_INDEX_FILE": str(scratch / "index"), "GIT_OBJECT_DIRECTORY": str(store / "objects")},
-        (("core.splitIndex", "false"), ("core.safecrlf", "false"), ("index.sparse", "false")),
+        tuple((key, "false") for key in _SWITCHED_OFF),
     )
 
 
 def _stage_working_tree(git: Git, root: Path, untracked: bool) -> None:
+    # Edits that the index is told to overlook are tested too, so they must count as edits.
+    flagged = (entry[2:] for entry in git.entries("ls-files", "-z", "-v") if entry[0] not in "HM")
+    if hidden := b"".join(_nul(path) for path in flagged if os.path.lexists(root / path)):
+        for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
+            git.run("update-index", flag, "-z", "--stdin", stdin=hidden)
     git.run("add", "--update")
     if not untracked:
         return

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from selfdebug.bot.errors import EnvironmentFault
 from selfdebug.bot.evidence.causes import as_cause, group_by_cause
 from selfdebug.bot.evidence.reports import match_tests
 from selfdebug.bot.evidence.roles import find_test_files
+from selfdebug.bot.evidence.tracebacks import LIMIT_KINDS
 from selfdebug.bot.inert import counted, single_line
 from selfdebug.bot.records.task import Cause, Failure
 from selfdebug.bot.repair.rig import Rig
@@ -32,7 +33,7 @@ class Survey:
     """The tests that failed every time, one group a cause."""
     flaky: tuple[str, ...] = ()
     order_dependent: frozenset[str] = frozenset()
-    """Red in the whole suite, but not alone."""
+    """Red in the whole suite, but not alone, or not in the same way."""
     coverage: Mapping[str, Lines] = field(default_factory=dict)
 
     @property
@@ -73,14 +74,7 @@ def take_survey(
         return survey
     say(f"{counted(len(red), 'test')} failed {RUNS} times of {RUNS}; tracing what ran")
     coverage = trace(rig, survey, red)
-    return Survey(
-        baseline=baseline,
-        test_files=test_files,
-        groups=group_by_cause(red, coverage, test_files),
-        flaky=flaky,
-        order_dependent=order_dependent,
-        coverage=coverage,
-    )
+    return replace(survey, groups=group_by_cause(red, coverage, test_files), coverage=coverage)
 
 
 def confirm_red(
@@ -89,7 +83,8 @@ def confirm_red(
     """Rerun `tests`. Returns the red ones, those of them that need the suite, and the flaky."""
     if not tests:
         return (), frozenset(), ()
-    alone = [rig.run({}, tests).failed for _ in range(RUNS - 1)]
+    reruns = [rig.run({}, tests) for _ in range(RUNS - 1)]
+    alone = [run.failed for run in reruns]
     failed_first = first.failed.intersection(tests)
     always = failed_first.intersection(*alone)
     in_suite_only = failed_first.difference(*alone)
@@ -98,7 +93,18 @@ def confirm_red(
             in_suite_only &= rig.run({}).failed
     red = always | in_suite_only
     flaky = failed_first.union(*alone).intersection(tests) - red
-    return tuple(r for r in first.failures if r.id in red), in_suite_only, tuple(sorted(flaky))
+    # One that fails alone in another way needs what an earlier test sets up.
+    needs_others = {
+        t for t in always if _symptom(first.results[t]) != _symptom(reruns[0].results[t])
+    }
+    red_results = tuple(result for result in first.failures if result.id in red)
+    return red_results, in_suite_only | needs_others, tuple(sorted(flaky))
+
+
+def _symptom(test: TestResult) -> object:
+    if test.kind in LIMIT_KINDS or test.kind == "RecursionError":
+        return "runaway"  # Where one is stopped is chance.
+    return test.kind, [frame for frame in test.frames if frame.in_repo][-1:]
 
 
 def trace(rig: Rig, survey: Survey, red: Group) -> Mapping[str, Lines]:
@@ -118,6 +124,11 @@ def trace(rig: Rig, survey: Survey, red: Group) -> Mapping[str, Lines]:
 
 
 def _require_a_usable(baseline: SuiteRun) -> None:
+    if baseline.out_of_time:
+        raise EnvironmentFault(
+            f"the suite did not finish, so nothing can be proven ({baseline.problem}); "
+            "raise that limit, or narrow the command with --test"
+        )
     if baseline.failed:
         return
     last_line = single_line(baseline.output.strip().rpartition("\n")[2], 160) or "no output"

@@ -38,7 +38,7 @@ class SandboxBench:
         patience = self.survey.hang_seconds(self.rig.environment.limits.test_seconds)
         return self.rig.run(changes, tests, fail_fast=fail_fast, test_seconds=patience)
 
-    def objection(self, changes: Changes, tests: Collection[str]) -> str:
+    def objection(self, changes: Changes) -> str:
         refusals = inspect_patch(changes, self.case, self.policy)
         return refusals[0].message if refusals else ""
 

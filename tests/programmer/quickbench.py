@@ -46,7 +46,7 @@ class QuickBench:
         self.runs.append((source, tests))
         return self._run(source, tests, fail_fast)
 
-    def objection(self, changes, tests):
+    def objection(self, changes):
         return "refused" if self.refuses(changes[PATH].data) else ""
 
     def allowance(self):

@@ -7,7 +7,7 @@ from selfdebug.bot.repair.breaks import confirm_breaks
 from selfdebug.sandbox.results import Status, SuiteRun, TestResult
 from tests.support.model import edit, new_file
 from tests.support.repos import commit
-from tests.support.runs import BUG, FIX, RIGHT
+from tests.support.runs import BUG, FIX, RIGHT, STATS
 
 SPREAD = "    return max(values) - min(values)"
 
@@ -101,6 +101,86 @@ def test_one_cause_is_repaired_and_the_other_listed(repair, model, stats):
     assert (record.outcome, record.cause.tests) == ("fixed", ("tests/test_stats.py::test_mean",))
     assert record.proof.already_failing == ("tests/test_words.py::test_shout",)
     assert [cause.tests for cause in record.remaining] == [record.proof.already_failing]
+
+
+def test_an_untested_caller_changes_with_the_function_it_calls(repair, model, stats):
+    commit(stats, {"report.py": "import stats\n\n\ndef line(v):\n    return stats.mean(v) * 1.1\n"})
+    model.will_reply(FIX + edit("report.py", "stats.mean(v) * 1.1", "stats.mean(v)", ""))
+
+    assert repair(stats).proof.hunks_unneeded == ("report.py:5",)
+
+
+SWITCHED = {
+    "switch.py": "FAST = True\n",
+    "cases/sizes.json": "[1]\n",
+    "tests/test_more.py": """
+        import json, uuid
+        import pytest
+        import switch
+
+        @pytest.mark.skipif(not switch.FAST, reason="slow")
+        def test_fast():
+            assert json.load(open("cases/sizes.json")) == [2]
+
+        @pytest.mark.parametrize("name", [str(uuid.uuid4())])
+        def test_named_at_random(name):
+            assert name
+        """,
+}
+
+
+def test_silencing_a_red_test_or_editing_its_data_is_no_fix_but_random_ids_are_no_break(
+    repair, model, stats
+):
+    commit(stats, SWITCHED)
+    model.will_reply(
+        FIX + edit("switch.py", "True", "False", "And switch.py is slow."),
+        edit("cases/sizes.json", "[1]", "[2]"),
+        FIX,
+    )
+
+    record = repair(stats)
+
+    assert [past.verdict for past in record.rounds] == ["regressed", "refused", "proven"]
+    assert record.proof.already_failing == ("tests/test_more.py::test_fast",)
+
+
+def test_breaking_another_step_of_the_command_is_fed_back(repair, model, stats):
+    model.will_reply(edit("stats.py", BUG, RIGHT + "  # TODO"), FIX)
+
+    record = repair(stats, test="python -m pytest && ! grep TODO stats.py")
+
+    assert "another step" in record.rounds[0].summary and record.outcome == "fixed"
+
+
+def test_a_test_that_needs_an_earlier_one_and_a_plain_decorator_are_no_obstacle(
+    repair, model, stats
+):
+    files = {
+        "stats.py": STATS["stats.py"]
+        + """
+
+        def quietly(function):
+            def wrapper():
+                return function()
+            return wrapper
+        """,
+        "tests/test_stats.py": """
+            from stats import mean, quietly
+            seen = []
+
+            @quietly
+            def test_fill():
+                seen.append([2, 4])
+
+            def test_mean():
+                assert mean(seen[0]) == 3
+            """,
+    }
+    commit(stats, files)
+    model.will_reply(FIX)
+
+    assert repair(stats, rounds=1).outcome == "fixed"
 
 
 @dataclass

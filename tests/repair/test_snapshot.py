@@ -38,6 +38,17 @@ def test_uncommitted_work_is_included_and_the_repo_only_read(tmp_path):
     assert state(repo) == before and not snapshot.folder.exists()
 
 
+@pytest.mark.parametrize("flag", ["--skip-worktree", "--assume-unchanged"])
+def test_edits_that_git_overlooks_stay_out_of_the_patch(tmp_path, flag):
+    repo = make_repo(tmp_path, {"a.py": "x = 1\n"})
+    git(repo, "update-index", flag, "a.py")
+    write_files(repo, {"a.py": "x = 1\nlocal = 2\n"})
+
+    with take_snapshot(repo) as snapshot:
+        assert snapshot.uncommitted
+        assert "+local" not in snapshot.patches.patch({"a.py": File(b"x = 3\nlocal = 2\n")})
+
+
 def test_links_are_not_followed_and_submodules_come_along(tmp_path):
     library = make_repo(tmp_path / "library", {"lib.py": "x = 1\n"})
     repo = make_repo(tmp_path / "repo", {"a.py": ""})

@@ -96,6 +96,36 @@ def test_a_broken_environment_costs_nothing(repair, model, stats, files, test, w
     assert words in record.message
 
 
+def test_a_suite_that_runs_out_of_time_proves_nothing(repair, model, stats):
+    commit(stats, {"tests/test_zzz.py": "import time\ndef test_slow():\n    time.sleep(50)\n"})
+
+    record = repair(stats, limits={"command_seconds": 4})
+
+    assert (record.outcome, model.requests) == ("error", [])
+    assert "limits.command_seconds" in record.message
+
+
+def test_emptying_a_tests_cases_does_not_mend_its_import(repair, model, tmp_path):
+    test = """
+        import pytest
+        from ops import OPS
+
+        def test_loads():
+            pass
+
+        @pytest.mark.parametrize("op", OPS)
+        def test_op(op):
+            assert op
+        """
+    model.will_reply(edit("ops.py", "OPS = ['a', 'b'", "OPS = []"))
+
+    record = repair(
+        make_repo(tmp_path, {"ops.py": "OPS = ['a', 'b'\n", "test_ops.py": test}), rounds=1
+    )
+
+    assert record.rounds[0].verdict == "still_failing"
+
+
 def test_a_module_that_cannot_be_imported_is_repaired(repair, model, tmp_path):
     broken = GREEN | {"stats.py": GREEN["stats.py"].replace("spread(values):", "spread(values)")}
     model.will_reply(edit("stats.py", "def spread(values)", "def spread(values):"))

@@ -50,7 +50,7 @@ class Trials:
         nearby = [*sorted(self._vetoes), *self._covering(candidate)]
         if nearby and self._breaks(bench.run_tests(changes, nearby, fail_fast=True), bench):
             return Reach.BREAKS
-        return Reach.REFUSED if bench.objection(changes, ids) else Reach.PASSED
+        return Reach.REFUSED if bench.objection(changes) else Reach.PASSED
 
     def survives_suite(self, changes: Changes, bench: Workbench) -> bool:
         run = bench.run_tests(changes, None)

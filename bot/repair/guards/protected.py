@@ -84,7 +84,7 @@ def is_test_material(edit: Edit, case: Case) -> bool:
         return True
     in_data_folder = any(map(_DATA_FOLDER.fullmatch, folders))
     if not edit.is_python:
-        return in_data_folder
+        return in_data_folder or _named_only_by_tests(edit.path, case)
     stem = folders[-1] if name == "__init__.py" and folders else name.removesuffix(".py")
     in_package = f"{edit.path.rpartition('/')[0]}/__init__.py" in case.tree.paths
     suspect = (
@@ -98,6 +98,22 @@ def is_test_material(edit: Edit, case: Case) -> bool:
 
 def _is_plainly_a_test(path: str, case: Case) -> bool:
     return path in case.test_files or looks_like_test(path.lower())
+
+
+def _named_only_by_tests(path: str, case: Case) -> bool:
+    """Tests name the file, or its top folder, in a string, and the source names neither."""
+    top, name = path.split("/")[0], path.rpartition("/")[2]
+    if name in SHARED_FILES:
+        return False
+    is_package = any(
+        other.startswith(f"{top}/") and other.endswith(".py") for other in case.tree.paths
+    )
+    names = "|".join(map(re.escape, {name} if is_package else {name, top}))
+    quoted = re.compile(rf"[\"'/](?:{names})[\"'/]")
+    readers = [
+        p for p in case.tree.paths if p.endswith(".py") and quoted.search(case.tree.text(p) or "")
+    ]
+    return bool(readers) and all(_is_plainly_a_test(reader, case) for reader in readers)
 
 
 def _holds_checks(text: str) -> bool:

@@ -72,6 +72,8 @@ class Reporter:
     def _describe(self, item: Any) -> Test:
         file, line, _ = item.reportinfo()
         defined_in = self._session.repo.relative(file)
+        if _is_foreign_wrapper(item):
+            defined_in = None
         test: Test = {"id": self._collector.id_of(item)}
         test["path"] = defined_in or self._collector.path_of(item)
         if defined_in and line is not None:
@@ -187,3 +189,10 @@ def _heading(report: Any) -> str:
     if hasattr(report, "context"):
         return f"{report.head_line}\n"
     return "" if report.when == "call" else f"ERROR at {report.when}\n"
+
+
+def _is_foreign_wrapper(item: Any) -> bool:
+    """A decorator without functools.wraps makes its own module look like the test's home."""
+    function = getattr(item, "function", None)
+    nested = "<locals>" in getattr(function, "__qualname__", "")
+    return nested and getattr(function, "__module__", "") != getattr(item.module, "__name__", "")
