@@ -27,6 +27,8 @@ forget_the_job() {
     esac
   done
   export TMPDIR=$ROOT UV_PYTHON_INSTALL_DIR=$ROOT/pythons
+  # A company's own certificate authority is in the system's store, which uv reads only if told to.
+  export UV_SYSTEM_CERTS=${UV_SYSTEM_CERTS:-true}
   export UV_CACHE_DIR=${UV_CACHE_DIR:-$ROOT/downloads} PIP_CACHE_DIR=${PIP_CACHE_DIR:-$ROOT/pip}
 }
 

@@ -51,7 +51,7 @@ def hosted(github, bug, folder):
     """The image is one that is here already, so nothing is pulled."""
     bug.make(folder, configured=False)
     setup = shlex.join(["uv", "pip", "install", "-e", ".", *bug.case["test_deps"]])
-    config = {"image": base_image(), "setup": setup}
+    config = {"image": base_image(), "setup": setup, "test": bug.case["test_command"]}
     commit(folder, {".github/selfdebug.yml": json.dumps(config)}, "Configure selfdebug")
     return github.create_repo(f"acme/{bug.case['package']}", folder)
 

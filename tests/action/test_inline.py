@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from tests.action.events import pull_changed, pushed
-from tests.support.github import PUSH
 from tests.support.repos import git, write_files
 from tests.support.runner.actions import check_out
 from tests.support.runs import BUG, FIX, RIGHT, STATS, WRONG
@@ -62,7 +61,7 @@ def test_a_push_is_repaired_once_with_the_given_token_and_tracked_files(repo, st
 
     repaired = steps.repair(repo, pushed(repo), github_token=token)
     assert repaired.outputs["outcome"] == "fixed", repaired.log
-    assert not any(request.path.endswith(PUSH.strip("$")) for request in github.requests)
+    assert repo.branches == ["main"]
     assert steps.publish(repo, github_token=token).status == 0
 
     [pull] = repo.pulls
@@ -98,6 +97,29 @@ def test_a_job_that_failed_in_another_step_costs_nothing(repo, steps, model):
     done = steps.repair(repo, pushed(repo))
     assert (done.outputs["outcome"], done.outputs["handover"]) == ("already_green", ""), done.log
     assert model.requests == [] and git(steps.workspace, "status", "--porcelain") == ""
+
+
+@pytest.mark.slow
+def test_tests_that_the_jobs_python_cannot_run_get_the_configured_environment(github, steps):
+    config = {
+        "setup": 'touch "$(echo "$VIRTUAL_ENV"/lib/*/site-packages)/only_from_setup.py"',
+        "test": "python -m unittest",
+    }
+    test = """
+        import unittest
+
+        import only_from_setup
+
+
+        class Case(unittest.TestCase):
+            def test_it(self):
+                self.assertEqual(only_from_setup.__name__, "only_from_setup")
+        """
+    repo = github.create_repo("acme/tox", {CONFIG: json.dumps(config), "test_it.py": test})
+    check_out(repo, steps.workspace, repo.head())
+    done = steps.repair(repo, pushed(repo))
+    assert done.outputs["outcome"] == "already_green", done.log
+    assert "The tests do not run in the job's environment" in done.log
 
 
 @pytest.mark.slow

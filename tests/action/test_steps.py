@@ -77,6 +77,15 @@ def test_an_event_that_needs_nothing_leaves_nothing_to_publish(repo, steps):
     assert "cancelled" in done.summary
 
 
+def test_a_fork_is_not_run_without_a_sandbox(repo, steps, tmp_path):
+    fork, trace = repo.fork("eve"), tmp_path / "ran"
+    fork.push("theirs", {"conftest.py": f"open({str(trace)!r}, 'w')\n"})
+    pull = repo.open_pull("theirs", fork=fork)
+    done = steps.repair(repo, repo.comment(pull.number, "/selfdebug"), sandbox="none")
+    assert done.status == 2 and "use docker or bubblewrap" in done.commands[0].data
+    assert done.outputs["handover"] and not trace.exists()
+
+
 def test_artifact_names_differ_from_step_to_step(steps, proposed):
     assert artifact.new_name(steps.results) != artifact.new_name(steps.results)
 

@@ -9,12 +9,14 @@ from functools import cached_property
 from pathlib import Path
 
 from selfdebug.bot.config import Config
+from selfdebug.bot.errors import EnvironmentFault
 from selfdebug.bot.github.checkout import Checkout, check_out, read_config
 from selfdebug.bot.github.client import Hub, Json
 from selfdebug.bot.github.merges import Conflict
 from selfdebug.bot.repair.journal import Watcher
 from selfdebug.bot.repair.repairer import Repairer
 from selfdebug.bot.settings import Settings
+from selfdebug.sandbox.contract import Isolation
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,10 @@ class Context:
         watcher: Watcher | None = None,
     ) -> Repairer:
         """A fork gets a cache of its own, and none of the operator's credentials for indexes."""
+        if fork_pull and self.settings.isolation is Isolation.NONE:
+            raise EnvironmentFault(
+                "with no sandbox, a fork's code could read the token; use docker or bubblewrap"
+            )
         return Repairer(
             checkout.folder,
             config,
