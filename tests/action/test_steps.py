@@ -81,6 +81,8 @@ def test_a_fork_is_not_run_without_a_sandbox(repo, steps, tmp_path):
     fork, trace = repo.fork("eve"), tmp_path / "ran"
     fork.push("theirs", {"conftest.py": f"open({str(trace)!r}, 'w')\n"})
     pull = repo.open_pull("theirs", fork=fork)
+    repo.fail_ci(pull=pull)
+    repo.github.clock.advance(minutes=10)
     done = steps.repair(repo, repo.comment(pull.number, "/selfdebug"), sandbox="none")
     assert done.status == 2 and "use docker or bubblewrap" in done.commands[0].data
     assert done.outputs["handover"] and not trace.exists()
