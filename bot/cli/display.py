@@ -133,9 +133,9 @@ def _rounds(record: RunRecord, in_full: bool) -> Iterator[RenderableType]:
                 yield Padding.indent(coloured_diff(past.diff), 2)
 
 
-def apply_command(record: RunRecord, root: Path) -> str:
+def apply_command(record: RunRecord, root: Path | None) -> str:
     # From a folder below the root, `git apply` silently passes over the files outside it.
-    git = "git" if root == Path.cwd() else f"git -C {shlex.quote(str(root))}"
+    git = "git" if root in (None, Path.cwd()) else f"git -C {shlex.quote(str(root))}"
     return f"selfdebug runs {record.id} --patch | {git} apply"
 
 

@@ -79,7 +79,7 @@ def command(
         record = fix_run(run or "", settings, overrides, session, pr=pr)
         if record.outcome is Outcome.FIXED and root:
             apply_run_patch(root, record)
-        advise(session, record)
+        advise(session, record, root)
 
     def work(session: Session) -> None:
         root, config = locate(path)
@@ -96,9 +96,9 @@ def command(
                 record = repairer.repair(task)
         if record.outcome is Outcome.FIXED and apply:
             apply_patch(root, record.patch)
-        advise(session, record)
+        advise(session, record, root)
 
-    def advise(session: Session, record: RunRecord) -> None:
+    def advise(session: Session, record: RunRecord, root: Path | None) -> None:
         if record.outcome is Outcome.FIXED and apply:
             session.notes.append("Applied to your files.")
         elif record.outcome is Outcome.FIXED and not pr and not as_json:
