@@ -10,7 +10,8 @@ from selfdebug.bot.errors import ConfigError
 from selfdebug.bot.github.markers import BRANCH_PREFIX
 from selfdebug.bot.inert import single_line
 
-DEFAULT_ACTION = "selfdebug/selfdebug@main"
+DEFAULT_ACTION = "YOUR_ORG/selfdebug@main"
+"""A placeholder. A public account's name cannot hold an underscore, so no stranger can own it."""
 DEFAULT_CRON = "23 4 * * *"
 """Off the hour, when GitHub delays the most scheduled runs."""
 ENTERPRISE_FOLDER = "action/enterprise"

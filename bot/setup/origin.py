@@ -27,8 +27,8 @@ class Origin:
 
 UNKNOWN = Origin(
     DEFAULT_ACTION,
-    f"Check `uses: {DEFAULT_ACTION}` before you commit. It is a placeholder, and whoever owns "
-    "that name would get your secrets. Name a copy of selfdebug that you trust: repeat this "
+    f"Check `uses: {DEFAULT_ACTION}` before you commit. It is a placeholder, and the Action "
+    "gets your secrets. Name a copy of selfdebug that you trust: repeat this "
     "command with `--force --action OWNER/REPO@COMMIT` added.",
 )
 

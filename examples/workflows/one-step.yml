@@ -28,7 +28,7 @@ jobs:
       - id: tests
         run: python -m pytest
       - if: failure() && steps.tests.outcome == 'failure'
-        uses: selfdebug/selfdebug@main
+        uses: YOUR_ORG/selfdebug@main
         with:
           test: python -m pytest
           api-key: ${{ secrets.OPENAI_API_KEY }}

@@ -59,7 +59,7 @@ jobs:
       handover: ${{ steps.selfdebug.outputs.handover }}
     steps:
       - id: selfdebug
-        uses: selfdebug/selfdebug@main
+        uses: YOUR_ORG/selfdebug@main
         with:
           mode: repair
           api-key: ${{ secrets.OPENAI_API_KEY }}
@@ -75,7 +75,7 @@ jobs:
       issues: write
       pull-requests: write
     steps:
-      - uses: selfdebug/selfdebug@main
+      - uses: YOUR_ORG/selfdebug@main
         with:
           mode: publish
           handover: ${{ needs.repair.outputs.handover }}
