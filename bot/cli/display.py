@@ -52,7 +52,8 @@ def progress() -> Iterator[Callable[[str], None]]:
 def show_record(console: Console, record: RunRecord, *, in_full: bool = False) -> None:
     colour = COLOURS.get(record.outcome, "yellow") if record.outcome else "yellow"
     outcome = (record.outcome or "unfinished").replace("_", " ")
-    console.print(Text.assemble((f"{outcome}: ", f"bold {colour}"), plain(record.message)))
+    message = record.message.removeprefix("Fixed ")
+    console.print(Text.assemble((f"{outcome}: ", f"bold {colour}"), plain(message)))
     for section in _sections(record, in_full):
         console.print()
         # A diff must stay as it is, to be copied.
