@@ -8,15 +8,15 @@ from selfdebug.bot.evidence.tracebacks import LIMIT_KINDS, SYNTAX_KINDS, quoted_
 from selfdebug.sandbox.results import TestResult
 
 _HINTS = {
-    "assertion": "The code ran but gave the wrong result. Change its logic, not the test.",
+    "assertion": "The code ran, but its result is not what the test expects. Find where they part.",
     "name": "A name is not defined there. Check its spelling, its scope and the imports.",
     "recursion": "The recursion does not end. Check the base case, and that each call nears it.",
     "timeout": "The test did not finish. Look for a loop that never ends or a wait in vain.",
     "limit": "The test took its process down. Look for growth without bound, or a hard exit.",
     "syntax": "The file does not parse. The slip is at the last frame, or just before it.",
     "import": "An import failed, so the tests did not run. Check the code that runs on import.",
-    "doctest": "An example in the documentation gives another result. Make the code match it.",
-    "other": "Trace the bad value back from the last frame: the cause may be in a caller.",
+    "doctest": "An example in the documentation gives another result. Find where they part.",
+    "other": "Work out which value raised this, and whether the code there should handle it.",
 }
 _STYLES = {
     "AssertionError": "assertion",
@@ -28,7 +28,9 @@ _STYLES = {
     "ImportError": "import",
     "ModuleNotFoundError": "import",
 }
-_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
+_WRITTEN_ESCAPE = re.compile(r"\\(?:x1[bB]|033|u001[bB])")
+_INVISIBLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\xa0\xad\u200b-\u200f\u2028-\u202e\ufeff]")
 _ERROR_LINE = re.compile(r"^E {3}(.*)", re.MULTILINE)
 _LINE_CHARACTERS = 200
 _MOST_IN_FULL = 5
@@ -120,7 +122,9 @@ def _error(failure: TestResult) -> str:
         # Only the runner's account has the example with what was expected and what came.
         account = failure.details.strip()
         message = message if account in message else f"{message}\n{account}"
-    message = _plain(clip(message, 2 * _MESSAGE_TOKENS)).strip()
+    # Colour is the runner's decoration, unless the test spells out such codes and compares them.
+    compares_codes = _WRITTEN_ESCAPE.search(message) or _WRITTEN_ESCAPE.search(failure.details)
+    message = (_escaped if compares_codes else _plain)(clip(message, 2 * _MESSAGE_TOKENS)).strip()
     if message.startswith(failure.kind):
         return message or "failed"
     return f"{failure.kind}: {message}" if message else failure.kind
@@ -162,4 +166,9 @@ def _shorten(text: str) -> str:
 
 
 def _plain(text: str) -> str:
-    return _TERMINAL_CODE.sub("", text)
+    return _escaped(_TERMINAL_CODE.sub("", text.replace("\r\n", "\n")))
+
+
+def _escaped(text: str) -> str:
+    """A character that cannot be seen may be all that two compared strings differ in."""
+    return _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], text)

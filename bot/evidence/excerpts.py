@@ -38,10 +38,9 @@ class Excerpts:
 
     def add_unit(self, path: str, unit: Unit, interest: Mapping[int, float], most: int) -> bool:
         """A whole unit under its class line or, if that costs too much, its best windows."""
-        headers = [line for outer in unit.classes for line in outer.lines]
-        if self.add(path, [*headers, *unit.lines], most):
+        if self.add(path, unit.lines_with_headers, most):
             return True
-        start = [*headers, *unit.lines[:2]]
+        start = [line for line in unit.lines_with_headers if line < unit.first_line + 2]
         floor = self.room - most
         best = sorted(interest, key=lambda line: (-interest[line], line)) or unit.lines[::_WINDOW]
         added = False
@@ -57,6 +56,10 @@ class Excerpts:
         units = self._sources.units(path)
         lines = [n for u in units if u.shape is Shape.IMPORT and not u.classes for n in u.lines]
         self.add(path, lines, _MOST_IMPORT_TOKENS)
+
+    def among(self, path: str, lines: Iterable[int]) -> list[int]:
+        """Those of the lines that are shown."""
+        return [line for line in lines if line in self._shown.get(path, ())]
 
     def render(self) -> str:
         return "\n\n".join(self._render(path, shown) for path, shown in self._shown.items())

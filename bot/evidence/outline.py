@@ -41,6 +41,11 @@ class Unit:
     def lines(self) -> range:
         return range(self.first_line, self.last_line + 1)
 
+    @property
+    def lines_with_headers(self) -> list[int]:
+        """Its own lines, after the `class` lines of what encloses it."""
+        return [line for unit in (*self.classes, self) for line in unit.lines]
+
 
 def parse(source: str) -> ast.Module | None:
     """None for code that is broken, too new for this interpreter or too deeply nested."""

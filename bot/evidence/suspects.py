@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from selfdebug.bot.evidence.bystanders import is_accessor, printing_lines
 from selfdebug.bot.evidence.case import Case, Suspect
 from selfdebug.bot.evidence.outline import Shape, Unit, unit_at
 from selfdebug.bot.evidence.sources import Sources
 from selfdebug.bot.evidence.spectrum import Place, count_runs, ochiai, places
-from selfdebug.bot.evidence.textsearch import IDENTIFIER, search, words
+from selfdebug.bot.evidence.textsearch import IDENTIFIER, code_names, search, words
 from selfdebug.bot.evidence.tracebacks import SYNTAX_KINDS, project_frames
 from selfdebug.sandbox.results import TestResult
 
@@ -22,6 +23,9 @@ _CALLBACK_FRAME = 0.3
 _TEXT_WEIGHT = 0.6
 _NOT_RUN = 0.3
 """What a match in text is still worth for a function that the failing tests never entered."""
+_BYSTANDER = 0.3
+"""What is left of the score of an accessor, or of code that ran only to print the failure."""
+_MOST_NAMESAKES = 3
 _READ = 0.8
 """A statement's score, as a share of that of the line that reads its name."""
 _LATER_GROUP = 0.6
@@ -56,7 +60,8 @@ def rank_suspects(case: Case) -> tuple[Suspect, ...]:
 def _rank_group(case: Case, group: Sequence[TestResult], sources: Sources) -> list[Suspect]:
     tests = _test_sources(group, sources)
     query = _query(case, group, tests)
-    covered = _coverage_scores(case, group)
+    report = _report(case)
+    covered = _coverage_scores(case, group, f"{report}\n{tests}", sources)
     scores = dict(covered)
     for place, score in _traceback_scores(case, group).items():
         scores[place] = scores.get(place, 0) + score * (_TRACEBACK_WEIGHT if covered else 1)
@@ -69,16 +74,18 @@ def _rank_group(case: Case, group: Sequence[TestResult], sources: Sources) -> li
     keys = list(lines)
     matches = search(query, ((u.name, sources.text(p, u.lines)) for p, u in keys))
     read = _read_scores(lines, tests, sources)
+    named = _named_scores(keys, report)
 
     suspects = []
     for number, key in enumerate(keys):
         path, unit = key
         evidence = max([read.get(key, 0.0), *lines[key].values()])
-        text = _TEXT_WEIGHT * matches.get(number, 0.0)
+        text = _TEXT_WEIGHT * (matches.get(number, 0.0) + named.get(key, 0.0))
         if not path.endswith(".py"):
             text = _TEXT_WEIGHT  # It is here because the evidence names it.
         elif not evidence and (covered or unit.shape is Shape.IMPORT):
             text *= _NOT_RUN
+        weight = _BYSTANDER if is_accessor(unit, sources.text(path, unit.lines)) else 1
         if evidence + text > 0:
             suspects.append(
                 Suspect(
@@ -86,7 +93,7 @@ def _rank_group(case: Case, group: Sequence[TestResult], sources: Sources) -> li
                     first_line=unit.first_line,
                     last_line=unit.last_line,
                     name=unit.name,
-                    score=evidence + text,
+                    score=(evidence + text) * weight,
                     line_scores=lines[key] or _matching_lines(key, query, sources),
                 )
             )
@@ -99,21 +106,42 @@ def _test_sources(group: Sequence[TestResult], sources: Sources) -> str:
     return "\n".join(found[:_MOST_TESTS])[:_MOST_QUERY_CHARACTERS]
 
 
-def _query(case: Case, group: Sequence[TestResult], tests: str) -> str:
+def _report(case: Case) -> str:
+    """What people wrote about the bug."""
     issue = case.task.issue
     parts = [case.task.guidance, *([issue.title, issue.text] if issue else [])]
+    return "\n".join(part[:_MOST_QUERY_CHARACTERS] for part in parts)
+
+
+def _query(case: Case, group: Sequence[TestResult], tests: str) -> str:
+    parts = []
     for failure in group[:_MOST_TESTS]:
         parts += [failure.id, failure.message[:500]]
-    return "\n".join(part[:_MOST_QUERY_CHARACTERS] for part in [*parts, tests])
+    return "\n".join([_report(case), *(part[:_MOST_QUERY_CHARACTERS] for part in parts), tests])
 
 
-def _coverage_scores(case: Case, group: Sequence[TestResult]) -> dict[Place, float]:
+def _named_scores(keys: Iterable[Key], report: str) -> dict[Key, float]:
+    """1 for a function that the report names as code, and less if many have that name."""
+    names = code_names(report)
+    named = [(p, u) for p, u in keys if u.shape is Shape.FUNCTION and u.binds[0] in names]
+    namesakes = Counter(unit.binds for _, unit in named)
+    return {(p, u): min(1, _MOST_NAMESAKES / namesakes[u.binds]) for p, u in named}
+
+
+def _coverage_scores(
+    case: Case, group: Sequence[TestResult], told: str, sources: Sources
+) -> dict[Place, float]:
     """Ochiai's measure, scaled so that the best line has 1."""
     paths = [places(case.coverage[f.id], case.test_files) for f in group if f.id in case.coverage]
     failed = Counter(place for path in paths for place in path)
     failing = {failure.id for failures in case.failures for failure in failures}
     passed = count_runs(failed, (lines for t, lines in case.coverage.items() if t not in failing))
     scores = {place: ochiai(n, passed[place], len(paths)) for place, n in failed.items()}
+    # Passing tests report nothing, so the lines that print would always look the most suspect.
+    printing = printing_lines(failed, told, sources) & scores.keys()
+    usual = max((score for place, score in scores.items() if place not in printing), default=1.0)
+    for place in printing:
+        scores[place] = _BYSTANDER * min(scores[place], usual)
     best = max(scores.values(), default=1.0)
     return {place: score / best for place, score in scores.items()}
 

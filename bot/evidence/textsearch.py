@@ -13,6 +13,7 @@ _COMMON = re.compile(
     "self|cls|test|tests|the|an|of|to|it|its|be|on|that|this|when|but|should|are|was|has|have"
     "|my|me|we|at|by|so|do|does|instead|where|expected|result|py|assertion|error|equal"
 )
+_AS_CODE = re.compile(r"\b(\w+)\(|`(?:\w{1,80}\.){0,5}(\w+)`|(?<=\w\w\.)(\w+)|\b([^\W_]*_\w+)")
 _MOST_TERMS = 200
 _TITLE_WEIGHT = 4.0
 
@@ -27,6 +28,11 @@ def words(text: str) -> list[str]:
             parts = [part.lower() for part in _PART.findall(name)]
             found += ["".join(parts), *parts] if len(parts) > 1 else parts
     return found
+
+
+def code_names(text: str) -> frozenset[str]:
+    """The names that prose writes as code: `load()`, in backticks, `a.load` or `load_all`."""
+    return frozenset(name for match in _AS_CODE.findall(text) for name in match if name)
 
 
 def search(query: str, documents: Iterable[tuple[str, str]]) -> dict[int, float]:

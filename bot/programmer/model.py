@@ -64,7 +64,7 @@ class ModelProgrammer:
         librarian = Librarian(brief.case, bench, self._client.redact)
         looked_up: list[str] = []
         for turns_left in range(LOOK_UP_TURNS, -1, -1):
-            completion = self._ask(brief, looked_up, bench, may_look_up=turns_left > 0)
+            completion = self._ask(brief, looked_up, bench, turns_left=turns_left)
             if problem := _problem_with(completion):
                 return Unusable(feedback=problem)
             try:
@@ -84,13 +84,13 @@ class ModelProgrammer:
         )
 
     def _ask(
-        self, brief: Brief, looked_up: Sequence[str], bench: Workbench, *, may_look_up: bool
+        self, brief: Brief, looked_up: Sequence[str], bench: Workbench, *, turns_left: int
     ) -> Completion:
         client = self._client
         temperature = _VARIED if brief.fresh_start and brief.history else _STEADY
         while (room := client.prompt_room) is None or room >= MIN_PROMPT_TOKENS:
             prompt = build_prompt(
-                brief, looked_up, may_look_up=may_look_up, room=room, redact=client.redact
+                brief, looked_up, turns_left=turns_left, room=room, redact=client.redact
             )
             try:
                 return client.complete(

@@ -57,7 +57,7 @@ def build_prompt(
     brief: Brief,
     looked_up: Sequence[str],
     *,
-    may_look_up: bool,
+    turns_left: int,
     room: int | None,
     redact: Callable[[str], str],
 ) -> tuple[Message, ...]:
@@ -74,8 +74,10 @@ def build_prompt(
     closing = [render(f"ask_{brief.goal}")]
     if brief.fresh_start and brief.history:
         closing.insert(0, render("fresh_start"))
-    if not may_look_up:
+    if not turns_left:
         closing.append(render("no_more_look_ups"))
+    elif looked_up:
+        closing.append(render("look_ups_left", left=turns_left, turns=LOOK_UP_TURNS))
 
     evidence = brief.context_tokens
     if room is not None:

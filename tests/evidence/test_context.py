@@ -83,6 +83,19 @@ def test_an_issue_is_fenced_and_comes_with_a_test_file_to_copy():
     assert TOTAL in text
 
 
+@pytest.mark.parametrize("start", ["", "# ", "Oh,  "])
+def test_an_issue_whose_title_is_its_own_start_is_told_once(start):
+    issue = Issue.from_text(f"{start}totals skip an item{' again and again' * 20}.")
+
+    assert packed(2000, task=Task(issue=issue)).count("totals skip") == 1
+
+
+def test_a_title_of_its_own_is_kept():
+    assert "Bad sum\n\nSee total." in packed(
+        2000, task=Task(issue=Issue(title="Bad sum", text="See total."))
+    )
+
+
 @pytest.mark.parametrize("tokens", [0, 20, 100, 250, 500, 1000, 8000])
 def test_the_budget_holds_however_long_each_part_is(tokens):
     long = "many ``` words é\n" * 5000

@@ -42,7 +42,7 @@ def test_project_frames_come_with_their_source_and_library_frames_go(style):
 @pytest.mark.parametrize(
     ("fields", "hint"),
     [
-        ({"kind": "AssertionError"}, "wrong result"),
+        ({"kind": "AssertionError"}, "not what the test expects"),
         ({"kind": "NameError", "collection": True}, "spelling"),
         ({"kind": "RecursionError"}, "base case"),
         ({"kind": "Timeout"}, "loop that never ends"),
@@ -50,7 +50,7 @@ def test_project_frames_come_with_their_source_and_library_frames_go(style):
         ({"kind": "IndentationError", "collection": True}, "does not parse"),
         ({"kind": "ValueError", "collection": True}, "import failed"),
         ({"kind": "DocTestFailure", "doctest": True}, "documentation"),
-        ({"kind": "KeyError"}, "Trace the bad value"),
+        ({"kind": "KeyError"}, "which value raised this"),
     ],
 )
 def test_each_kind_of_error_gets_its_hint(fields, hint):
@@ -103,6 +103,27 @@ def test_one_line_names_the_kind_once_and_drops_terminal_codes():
     )
     assert one_line(failure(kind="KeyError", message="KeyError: 'a'")) == "KeyError: 'a'"
     assert len(one_line(failure(message="x" * 10_000))) == 200
+
+
+@pytest.mark.parametrize("kind", ["AssertionError", "TypeError"])
+def test_a_hint_does_not_say_where_the_fault_is(kind):
+    text = describe_failures([failure(kind=kind)], 300)
+
+    assert "Hint:" in text
+    assert "caller" not in text
+    assert "not the test" not in text
+
+
+@pytest.mark.parametrize(
+    ("message", "details", "shown"),
+    [
+        ("- a\x1b(B\x00\n+ a\u200b\r", "", r"- a\x1b(B\x00" + "\n" + r"+ a\u200b\r"),
+        ("- \x1b[31mred", r'assert paint() == "\033[31mred"', r"- \x1b[31mred"),
+        ("- \x1b[31mred", 'assert paint() == "red"', "- red"),
+    ],
+)
+def test_invisible_characters_are_escaped_but_the_runners_colours_go(message, details, shown):
+    assert shown in describe_failures([failure(message=f"{message}.", details=details)], 300)
 
 
 @given(st.lists(st.text(max_size=300), max_size=8), st.integers(0, 400))

@@ -111,3 +111,50 @@ def test_the_line_that_set_an_attribute_shares_the_suspicion_of_its_reader():
         "A.b",
         "A.a",
     ]
+
+
+PARCELS = '''\
+class Parcel:
+    def wrap(self):
+        return 1
+
+    def __repr__(self):
+        return self.label()
+
+    def label(self):
+        return "parcel"
+
+    def size(self):
+        return self._size
+
+    def weight(self):
+        return self._size
+
+
+def print_result(parcel):
+    """Prints the result with its prefix."""
+'''
+
+
+@pytest.mark.parametrize("name", ["wrap()", "`wrap`", "my_parcel.wrap"])
+def test_a_function_that_the_issue_names_as_code_outranks_matching_words(name):
+    task = Task(issue=Issue.from_text(f"The result of {name} prints without its prefix."))
+
+    assert ranked(files={"shop.py": PARCELS}, task=task)[:2] == ["Parcel.wrap", "print_result"]
+
+
+@pytest.mark.parametrize(
+    ("check", "first"),
+    [("check()", {"Parcel.wrap"}), ("repr(p)", {"Parcel.__repr__", "Parcel.label"})],
+)
+def test_code_that_prints_the_failure_leads_only_if_the_test_asks_for_it(check, first):
+    files = {"shop.py": PARCELS, TESTS: f"def test_it():\n    assert {check}\n"}
+    coverage = ran(test_it=[3, 6, 9], a=[3], b=[3], c=[3])
+
+    assert set(ranked([failure()], files=files, coverage=coverage)[: len(first)]) == first
+
+
+def test_an_accessor_comes_last_unless_it_returns_another_attribute():
+    order = ranked([failure()], files={"shop.py": PARCELS}, coverage=ran(test_it=[3, 12, 15]))
+
+    assert order == ["Parcel.wrap", "Parcel.weight", "Parcel.size"]

@@ -215,6 +215,24 @@ def test_look_up_is_answered_within_the_round(model, propose, bench, request_, s
     assert len(bench.snippets) == request_.startswith("RUN")
 
 
+def test_the_model_is_told_how_many_turns_of_look_ups_are_left(model, propose):
+    model.will_reply("FIND: add", "FIND: Box", FIX)
+
+    propose()
+
+    assert "left in this attempt" not in model.prompts[0]
+    assert "left in this attempt: 2 of 3" in model.prompts[1]
+    assert "left in this attempt: 1 of 3" in model.prompts[2]
+
+
+def test_the_model_is_told_how_to_keep_a_hunk_that_no_test_needs(model, propose):
+    model.will_reply(FIX)
+
+    propose()
+
+    assert "name its function or file in your explanation" in str(model.requests[0])
+
+
 def test_look_ups_are_bounded_in_number_and_size(model, propose, bench):
     greedy = "\n".join(f"OPEN: big.py:{n}-90000" for n in range(1, 50))
     model.will_reply(*[greedy] * (LOOK_UP_TURNS + 2))
