@@ -68,7 +68,7 @@ def answers(url):
 @pytest.mark.slow
 def test_a_real_model_is_driven_through_whole_rounds(selfdebug, stats, server_url):
     (stats / ".github").mkdir()
-    (stats / ".github/selfdebug.yml").write_text("rounds: 2\nreply_tokens: 200\n")
+    (stats / ".github/selfdebug.yml").write_text("rounds: 2\nreply_tokens: 100\n")
 
     record = selfdebug.record(stats, "--model", MODEL, "--base-url", server_url)
 
