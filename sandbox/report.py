@@ -169,7 +169,7 @@ def _result(record: dict[str, Any], status: Status) -> TestResult:
         path=_repo_path(record.get("path")),
         line=int(_number(record.get("line"))),
         kind=_text(record.get("kind"), 200),
-        message=_text(record.get("message")),
+        message=_text(_spelt_out(record.get("message"))),
         details=_text(record.get("details")),
         frames=tuple(_frame(*frame) for frame in record.get("frames", ())[-MAX_FRAMES:]),
         output=_text(record.get("output")),
@@ -191,6 +191,13 @@ def _text(value: object, limit: int = MAX_TEXT) -> str:
     if len(value) > limit:
         value = f"{value[: limit // 2]} [...] {value[-limit // 2 :]}"
     return plain(value)
+
+
+def _spelt_out(message: object) -> object:
+    """A control character in a compared string may be the very difference, so it is shown."""
+    if not isinstance(message, str):
+        return message
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], _COLOUR.sub("", message))
 
 
 def _number(value: object) -> float:

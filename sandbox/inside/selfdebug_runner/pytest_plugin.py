@@ -71,9 +71,7 @@ class Reporter:
 
     def _describe(self, item: Any) -> Test:
         file, line, _ = item.reportinfo()
-        defined_in = self._session.repo.relative(file)
-        if _is_foreign_wrapper(item):
-            defined_in = None
+        defined_in = "" if _is_foreign_wrapper(item) else self._session.repo.relative(file)
         test: Test = {"id": self._collector.id_of(item)}
         test["path"] = defined_in or self._collector.path_of(item)
         if defined_in and line is not None:
