@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 from selfdebug.sandbox.contract import Completed, Limits, Sandbox, Stop
 from selfdebug.sandbox.report import Report, parse_report, plain, with_dump, worse
 from selfdebug.sandbox.results import Status, SuiteRun, TestResult
+from selfdebug.sandbox.wrapper import wrapped
 
 _NO_PARAMETERS = "[NOTSET]"
 """How pytest ends the id of a test that it skips because its list of cases is empty."""
@@ -23,23 +24,6 @@ _STOP_KINDS = {
     Stop.OUTPUT: "TooMuchOutput",
 }
 _STARTS_PROCESS = re.compile(r"fork|spawn|_execute_child|Popen")
-_ONE_RUNNER = re.compile(r"(?:python[\d.]* -m (?:pytest|unittest|doctest)|pytest)\b[^;&|\n]*")
-
-_RUN = 'command -v bash >/dev/null && exec bash -c "$1"; exec sh -c "$1"'
-# `PYTHONPATH=src pytest`, in the command or in a Makefile, would drop the reporter.
-# So stand-ins for the usual programs put it back, and then give way to the real ones.
-_KEEP_REPORTER = r"""
-if shims=$(mktemp -d); then
-  for name in python python3 pytest py.test coverage uv; do
-    command -v $name >/dev/null && printf '%s\n' '#!/bin/sh' "tools='$2'" \
-      'PATH=${PATH%%"${0%/*}":*}${PATH#*"${0%/*}":}' \
-      'case ":$PYTHONPATH:" in *":$tools:"*) ;; *)' \
-      '  export PYTHONPATH="$tools${PYTHONPATH:+:$PYTHONPATH}"; esac' \
-      'exec "${0##*/}" "$@"' >"$shims/$name"
-  done
-  chmod -R u+x "$shims" && PATH=$shims:$PATH
-fi
-"""
 
 
 def run_tests(
@@ -113,9 +97,8 @@ def _go(
 ) -> tuple[SuiteRun, bool]:
     """One run of the command, and whether another could get past what cut it short."""
     key = secrets.token_bytes(16)
-    script = _RUN if _ONE_RUNNER.fullmatch(command.strip()) else _KEEP_REPORTER + _RUN
     completed = sandbox.run(
-        ["sh", "-c", script, "sh", command, sandbox.tools],
+        wrapped(command, sandbox.tools),
         env={"PYTHONPATH": sandbox.tools},
         request=json.dumps({**request, "key": key.hex()}).encode(),
         seconds=seconds,

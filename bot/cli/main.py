@@ -1,8 +1,10 @@
 """The `selfdebug` program. A command's module is imported only when the command is used."""
 
 import importlib
+import os
 import signal
 import sys
+from pathlib import Path
 from typing import NoReturn
 
 import click
@@ -48,6 +50,10 @@ def main() -> NoReturn:
     for stop in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop) is signal.SIG_DFL:
             signal.signal(stop, signal.default_int_handler)
+    # A stream that the caller closed is None, which no library expects.
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
     try:
         sys.exit(cli.main(prog_name="selfdebug", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

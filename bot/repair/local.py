@@ -5,7 +5,7 @@ from pathlib import Path
 from selfdebug.bot.config import Config, load_config
 from selfdebug.bot.repair.snapshot import find_root
 
-_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "pytest.ini", "tox.ini", "manage.py")
 
 
 def locate(path: Path) -> tuple[Path, Config]:

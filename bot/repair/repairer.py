@@ -20,6 +20,7 @@ from selfdebug.bot.redaction import redact
 from selfdebug.bot.repair.choose import choose_programmer, open_programmer
 from selfdebug.bot.repair.guards.contract import Policy
 from selfdebug.bot.repair.journal import Journal, Watcher
+from selfdebug.bot.repair.portable import portable
 from selfdebug.bot.repair.reproduce import issue_cause, reproduce_issue
 from selfdebug.bot.repair.rig import Rig
 from selfdebug.bot.repair.rounds import Rounds
@@ -146,6 +147,10 @@ class Repairer:
 
     def _open_rig(self) -> Rig:
         if self._rig is None:
+            recipe, environ = self._config.recipe, self._settings.environ
+            if self._own_checkout:
+                command, environ = portable(recipe.test, self._root, recipe.directory, environ)
+                recipe = replace(recipe, test=command)
             source = Source(
                 folder=self.snapshot.folder,
                 origin=self._root if self._own_checkout else None,
@@ -154,7 +159,7 @@ class Repairer:
             )
             options = SandboxOptions(
                 cache=self._settings.home / "cache",
-                host_env=self._settings.environ,
+                host_env=environ,
                 isolation=self._settings.isolation,
                 toolchain=self._settings.toolchain,
                 index_credentials=self._settings.index_credentials,
@@ -163,7 +168,7 @@ class Repairer:
                 say=self._say,
             )
             enter = self._resources.enter_context
-            environment = enter(prepare(source, self._config.recipe, options))
+            environment = enter(prepare(source, recipe, options))
             self._rig = Rig(environment, enter(environment.open()))
         return self._rig
 

@@ -151,7 +151,7 @@ def record_fix(bench: SandboxBench, patch: Patch, proven: Proven) -> RunRecord:
         Outcome.FIXED,
         Reason.PROVEN,
         message,
-        title=single_line(patch.title or f"Fix {proof.tests[0]}", 100),
+        title=single_line(patch.title or _plain_title(proven), 100),
         explanation=patch.explanation,
         patch=bench.patches.patch(proven.changes),
         diff=bench.patches.diff(proven.changes),
@@ -161,3 +161,10 @@ def record_fix(bench: SandboxBench, patch: Patch, proven: Proven) -> RunRecord:
         remaining=remaining,
         flaky=proof.flaky,
     )
+
+
+def _plain_title(proven: Proven) -> str:
+    """For a programmer that gave none."""
+    changed = [path for path in proven.proof.files if path not in proven.proof.added_tests]
+    test = proven.proof.tests[0].partition("[")[0].rpartition("::")[2]
+    return f"Fix {changed[0]} so that {test} passes"

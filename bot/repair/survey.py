@@ -13,13 +13,14 @@ from selfdebug.bot.inert import counted, single_line
 from selfdebug.bot.records.task import Cause, Failure
 from selfdebug.bot.repair.rig import Rig
 from selfdebug.bot.tree import SourceTree
-from selfdebug.sandbox.contract import SandboxError
+from selfdebug.sandbox.contract import Recipe, SandboxError
 from selfdebug.sandbox.results import Lines, SuiteRun, TestResult
 
 RUNS = 3
 """How often a test must fail to count as red, and pass to count as green."""
 MAX_TRACED_FAILURES = 50
 WARM_UP_TESTS = 2
+_INSTALLS_AS_IT_TESTS = re.compile(r"\b(?:tox|nox|hatch)\b")
 _MISSING_MODULE = re.compile(r"No module named '(\w+)")
 
 Group = tuple[TestResult, ...]
@@ -60,7 +61,7 @@ def take_survey(
 ) -> Survey:
     say(f"Running {rig.environment.recipe.test}")
     baseline = rig.run({})
-    _require_a_usable(baseline)
+    _require_a_usable(baseline, rig.environment.recipe)
     test_files = find_test_files(tree.paths, baseline.results.values())
     say(f"{len(baseline.failed):,} of {counted(len(baseline.results), 'test')} failed")
 
@@ -123,7 +124,7 @@ def trace(rig: Rig, survey: Survey, red: Group) -> Mapping[str, Lines]:
     return rig.run({}, order, coverage=True, test_seconds=patience).coverage
 
 
-def _require_a_usable(baseline: SuiteRun) -> None:
+def _require_a_usable(baseline: SuiteRun, recipe: Recipe) -> None:
     if baseline.out_of_time:
         raise EnvironmentFault(
             f"the suite did not finish, so nothing can be proven ({baseline.problem}); "
@@ -132,8 +133,14 @@ def _require_a_usable(baseline: SuiteRun) -> None:
     if baseline.failed:
         return
     last_line = single_line(baseline.output.strip().rpartition("\n")[2], 160) or "no output"
+    remedy = "give a pytest, unittest or doctest command with --test or the key `test`"
     if not baseline.results:
-        problem = f"no tests ran (exit {baseline.exit_code}: {last_line})"
+        place = recipe.directory or "the repo's root"
+        problem = f"no tests ran in {place} (exit {baseline.exit_code}: {last_line})"
+        if launcher := _INSTALLS_AS_IT_TESTS.search(recipe.test):
+            remedy = f"{launcher[0]} needs a network, so give the command that it runs with --test"
+        elif baseline.exit_code == 127:
+            remedy = f"install that program with the key `setup`, or {remedy}"
     elif not baseline.complete:
         problem = f"the tests did not finish ({baseline.problem or last_line})"
     elif baseline.exit_code:
@@ -142,10 +149,7 @@ def _require_a_usable(baseline: SuiteRun) -> None:
         problem = "no tests ran: every one was skipped"
     else:
         return
-    raise SandboxError(
-        f"{problem}; give a pytest, unittest or doctest command with --test or the key `test`",
-        baseline.output[-4000:],
-    )
+    raise SandboxError(f"{problem}; {remedy}", baseline.output[-4000:])
 
 
 def _require_test_dependencies(red: Group, tree: SourceTree, test_files: frozenset[str]) -> None:

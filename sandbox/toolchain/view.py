@@ -46,6 +46,7 @@ class View:
         scripts = make_folder(folder / "bin")
         for name in {"python", "python3", interpreter.site_name}:
             (scripts / name).symlink_to(interpreter.executable)
+        write_file(scripts / "activate", b"# It is active already.\ndeactivate() { :; }\n")
         site = make_folder(folder / "lib" / interpreter.site_name / "site-packages")
         (folder / "lib64").symlink_to("lib")
         self._write_packages(site)

@@ -1,5 +1,7 @@
 """What is decided before a token is spent."""
 
+import sys
+
 import pytest
 
 from selfdebug.bot.records.task import Failure, Task
@@ -83,6 +85,7 @@ def test_a_failure_that_needs_the_suites_order_is_repaired(repair, model, tmp_pa
     ("files", "test", "words"),
     [
         ({}, "kill -SEGV $$", "no tests ran"),
+        ({}, "tox -e py", "tox needs a network"),
         ({}, "no-such-runner", "not found"),
         ({"tests/test_stats.py": "import left_pad\n"}, "python -m pytest", "left_pad"),
     ],
@@ -94,6 +97,25 @@ def test_a_broken_environment_costs_nothing(repair, model, stats, files, test, w
 
     assert (record.outcome, record.reason, model.requests) == ("error", "environment", [])
     assert words in record.message
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "{repo}/.venv/bin/pytest {repo}/tests",
+        ". .venv/bin/activate && pytest && deactivate",
+        "uv run --frozen --group dev -m pytest -q",
+        "poetry run pytest",
+        "{python} -m pytest",
+    ],
+)
+def test_a_command_typed_for_the_checkout_works_in_the_sandbox(repair, tmp_path, command):
+    repo = make_repo(tmp_path, GREEN | {"conftest.py": ""})
+
+    record = repair(repo, test=command.format(repo=repo, python=sys.executable))
+
+    assert record.outcome == "already_green", record.message
+    assert " /" not in f" {record.setting.test_command}"
 
 
 def test_a_suite_that_runs_out_of_time_proves_nothing(repair, model, stats):
