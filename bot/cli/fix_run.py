@@ -11,7 +11,7 @@ from selfdebug.bot.github.client import Hub
 from selfdebug.bot.github.delivery import Status
 from selfdebug.bot.github.events.context import Context
 from selfdebug.bot.github.events.deliver import deliver
-from selfdebug.bot.github.events.handover import Handover, Propose, Report
+from selfdebug.bot.github.events.handover import Handover, Propose, Report, Suggest
 from selfdebug.bot.github.events.red_ci.request import parse_run_url, repair_run
 from selfdebug.bot.records.run import RunRecord
 from selfdebug.bot.records.store import RunStore
@@ -51,7 +51,7 @@ def apply_run_patch(root: Path, record: RunRecord) -> None:
         ) from error
 
 
-def _publish(context: Context, step: Propose | Report, session: Session) -> None:
+def _publish(context: Context, step: Propose | Suggest | Report, session: Session) -> None:
     session.watcher.say("Publishing the fix")
     deliveries = deliver(context.hub, context.repo, Handover.of(step.record, step), context.config)
     first = deliveries[0]

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import click
@@ -18,15 +18,15 @@ from selfdebug.bot.github.delivery import Delivery, Status
 from selfdebug.bot.github.events import sweep
 from selfdebug.bot.github.events.context import Context, Event
 from selfdebug.bot.github.events.deliver import deliver
+from selfdebug.bot.github.events.endings import STOPS_ALL
 from selfdebug.bot.github.events.handover import Dashboard, Row
-from selfdebug.bot.github.events.sweep.repairs import STOPS_ALL
 from selfdebug.bot.github.local import remote_repo
 from selfdebug.bot.github.remote import Remote
 from selfdebug.bot.inert import counted, single_line
 from selfdebug.bot.records.run import Outcome, RunRecord
 from selfdebug.bot.records.store import to_json
 from selfdebug.bot.records.task import Task
-from selfdebug.bot.redaction import redact, secrets_in
+from selfdebug.bot.redaction import redact
 from selfdebug.bot.repair.journal import Watcher
 from selfdebug.bot.repair.local import locate
 from selfdebug.bot.repair.repairer import Repairer
@@ -35,6 +35,7 @@ from selfdebug.bot.settings import Settings
 from selfdebug.sandbox.contract import SandboxError
 
 _UNDELIVERED = (Status.FAILED, Status.BRANCH_ONLY, Status.CANNOT_PUSH, Status.MOVED)
+_SHOWN = ("status", "message", "url", "number", "branch")
 
 
 @dataclass
@@ -85,7 +86,7 @@ def command(
             else:
                 _sweep_folder(Path(where), settings, overrides, Watcher(say=say), result)
     except (SelfdebugError, SandboxError) as error:
-        secrets = secrets_in(settings.environ)
+        secrets = settings.secrets
         result.outcome, result.summary = Outcome.ERROR, redact(str(error), secrets)
         result.details = redact(error.output, secrets) if isinstance(error, SandboxError) else ""
     except KeyboardInterrupt:
@@ -177,7 +178,9 @@ def _show(result: Result, as_json: bool) -> None:
             "outcome": result.outcome,
             "summary": result.summary,
             "records": [json.loads(to_json(record)) for record in result.records],
-            "deliveries": [asdict(delivery) for delivery in result.deliveries],
+            "deliveries": [
+                {key: getattr(each, key) for key in _SHOWN} for each in result.deliveries
+            ],
         }
         sys.stdout.write(json.dumps(document, indent=2) + "\n")
         return

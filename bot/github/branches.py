@@ -9,7 +9,7 @@ from selfdebug.bot.errors import GitHubError
 from selfdebug.bot.github import commits, merges
 from selfdebug.bot.github.commits import Commit, Draft, read_commit
 from selfdebug.bot.github.delivery import Delivery, Status, Target
-from selfdebug.bot.github.faults import Refused
+from selfdebug.bot.github.faults import Refused, one_line
 from selfdebug.bot.github.merges import Conflict
 from selfdebug.bot.github.remote import GitRefused, Remote, full_sha
 from selfdebug.bot.records.run import RunRecord
@@ -109,7 +109,11 @@ class FixBranch:
         merged = merges.merged_tree(self.remote.git, base_tip, draft.make(self.remote.git))
         if merged == self._read(base_tip).tree:
             return f"{moved} and has this change already"
-        return "" if merged else f"{moved} and now conflicts with the fix"
+        if not merged:
+            return f"{moved} and now conflicts with the fix"
+        changed = (each.path for each in commits.changes(self.remote.git, self._start, base_tip))
+        disturbed = next((path for path in changed if path in self.target.undisturbed), "")
+        return disturbed and f"{moved} and has changed {one_line(disturbed)}"
 
     def _moved_notes(self, base_tip: str) -> tuple[str, ...]:
         if self.target.on_top or base_tip == self._start:

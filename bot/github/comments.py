@@ -1,16 +1,19 @@
 """Marked comments: one for each kind and fingerprint on an issue or PR, edited in place."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from selfdebug.bot.github import markers
 from selfdebug.bot.github.client import Hub, Json
 from selfdebug.bot.github.faults import Refused
 from selfdebug.bot.github.markers import Marker
+from selfdebug.bot.records.run import Outcome
 
 
 @dataclass(frozen=True, kw_only=True)
 class Comment:
     id: int
+    number: int
+    """Of the issue or PR that it is on."""
     url: str
     body: str
     marker: Marker
@@ -19,7 +22,7 @@ class Comment:
 def our_comments(hub: Hub, repo: str, number: int) -> list[Comment]:
     """Oldest first."""
     found = [
-        _comment(item, marker)
+        _comment(item, number, marker)
         for item in hub.pages(f"/repos/{repo}/issues/{number}/comments")
         if (marker := markers.read(item.get("body"))) and hub.is_us(item.get("user"))
     ]
@@ -27,22 +30,22 @@ def our_comments(hub: Hub, repo: str, number: int) -> list[Comment]:
 
 
 def upsert_comment(hub: Hub, repo: str, number: int, marker: Marker, text: str) -> Comment:
-    """`text` is finished Markdown. The spend that the comment already notes is kept."""
+    """`text` is finished Markdown. The spend that the comment already notes is kept.
+
+    A comment that holds a fix stays as it is, and whatever is no such fix goes in one beside it.
+    """
 
     def look() -> list[Comment] | None:
-        return [
-            comment
-            for comment in our_comments(hub, repo, number)
-            if (comment.marker.kind, comment.marker.fingerprint)
-            == (marker.kind, marker.fingerprint)
-        ] or None
+        found = [c for c in our_comments(hub, repo, number) if _gives_way(c.marker, marker)]
+        # Beside an older fix, the comment that showed the progress is the one that people watch.
+        return sorted(found, key=lambda comment: comment.marker.holds_fix) or None
 
     def create() -> list[Comment]:
         body = markers.stamp(marker, text)
         made = hub.write("POST", f"/repos/{repo}/issues/{number}/comments", {"body": body})
         hub.note_author(made)
         # Another job may have posted in the same moment. Both then keep the older comment.
-        return look() or [_comment(made, marker)]
+        return look() or [_comment(made, number, marker)]
 
     kept, *doubles = hub.ensure(look, create)
     merged = marker.after(*(comment.marker for comment in (kept, *doubles)))
@@ -56,9 +59,16 @@ def upsert_comment(hub: Hub, repo: str, number: int, marker: Marker, text: str) 
         except Refused as refusal:
             if refusal.status != 404:
                 raise
-    return Comment(id=kept.id, url=kept.url, body=body, marker=merged)
+    return replace(kept, body=body, marker=merged)
 
 
-def _comment(item: Json, marker: Marker) -> Comment:
+def _gives_way(old: Marker, new: Marker) -> bool:
+    if (old.kind, old.fingerprint) != (new.kind, new.fingerprint):
+        return False
+    same_failure = old.tests == new.tests or not set(old.tests).isdisjoint(new.tests)
+    return not old.holds_fix or (new.outcome == Outcome.FIXED and same_failure)
+
+
+def _comment(item: Json, number: int, marker: Marker) -> Comment:
     url, body = item.get("html_url") or "", item.get("body") or ""
-    return Comment(id=item["id"], url=url, body=body, marker=marker)
+    return Comment(id=item["id"], number=number, url=url, body=body, marker=marker)

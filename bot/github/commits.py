@@ -74,6 +74,11 @@ def read_commit(git: Git, sha: str) -> Commit:
     return Commit(sha, fields[0][2], parents, message)
 
 
+def is_sealed(remote: Remote, sha: str) -> bool:
+    remote.fetch(sha)
+    return read_commit(remote.git, sha).is_sealed
+
+
 def proven_tree(git: Git, parent: str, record: RunRecord) -> str:
     """Applies the patch. The record may come from a job that ran repo code, so it is checked."""
     patch = record.patch.encode(errors="surrogateescape")

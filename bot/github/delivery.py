@@ -1,8 +1,9 @@
 """Where a fix is to go, and what became of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
+from selfdebug.bot.github.markers import Conditions, Marker
 from selfdebug.bot.github.merges import Identity, Merge
 
 
@@ -16,10 +17,16 @@ class Target:
     """The parents of `record.commit`, if that is a merge that only the testing job had."""
     fingerprint: str = ""
     """Stands in for the record's, so that a revision reaches the PR that it revises."""
+    branch: str = ""
+    """Of the PR to update. Once GitHub has retargeted it, `base` no longer gives the name."""
     on_top: bool = False
     """`record.commit` is the tip of our own branch, so the fix adds to it, replacing nothing."""
     allow_moved: bool = False
     """Go on if the base has newer commits, as long as the fix still merges cleanly."""
+    undisturbed: tuple[str, ...] = ()
+    """Paths that those newer commits must have left alone."""
+    conditions: Conditions | None = None
+    """By default, what the record tells, which is no variables."""
     source: int = 0
     """The number of the issue or PR that the work came from."""
     closes: bool = False
@@ -30,6 +37,19 @@ class Target:
     """By default, the token's account."""
     git_url: str = ""
     """By default, the repo's URL on the hub's server."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proposal:
+    """A pull request as it should be, for a fix that is on its branch."""
+
+    branch: str
+    base: str
+    title: str
+    text: str
+    """Finished Markdown."""
+    draft: bool
+    marker: Marker
 
 
 class Status(StrEnum):
@@ -68,6 +88,8 @@ class Delivery:
     number: int = 0
     """Of the PR that `url` leads to."""
     branch: str = ""
+    refused: Proposal | None = field(default=None, repr=False)
+    """With BRANCH_ONLY, the PR that is still to be opened."""
 
     @property
     def opened(self) -> bool:

@@ -75,3 +75,16 @@ def _both_ends(thread: list[str]) -> list[str]:
     if len(kept) < len(thread):
         kept.insert((len(kept) + 1) // 2, f"[comments left out: {len(thread) - len(kept)}]")
     return kept
+
+
+def find_issue(hub: Hub, repo: str, number: int) -> Json | None:
+    """None if the number is 0, a pull request's, or that of an issue that is gone."""
+    if not number:
+        return None
+    try:
+        issue: Json = hub.get(f"/repos/{repo}/issues/{number}")
+    except Refused as refusal:
+        if refusal.status not in (301, 404, 410):  # Moved, deleted, or issues are off.
+            raise
+        return None
+    return None if "pull_request" in issue else issue

@@ -7,7 +7,7 @@ Readers skip the fields that they do not know, so older and newer versions can s
 import hashlib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC
 from enum import StrEnum
@@ -16,11 +16,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from selfdebug.bot.github import markdown
 from selfdebug.bot.records.run import RunRecord
+from selfdebug.bot.redaction import find_secret, secrets_in
 
 VERSION = 1
 BRANCH_PREFIX = "selfdebug/"
 MAX_MARKER = markdown.MAX_BODY - markdown.MAX_TEXT - 2
 _MAX_TESTS_LENGTH = 6000
+_MAX_CONDITIONS_LENGTH = 3000
 _MAX_ANSWERED = 50
 _MARKER = re.compile(r"^<!-- selfdebug:v[0-9]+ (\{[^\n>]*\}) -->[ \t]*\r?$", re.MULTILINE)
 # Inside strings: what could end the comment, mention someone or refer to an issue.
@@ -54,6 +56,57 @@ class Spend:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Conditions:
+    """How a proof ran the tests. Under any others, its failure may not show."""
+
+    test: str = ""
+    python: str = ""
+    """As 3.12."""
+    variables: tuple[str, ...] = ()
+    """NAME=value, of those that the repo's config does not set."""
+    partial: bool = False
+    """Something was left out, as too long or as a possible secret."""
+
+    @classmethod
+    def of(
+        cls,
+        record: RunRecord,
+        variables: Mapping[str, str] | None = None,
+        secrets: tuple[str, ...] = (),
+    ) -> "Conditions | None":
+        if record.setting is None:
+            return None
+        room, variables = _MAX_CONDITIONS_LENGTH, variables or {}
+        secrets = (*secrets, *secrets_in(variables))
+
+        def fits(text: str) -> bool:
+            nonlocal room
+            size = len(_encode(text)) + 1
+            if size > room or find_secret(text, secrets):
+                return False
+            room -= size
+            return True
+
+        command = record.setting.test_command
+        test = command if fits(command) else ""
+        kept = tuple(filter(fits, sorted(f"{name}={value}" for name, value in variables.items())))
+        version = re.match(r"[0-9]{1,2}\.[0-9]{1,2}", record.setting.python)
+        partial = test != command or len(kept) < len(variables)
+        return cls(test=test, python=version[0] if version else "", variables=kept, partial=partial)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unopened:
+    """A PR that GitHub did not let us open. Its description is in the comment that this marks."""
+
+    fingerprint: str
+    branch: str
+    into: str
+    title: str
+    draft: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class Marker:
     kind: str
     """A `Kind`, unless a newer version wrote it."""
@@ -66,6 +119,7 @@ class Marker:
     """The tree that was proven."""
     tests: tuple[str, ...] = ()
     """The failing tests: of very many, the first."""
+    conditions: Conditions | None = None
     source: int = 0
     """The number of the issue or PR that the work came from."""
     spend: tuple[Spend, ...] = ()
@@ -78,6 +132,9 @@ class Marker:
     """Of the run that a comment reports."""
     settled: bool = False
     """That run reached its end: neither an error nor a cap cut it short."""
+    holds_fix: bool = False
+    """The comment has a proven fix that no PR has, so only another fix for it may replace it."""
+    unopened: Unopened | None = None
     digest: str = ""
     """Of the issue's text, as that run read it."""
     working: str = ""
@@ -86,11 +143,24 @@ class Marker:
     """The latest commands that have had their last word here, oldest first."""
 
     def after(self, *earlier: "Marker | None") -> "Marker":
-        """This marker, with the spend and answers of those that it replaces. A run counts once."""
+        """This marker, with the spend and answers of those that it replaces. A run counts once.
+
+        If it reports no run of its own, it also keeps the last outcome.
+        """
         every = [marker for marker in (*earlier, self) if marker]
+        last = next((marker for marker in reversed(every) if marker.outcome), self)
         spend = distinct_spend(entry for marker in every for entry in marker.spend)
         answered = tuple(dict.fromkeys(key for marker in every for key in marker.answered))
-        return replace(self, spend=spend, answered=answered[-_MAX_ANSWERED:])
+        return replace(
+            self,
+            spend=spend,
+            answered=answered[-_MAX_ANSWERED:],
+            outcome=last.outcome,
+            settled=last.settled,
+            base=last.base,
+            tests=last.tests,
+            digest=last.digest,
+        )
 
 
 def distinct_spend(entries: Iterable[Spend]) -> tuple[Spend, ...]:
@@ -152,6 +222,11 @@ def text_of(body: str | None) -> str:
 def branch_name(fingerprint: str, base: str) -> str:
     """One branch for one failure on one base."""
     return f"{BRANCH_PREFIX}{_slug(base)}-{_slug(fingerprint)}"
+
+
+def is_branch_name(name: str) -> bool:
+    """Whether `branch_name` can have made it."""
+    return bool(re.fullmatch(f"{BRANCH_PREFIX}[a-z0-9_-]+", name))
 
 
 def fingerprint_of(record: RunRecord) -> str:

@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Literal
 
 from selfdebug.bot.github import markdown, markers
 from selfdebug.bot.github.client import Hub, Json
 from selfdebug.bot.github.comments import upsert_comment
-from selfdebug.bot.github.commits import read_commit
+from selfdebug.bot.github.commits import is_sealed
 from selfdebug.bot.github.faults import Refused
 from selfdebug.bot.github.markers import Kind, Marker
 from selfdebug.bot.github.remote import GitRefused, Remote
+
+MAX_CLOSED = 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,12 +60,8 @@ def get_pull(hub: Hub, repo: str, number: int) -> Pull:
     return pull_from(hub, repo, hub.get(f"/repos/{repo}/pulls/{number}"))
 
 
-def find_pulls(hub: Hub, repo: str, fingerprint: str, base: str) -> list[Pull]:
-    """The PRs, open or not, for one failure on one base; newest first.
-
-    One that a person opened from our branch is among them, with no marker.
-    """
-    branch = markers.branch_name(fingerprint, base)
+def find_pulls(hub: Hub, repo: str, branch: str) -> list[Pull]:
+    """The PRs from a branch, open or not, ours or not; newest first."""
     items = hub.pages(f"/repos/{repo}/pulls", state="all", head=f"{repo.split('/')[0]}:{branch}")
     try:
         pulls = [pull_from(hub, repo, item) for item in items if not _from_fork(repo, item)]
@@ -80,6 +79,15 @@ def our_pulls(
     for item in hub.pages(f"/repos/{repo}/pulls", state=state, sort="updated", direction="desc"):
         if (item.get("updated_at") or since) < since:
             return
+        if not _from_fork(repo, item) and (pull := pull_from(hub, repo, item)).marker:
+            yield pull
+
+
+def our_closed_pulls(hub: Hub, repo: str, base: str) -> Iterator[Pull]:
+    """Those among the MAX_CLOSED closed PRs into a branch that changed last."""
+    path = f"/repos/{repo}/pulls"
+    items = hub.pages(path, state="closed", base=base, sort="updated", direction="desc")
+    for item in islice(items, MAX_CLOSED):
         if not _from_fork(repo, item) and (pull := pull_from(hub, repo, item)).marker:
             yield pull
 
@@ -106,10 +114,8 @@ def close_pull(hub: Hub, pull: Pull, reason: str) -> bool:
         return False
     with Remote.temporary(hub, pull.repo) as remote:
         [tip] = remote.tips(pull.branch)
-        if tip:
-            remote.fetch(tip)
-            if not read_commit(remote.git, tip).is_sealed:
-                return False
+        if tip and not is_sealed(remote, tip):
+            return False
         if pull.is_open:
             why = Marker(kind=Kind.CLOSING, fingerprint=marker.fingerprint)
             upsert_comment(hub, pull.repo, pull.number, why, markdown.prose(reason))
@@ -118,14 +124,14 @@ def close_pull(hub: Hub, pull: Pull, reason: str) -> bool:
             path = f"/repos/{pull.repo}/pulls/{pull.number}"
             hub.write("PATCH", path, {"state": "closed", "body": body}, repeatable=True)
         # A later PR for the same failure has the same branch, at another commit.
-        if tip and tip == marker.commit and (pull.is_open or not _in_use(hub, pull, marker)):
+        if tip and tip == marker.commit and (pull.is_open or not _in_use(hub, pull)):
             with suppress(GitRefused):  # A rule may forbid it, and a spare branch harms nothing.
                 remote.push("", pull.branch, expected=tip)
     return True
 
 
-def _in_use(hub: Hub, pull: Pull, marker: Marker) -> bool:
-    return any(other.is_open for other in find_pulls(hub, pull.repo, marker.fingerprint, pull.base))
+def _in_use(hub: Hub, pull: Pull) -> bool:
+    return any(other.is_open for other in find_pulls(hub, pull.repo, pull.branch))
 
 
 def _end(item: Json, name: str) -> Json:

@@ -71,6 +71,19 @@ def report_body(record: RunRecord, *, notes: Sequence[str] = (), show_patch: boo
     return md.fit([f"### {headline}", *body, _notes(notes), _account(record, summary)])
 
 
+def with_notes(text: str, notes: Sequence[str]) -> str:
+    """A finished body, and what has come up since."""
+    return f"{text}\n\n{_notes(notes)}" if notes else text
+
+
+def unopened_lead(record: RunRecord, url: str, problem: str, room: int) -> str:
+    """What a comment says above the description of a PR that could not be opened."""
+    later = "Once it may, selfdebug opens it on the next red run, sweep or command, at no cost."
+    # In a note, a URL is shown as code. This one is ours, and is there to be clicked.
+    blocks = [f"### {_HEADLINES[Outcome.FIXED]}", f"[Open the pull request]({url})"]
+    return md.fit([*blocks, _notes([problem, later]), _patch(record)], room)
+
+
 def replay_command(record: RunRecord, branch: str, base: str) -> str:
     verify = ["selfdebug", "verify", "FETCH_HEAD", "--base", base]
     if record.setting and record.setting.test_command:

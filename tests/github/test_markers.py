@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from selfdebug.bot.github import markdown, markers
-from selfdebug.bot.github.markers import Kind, Marker, Spend
+from selfdebug.bot.github.markers import Conditions, Kind, Marker, Spend
+from tests.support.records import make_record
 from tests.support.repos import git
 
 STORED = (
@@ -83,3 +84,30 @@ def test_branch_names_are_valid_and_distinct_for_any_text(tmp_path):
     assert len({name.lower() for name in names}) == len(texts)
     for name in names:
         assert git(tmp_path, "check-ref-format", "--branch", name) == name
+
+
+def test_conditions_survive_in_a_marker():
+    conditions = Conditions.of(make_record(), {"TZ": "UTC", "FLAGS": "--a=b -->"})
+
+    assert conditions == Conditions(
+        test="pytest", python="3.11", variables=("FLAGS=--a=b -->", "TZ=UTC")
+    )
+    assert (
+        markers.read(markers.render(replace(MARKER, conditions=conditions))).conditions
+        == conditions
+    )
+
+
+@pytest.mark.parametrize(
+    "variable",
+    [
+        {"API_TOKEN": "x9Lq27vbZ1"},
+        {"A": "ghp_" + "a1" * 18},
+        {"A": "the-operators"},
+        {"A": "<" * 600},
+    ],
+)
+def test_conditions_leave_out_what_is_secret_or_long_and_say_so(variable):
+    conditions = Conditions.of(make_record(), variable | {"TZ": "UTC"}, ("the-operators",))
+
+    assert (conditions.variables, conditions.partial) == (("TZ=UTC",), True)

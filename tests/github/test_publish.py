@@ -205,7 +205,7 @@ def test_a_pull_that_a_person_closed_stays_closed(calc, hub, record):
 
 def test_a_pull_that_we_closed_may_be_followed_by_another(calc, hub, record):
     publish(hub, record)
-    [first] = find_pulls(hub, "acme/calc", FINGERPRINT, "main")
+    [first] = find_pulls(hub, "acme/calc", BRANCH)
     assert close_pull(hub, first, "The failure is gone.")
     assert calc.branches == ["main"]
     assert publish(hub, record).status is Status.OPENED
@@ -284,6 +284,15 @@ def test_a_moved_base_stops_the_delivery_unless_allowed_and_harmless(calc, hub, 
     assert publish(hub, record, allow_moved=True).opened
     assert tree_of(calc) == record.proof.tree
     assert "was not tested with those commits" in calc.pulls[0].body
+
+
+def test_a_moved_base_must_have_left_the_named_files_alone(calc, hub, record):
+    calc.push("main", {"README": "x"})
+
+    stopped = publish(hub, record, allow_moved=True, undisturbed=("calc.py", "README"))
+
+    assert stopped.status is Status.MOVED and "has changed README" in stopped.message
+    assert publish(hub, record, allow_moved=True, undisturbed=("calc.py",)).opened
 
 
 def merge_as_tested(calc, hub, folder, on_main):

@@ -4,9 +4,11 @@ import pytest
 
 from selfdebug.bot.github.checkout import read_config
 from selfdebug.bot.github.client import Hub
+from selfdebug.bot.github.delivery import Target
 from selfdebug.bot.github.events.context import Context, Event
 from selfdebug.bot.github.events.deliver import deliver
-from selfdebug.bot.github.events.handover import Handover
+from selfdebug.bot.github.events.handover import Handover, Propose
+from tests.support.records import fixed_record
 
 
 class Bot:
@@ -40,6 +42,13 @@ class Bot:
             config = read_config(hub, repo.full_name)
             self.deliveries = deliver(hub, repo.full_name, received, config)
         return self.deliveries
+
+    def propose(self, repo, base="main", thread=None, **fields):
+        """Delivers a ready-made fix of `add` on `base`. `fields` are those of Target."""
+        target = Target(repo=repo.full_name, base=base, **fields)
+        step = Propose(record=fixed_record(repo.git_dir, at=base), target=target, thread=thread)
+        self.deliver(repo, Handover.skipped("", step))
+        return repo.pulls[-1] if repo.pulls else None
 
     def run(self, repo, event, **fields):
         """Handles and delivers. Returns the hand-over; `deliveries` has the rest."""

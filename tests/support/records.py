@@ -1,6 +1,7 @@
 """Run records made by hand, whose patches and tree hashes come from real git."""
 
 import os
+import platform
 import subprocess
 import tempfile
 from dataclasses import replace
@@ -22,6 +23,7 @@ from tests.support.repos import GIT_ENV, git, write_files
 
 FINGERPRINT = "0123456789ab"
 TEST = "test_calc.py::test_add"
+COMMAND = "python -m pytest -p no:cacheprovider"
 RED = {
     "calc.py": "def add(a, b):\n    return a - b\n",
     "test_calc.py": "from calc import add\n\n\ndef test_add():\n    assert add(2, 3) == 5\n",
@@ -77,4 +79,6 @@ def fixed_record(source, files=FIX, *, at="HEAD", executable=(), **fields):
         diff = ["git", "diff", "--cached", "--binary", "--find-renames"]
         patch = subprocess.check_output(diff, cwd=folder, env=os.environ | GIT_ENV).decode()
         proof = make_proof(tree=git(folder, "write-tree"), files=tuple(sorted(files)))
-    return make_record(**{"commit": commit, "patch": patch, "diff": patch, "proof": proof} | fields)
+    setting = replace(make_record().setting, python=platform.python_version(), test_command=COMMAND)
+    made = {"commit": commit, "patch": patch, "diff": patch, "proof": proof, "setting": setting}
+    return make_record(**made | fields)

@@ -1,5 +1,7 @@
 """A repo with two unrelated bugs, and a model reply that mends whichever it is asked about."""
 
+from selfdebug.bot.repair.journal import Watcher
+from selfdebug.sandbox.contract import Cancelled
 from tests.support.model import edit
 
 CONFIG = "setup: []\ntest: python -m pytest -p no:cacheprovider\nrounds: 1\n"
@@ -22,6 +24,19 @@ NO_FIX = "I see nothing that would help."
 
 def configured(files, more=""):
     return files | {".github/selfdebug.yml": CONFIG + more}
+
+
+def cancelling_the_second_repair():
+    """A watcher that is interrupted, as by the runner's signal, between two repairs."""
+    begun = []
+
+    def say(message):
+        if message.startswith("Repairing"):
+            begun.append(message)
+            if len(begun) == 2:
+                raise Cancelled
+
+    return Watcher(say=say)
 
 
 def right_fix(prompt):

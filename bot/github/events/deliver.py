@@ -1,23 +1,28 @@
 """Carries out a hand-over, in a job that runs no repo code. Doing it twice changes nothing more."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import assert_never
 
 from selfdebug.bot.config import Config
-from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.errors import GitHubError, SelfdebugError
 from selfdebug.bot.github import markdown, markers, views
 from selfdebug.bot.github.client import Hub
 from selfdebug.bot.github.comments import our_comments, upsert_comment
 from selfdebug.bot.github.delivery import Delivery, Status, Target
+from selfdebug.bot.github.events.asking.lookout import Lookout
 from selfdebug.bot.github.events.dashboard import ensure_dashboard, find_dashboard, update_dashboard
+from selfdebug.bot.github.events.endings import as_cancelled, status_marker
 from selfdebug.bot.github.events.handover import (
     Close,
     Dashboard,
     Handover,
     Note,
+    Open,
     Propose,
     Report,
+    Row,
     Step,
     Suggest,
     Thread,
@@ -26,10 +31,12 @@ from selfdebug.bot.github.markers import Kind, Marker, Spend
 from selfdebug.bot.github.publish import publish_fix
 from selfdebug.bot.github.pulls import close_pull, get_pull
 from selfdebug.bot.github.suggest import report, suggest
+from selfdebug.bot.github.unopened import open_shelved, shelve, shelved
 from selfdebug.bot.inert import counted, single_line
-from selfdebug.bot.records.run import Outcome, Reason, RunRecord
+from selfdebug.bot.records.run import Outcome, RunRecord
 
 _NO_ISSUES = "issues are turned off, so there is no dashboard to say this on; turn them on"
+_UNOPENED = "a proven fix is on a branch, but GitHub refused its pull request; its comment says why"
 
 
 def deliver(hub: Hub, repo: str, handover: Handover, config: Config) -> tuple[Delivery, ...]:
@@ -41,21 +48,6 @@ def deliver(hub: Hub, repo: str, handover: Handover, config: Config) -> tuple[De
     return tuple(delivery for step in handover.steps for delivery in courier.carry(step))
 
 
-def status_marker(thread: Thread, record: RunRecord) -> Marker:
-    """What a report remembers of its run, so that the same work is not paid for twice."""
-    cut_short = record.reason in (Reason.BUDGET, Reason.CANCELLED)
-    return Marker(
-        kind=Kind.STATUS,
-        fingerprint=thread.key,
-        base=record.commit,
-        tests=record.proof.tests + record.proof.also_fixed if record.proof else (),
-        outcome=str(record.outcome or ""),
-        settled=record.outcome not in (None, Outcome.ERROR) and not cut_short,
-        digest=thread.digest,
-        answered=thread.answers,
-    )
-
-
 @dataclass(frozen=True)
 class _Courier:
     hub: Hub
@@ -63,11 +55,17 @@ class _Courier:
     config: Config
     pulls: dict[str, int] = field(default_factory=dict)
     """The PRs that earlier steps left open, by fingerprint."""
+    unopened: set[str] = field(default_factory=set)
+    """The fingerprints whose PRs GitHub refused."""
 
     def carry(self, step: Step) -> tuple[Delivery, ...]:
+        if isinstance(step, Propose | Suggest) and (cancelled := self._if_cancelled(step)):
+            step = cancelled
         match step:
             case Propose():
                 return self._propose(step)
+            case Open():
+                return (_attempt(lambda: self._open(step)),)
             case Suggest():
                 return (_attempt(lambda: self._suggest(step)),)
             case Report():
@@ -81,6 +79,25 @@ class _Courier:
             case _:
                 assert_never(step)
 
+    def _if_cancelled(self, step: Propose | Suggest) -> Report | None:
+        """A `cancel` may have come since the other job last looked."""
+        thread, record = step.thread, step.record
+        if thread is None or thread.origin is None:
+            return None
+        lookout = Lookout(self.hub, self.repo, thread.origin)
+        lookout.look()
+        if lookout.found is None or self._is_delivered(thread, record):
+            return None
+        thread = replace(thread, answers=(*thread.answers, lookout.found.key))
+        return Report(record=as_cancelled(record), thread=thread)
+
+    def _is_delivered(self, thread: Thread, record: RunRecord) -> bool:
+        with suppress(GitHubError):
+            said = (comment.marker for comment in our_comments(self.hub, self.repo, thread.number))
+            done = (m for m in said if m.outcome == Outcome.FIXED and not m.working)
+            return any(entry.run == record.id for marker in done for entry in marker.spend)
+        return False
+
     def _propose(self, step: Propose) -> tuple[Delivery, ...]:
         record, target = step.record, step.target
         if problem := _overreach(target, self.repo):
@@ -89,8 +106,8 @@ class _Courier:
         fingerprint = target.fingerprint or markers.fingerprint_of(record)
         thread = step.thread or Thread(0, fingerprint)
         result = _attempt(lambda: publish_fix(self.hub, target, record, self.config))
+        self._remember(fingerprint, result)
         if result.opened:
-            self.pulls[fingerprint] = result.number
             told = _attempt(lambda: self._announce(thread, record, result))
             return (result, told) if told.status is Status.FAILED else (result,)
         told = _attempt(lambda: self._explain(thread, step, result))
@@ -100,14 +117,38 @@ class _Courier:
         message = f"{result.message}; no comment says so either: {told.message}"
         return (replace(result, status=status, message=message),)
 
+    def _open(self, step: Open) -> Delivery:
+        comments = our_comments(self.hub, self.repo, step.kept_on)
+        holding = (c for c in reversed(comments) if c.marker.unopened)
+        kept = next((c for c in holding if (p := shelved(c)) and p.branch == step.branch), None)
+        proposal = shelved(kept) if kept else None
+        result = open_shelved(self.hub, self.repo, step.branch, proposal, self.config)
+        self._remember(step.fingerprint, result)
+        text = markdown.prose(f"No pull request has the proven fix: {result.message}.")
+        if result.opened:
+            text = _pointer(step.kept_on, result)
+            if kept:
+                marker = replace(kept.marker, holds_fix=False, unopened=None)
+                self._comment(step.kept_on, marker, text)
+        if reply := step.reply:
+            marker = Marker(kind=Kind.STATUS, fingerprint=reply.key, answered=reply.answers)
+            self._comment(reply.number, marker, text)
+        return result
+
+    def _remember(self, fingerprint: str, result: Delivery) -> None:
+        if result.opened:
+            self.pulls[fingerprint] = result.number
+        elif result.status is Status.BRANCH_ONLY:
+            self.unopened.add(fingerprint)
+
     def _announce(self, thread: Thread, record: RunRecord, result: Delivery) -> Delivery:
         number = thread.number or self._dashboard_with(thread.key)
         if not number:
             return Delivery(Status.SKIPPED, "the pull request speaks for itself")
         # From here on the PR is what remembers the fix.
-        marker = replace(status_marker(thread, record), settled=False, spend=(Spend.of(record),))
-        where = "this pull request" if number == result.number else f"#{result.number:d}"
-        text = f"The proven fix is in {where}: {result.url}\n\nCost: {_cost(record)}."
+        marker = replace(status_marker(thread, record), settled=False, holds_fix=False)
+        marker = replace(marker, spend=(Spend.of(record),))
+        text = f"{_pointer(number, result)}\n\nCost: {_cost(record)}."
         return self._comment(number, marker, text)
 
     def _dashboard_with(self, key: str) -> int:
@@ -126,9 +167,8 @@ class _Courier:
             return Delivery(Status.SKIPPED, _NO_ISSUES)
         marker = replace(marker, spend=(Spend.of(step.record),))
         text = views.report_body(step.record, notes=notes)
-        if result.status is Status.BRANCH_ONLY:
-            # In a note, a URL is shown as code. This one is ours, and is there to be clicked.
-            text = f"[Open the pull request]({result.url})\n\n{text}"
+        if result.refused:
+            marker, text = shelve(result.refused, marker, step.record, result.url, notes[0])
         return self._comment(number, marker, text)
 
     def _suggest(self, step: Suggest) -> Delivery:
@@ -171,12 +211,17 @@ class _Courier:
     def _list(self, step: Dashboard) -> Delivery:
         if not (step.rows or step.problem or find_dashboard(self.hub, self.repo)):
             return Delivery(Status.SKIPPED, "nothing fails, so no dashboard is needed")
-        rows = (replace(r, pull=self.pulls.get(r.fingerprint, r.pull)) for r in step.rows)
-        board = update_dashboard(self.hub, self.repo, replace(step, rows=tuple(rows)))
+        rows = tuple(map(self._as_delivered, step.rows))
+        board = update_dashboard(self.hub, self.repo, replace(step, rows=rows))
         if board is None:
             return Delivery(Status.SKIPPED, "issues are turned off, so there is no dashboard")
         url = f"{self.hub.server_url}/{self.repo}/issues/{board.number}"
         return Delivery(Status.LISTED, f"the dashboard is at {url}", url)
+
+    def _as_delivered(self, row: Row) -> Row:
+        if row.fingerprint in self.unopened:
+            return replace(row, state="unfixed", note=_UNOPENED)
+        return replace(row, pull=self.pulls.get(row.fingerprint, row.pull))
 
     def _number(self, thread: Thread) -> int:
         """0 if the thread is on the dashboard, and the repo cannot have one."""
@@ -194,6 +239,8 @@ def _overreach(target: Target, repo: str) -> str:
     """The job that wrote the hand-over ran repo code, so it may not steer this job's token."""
     if target.repo.lower() != repo.lower():
         return f"names a repo other than {repo}"
+    if target.branch and not markers.is_branch_name(target.branch):
+        return "names a branch that is not selfdebug's"
     if target.git_url:
         return "names an address to push to"
     return "names the commit's author" if target.author else ""
@@ -207,6 +254,11 @@ def _attempt(work: Callable[[], Delivery]) -> Delivery:
     except Exception as error:
         message = f"selfdebug itself failed ({error!r}); please report it with the hand-over"
     return Delivery(Status.FAILED, single_line(message, 1000))
+
+
+def _pointer(thread_number: int, result: Delivery) -> str:
+    where = "this pull request" if thread_number == result.number else f"#{result.number:d}"
+    return f"The proven fix is in {where}: {result.url}"
 
 
 def _cost(record: RunRecord) -> str:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -12,6 +13,18 @@ from selfdebug.bot.records.run import RunRecord
 
 FORMAT_VERSION = 1
 MAX_BYTES = 256 * 1024 * 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """Where and when work was asked for. A later `cancel` there stops it."""
+
+    number: int
+    on_pull: bool
+    time: datetime
+    collection: str = ""
+    comment: int = 0
+    """The command's id in that collection. Red CI has none."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +39,7 @@ class Thread:
     """Of the issue's text, noted in the marker so that a sweep can tell when it changes."""
     answers: tuple[str, ...] = ()
     """The commands that the step answers, noted so that a redelivered one costs nothing."""
+    origin: Origin | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +50,18 @@ class Propose:
     record: RunRecord
     target: Target
     thread: Thread | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Open:
+    """Open the PR for a fix that an earlier run pushed, but was not allowed to propose."""
+
+    kind: Literal["open"] = "open"
+    branch: str
+    fingerprint: str
+    kept_on: int
+    """The issue or PR on which a comment holds its description."""
+    reply: Thread | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +130,9 @@ class Dashboard:
     """Why the suite could not run, as plain text."""
 
 
-Step = Annotated[Propose | Suggest | Report | Note | Close | Dashboard, Field(discriminator="kind")]
+Step = Annotated[
+    Propose | Open | Suggest | Report | Note | Close | Dashboard, Field(discriminator="kind")
+]
 
 
 @dataclass(frozen=True, kw_only=True)

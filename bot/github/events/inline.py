@@ -1,34 +1,29 @@
 """A step in a job whose tests have just failed. It is red CI, with that job's own environment."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from pathlib import Path
 
 from selfdebug.bot.config import Config
-from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.gitcmd import Git
 from selfdebug.bot.github.checkout import Checkout
 from selfdebug.bot.github.commits import read_commit
 from selfdebug.bot.github.events.context import Context, Event
 from selfdebug.bot.github.events.handover import Handover
-from selfdebug.bot.github.events.ledger import Ledger
 from selfdebug.bot.github.events.red_ci.failure import CiFailure
 from selfdebug.bot.github.events.red_ci.filters import admit
-from selfdebug.bot.github.events.red_ci.known import Known
+from selfdebug.bot.github.events.red_ci.job import repair_all
 from selfdebug.bot.github.events.red_ci.legs import Leg
-from selfdebug.bot.github.events.red_ci.repairs import Repairs
 from selfdebug.bot.github.events.red_ci.results import Results
 from selfdebug.bot.github.events.red_ci.runs import Place, Run
+from selfdebug.bot.github.events.surveys import Surveyed, surveyed
 from selfdebug.bot.github.merges import Conflict, Merge
-from selfdebug.bot.github.remote import Remote
 from selfdebug.bot.inert import single_line
 from selfdebug.bot.records.run import RunRecord
 from selfdebug.bot.records.task import Task
-from selfdebug.bot.repair.journal import Journal, Watcher
+from selfdebug.bot.repair.journal import Watcher
 from selfdebug.bot.repair.repairer import Repairer
-from selfdebug.sandbox.contract import SandboxError
 
 EVENTS = ("push", "pull_request")
 
@@ -81,10 +76,11 @@ def handle(event: Event, context: Context, workspace: Path) -> Handover:
         opened = stack.enter_context(_surveyed(context, checkout, own_checkout=bool(own)))
         if isinstance(opened, RunRecord):
             return Handover.of(opened)
-        repairer, config = opened
         known = {field.name: getattr(context, field.name) for field in fields(context)}
-        job = _JobContext(**known, head=place.run.commit, checkout=checkout, surveyed=repairer)
-        return _repair(job, place, config)
+        job = _JobContext(
+            **known, head=place.run.commit, checkout=checkout, surveyed=opened.repairer
+        )
+        return _repair(job, place, opened.config)
 
 
 def _this_run(event: Event, context: Context) -> Run:
@@ -133,14 +129,17 @@ def _clone(context: Context, place: Place) -> Iterator[Checkout | Conflict]:
         yield checkout
 
 
-@contextmanager
 def _surveyed(
     context: Context, checkout: Checkout, *, own_checkout: bool
-) -> Iterator[tuple[Repairer, Config] | RunRecord]:
+) -> AbstractContextManager[Surveyed | RunRecord]:
     """In the job's environment or, if the tests cannot run there, in one built as configured."""
     as_it_is = context.config.overridden(setup=(), image="", python="")
-    for config in (as_it_is, context.config):
-        with Repairer(
+    differs = as_it_is.recipe != context.config.recipe
+
+    def open_repairer(config: Config) -> Repairer:
+        if config is not as_it_is:
+            context.watcher.say("The tests do not run in the job's environment")
+        return Repairer(
             checkout.folder,
             config,
             context.settings,
@@ -148,21 +147,10 @@ def _surveyed(
             name=context.repo,
             own_checkout=own_checkout,
             commit=checkout.commit,
-        ) as repairer:
-            try:
-                repairer.survey()
-            except (SandboxError, SelfdebugError) as error:
-                if config.recipe != context.config.recipe:
-                    context.watcher.say("The tests do not run in the job's environment")
-                    continue
-                yield repairer.run(Task(), config, partial(_fail, error))
-            else:
-                yield repairer, config
-            return
+        )
 
-
-def _fail(error: Exception, _: Journal) -> RunRecord:
-    raise error
+    configs = [as_it_is, context.config] if differs else [as_it_is]
+    return surveyed(open_repairer, configs, Task(), checkout.commit)
 
 
 def _repair(job: _JobContext, place: Place, config: Config) -> Handover:
@@ -177,19 +165,5 @@ def _repair(job: _JobContext, place: Place, config: Config) -> Handover:
         leg=Leg(name="this job"),
     )
     results = Results(job, place)
-    with Remote.temporary(job.hub, job.repo) as remote:
-        repairs = Repairs(
-            context=job,
-            place=place,
-            legs=(),
-            known=Known(job, place, remote),
-            ledger=Ledger.read(job),
-            results=results,
-        )
-        try:
-            repairs.take(failure)
-        except SelfdebugError as error:
-            if not results.records:
-                raise
-            results.say(f"The rest was not done: {error}.")
+    repair_all((), [failure], results)
     return results.handover()

@@ -8,15 +8,15 @@ import pytest
 from selfdebug.bot.config import Config
 from selfdebug.bot.github import markers
 from selfdebug.bot.github.delivery import Target
-from selfdebug.bot.github.events.command.cancel import POLL_SECONDS, Lookout
-from selfdebug.bot.github.events.command.parse import parse_command
+from selfdebug.bot.github.events.asking.lookout import POLL_SECONDS, Lookout
+from selfdebug.bot.github.events.asking.parse import parse_command
+from selfdebug.bot.github.events.asking.request import request_in, with_its_review
 from selfdebug.bot.github.events.command.progress import HEARTBEAT_SECONDS, QUIET_SECONDS, Progress
 from selfdebug.bot.github.events.command.pull import head_was_seen
-from selfdebug.bot.github.events.command.request import request_in
 from selfdebug.bot.github.events.deliver import deliver
 from selfdebug.bot.github.events.handover import Handover, Propose, Report, Thread
+from selfdebug.bot.github.events.known.items import issue_item
 from selfdebug.bot.github.events.ledger import Ledger
-from selfdebug.bot.github.events.sweep.items import issue_item
 from selfdebug.bot.records.run import Usage
 from tests.support.github import FETCH
 from tests.support.records import FIX, fixed_record, make_record
@@ -143,7 +143,7 @@ def test_broken_config_gets_the_last_word(bot, repo):
 
 
 def test_failed_clone_replaces_the_working_status(bot, github, repo):
-    github.fail("POST", FETCH, status=403, times=None)
+    github.on("POST", "/comments$", lambda _: github.fail("POST", FETCH, status=403, times=None))
 
     handover = bot.handle(repo, repo.comment(1, "/selfdebug"), job_url="https://ci.test/7")
     assert "[Follow the job](https://ci.test/7)" in said(repo.issues[0])[0]
@@ -206,7 +206,7 @@ def test_reply_does_not_vouch_for_the_commit_of_its_thread(bot, github, repo, fo
 
 def test_cancel_with_nothing_running_says_so(bot, repo):
     bot.run(repo, repo.comment(1, "/selfdebug cancel"))
-    assert said(repo.issues[0])[0].startswith("Nothing is running")
+    assert said(repo.issues[0])[0] == "No command is running here."
 
 
 def test_job_cancelled_while_it_waited_never_starts(bot, repo):
@@ -245,7 +245,7 @@ def test_cancel_clears_the_status_of_a_run_that_has_ended(bot, repo):
 def test_lookout_is_throttled_and_obeys_only_a_writers_later_cancel(bot, github, repo):
     repo.comment(1, "/selfdebug cancel")
     request, now = request_of(repo.comment(1, "/selfdebug")), 0
-    lookout = Lookout(bot.context(repo), request, on_pull=False, clock=lambda: now)
+    lookout = Lookout(bot.hub(), repo.full_name, request.origin(on_pull=False), clock=lambda: now)
     repo.comment(1, "/selfdebug cancel", author="stranger")
     assert not lookout.poll()
 
@@ -283,3 +283,54 @@ def test_pull_request_that_conflicts_gets_a_word(bot, repo):
     bot.run(repo, repo.comment(pull.number, "/selfdebug"))
 
     assert "update the branch first" in said(pull)[0]
+
+
+def test_refusal_and_progress_go_beside_a_comment_that_holds_a_patch(bot, github, repo):
+    repo.push("main", configured({}, "daily: {repairs: 1}"))
+    key = issue_item(bot.context(repo), 1).fingerprint
+    record = fixed_record(repo.git_dir, started=github.clock.now())
+    bot.deliver(repo, Handover.skipped("", Report(record=record, thread=Thread(1, key))))
+    [patch] = repo.issues[0].comments
+    before = patch.body
+
+    Progress(bot.context(repo), request_of(repo.comment(1, "/selfdebug")), key).start()
+    bot.run(repo, repo.comment(1, "/selfdebug"))
+
+    _, refusal = said(repo.issues[0])
+    assert "daily.repairs" in refusal
+    assert patch.body == before and "+    return a + b" in before
+
+
+def test_command_opens_the_pull_request_that_was_refused(bot, model, repo):
+    repo.settings.actions_may_open_pulls = False
+    key = issue_item(bot.context(repo), 1).fingerprint
+    bot.propose(repo, thread=Thread(1, key), fingerprint=key, source=1, closes=True)
+    bot.run(repo, repo.comment(1, "/selfdebug"))
+    assert "Actions may not open" in said(repo.issues[0])[-1]
+
+    repo.settings.actions_may_open_pulls = True
+    event = repo.comment(1, "/selfdebug")
+    bot.run(repo, event)
+
+    [pull], [word] = repo.pulls, said(repo.issues[0])
+    assert "Fixes #1" in pull.body and f"/pull/{pull.number}" in word
+    assert (bot.run(repo, event).steps, model.requests) == ((), [])
+
+
+def test_commands_of_one_review_are_one_guidance_with_one_answer(bot, repo):
+    pull = propose_for_issue(bot, repo)
+    repo.review_comment(pull.number, "/selfdebug of another review")
+    bodies = ["/selfdebug rename it", "Nice.", "/selfdebug help", "/selfdebug use sum"]
+    first, *_, last = repo.review(
+        pull.number, [{"path": "calc.py", "line": 2, "body": b} for b in bodies]
+    )
+    request = request_in(last[1]["comment"], pull.number)
+
+    joined = with_its_review(bot.context(repo), request, ())
+    assert [each.command.text for each in joined.all] == ["rename it", "use sum"]
+    assert "rename it" in joined.guidance and joined.guidance.count("calc.py, line 2") == 2
+    assert with_its_review(bot.context(repo), request, [joined.all[0].key]).joined == ()
+
+    repo.close(pull.number)
+    bot.run(repo, last)
+    assert "answered already" in bot.run(repo, first).summary

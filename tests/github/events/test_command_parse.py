@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from selfdebug.bot.github.events.command.parse import MAX_GUIDANCE, Command, Verb, parse_command
+from selfdebug.bot.github.events.asking.parse import MAX_GUIDANCE, Command, Verb, parse_command
 
 
 @pytest.mark.parametrize(
@@ -24,6 +24,15 @@ from selfdebug.bot.github.events.command.parse import MAX_GUIDANCE, Command, Ver
         ("/selfdebug cancel!\n\nSent from my phone", "cancel", ""),
         ("/selfdebug help the parser with tabs", "fix", "help the parser with tabs"),
         ("/selfdebug cancel the timer first", "fix", "cancel the timer first"),
+        ("/selfdebug cancel please", "cancel", ""),
+        ("/selfdebug Please, stop the job 🙏\nIt is wrong.", "cancel", ""),
+        ("/selfdebug stop", "cancel", ""),
+        ("/selfdebug\ncancel", "cancel", ""),
+        ("/selfdebug help me, thanks", "help", ""),
+        ("/selfdebug stop using eval", "fix", "stop using eval"),
+        ("/selfdebug run `stop`", "fix", "run `stop`"),
+        ("/selfdebug\nExplain it in the docstring", "fix", "Explain it in the docstring"),
+        ("/selfdebug please explain why", "explain", "why"),
         ("/selfdebug explain", "explain", ""),
         ("/selfdebug Explain: why only\non Tuesdays?", "explain", "why only\non Tuesdays?"),
         ("/selfdebug explained above", "fix", "explained above"),

@@ -4,11 +4,12 @@ import pytest
 
 from selfdebug.bot.github import markers
 from selfdebug.bot.github.delivery import Target
-from selfdebug.bot.github.events.handover import Handover, Propose
+from selfdebug.bot.github.events.handover import Handover, Propose, Thread
 from selfdebug.bot.github.events.ledger import Ledger
 from selfdebug.bot.repair.journal import Watcher
 from tests.support.model import edit, new_file
 from tests.support.records import FIX, fixed_record
+from tests.support.red_ci import red_pull
 from tests.support.sweeps import FIX_ADD, FIX_SHOUT, NO_FIX, ONE_BUG, SHOUT, TWO_BUGS, configured
 
 GREEN = ONE_BUG | FIX
@@ -201,3 +202,47 @@ def test_two_jobs_for_one_comment_fix_what_ci_reports_in_one_pull_request(bot, c
     assert "upper" in repo.read(fix.head, "voice.py")
     assert status(red).body.endswith(f"See #{fix.number}.")
     assert len(model.requests) == 2
+
+
+@pytest.mark.slow
+def test_retargeted_pull_request_is_revised_and_redone_in_place(bot, create, model):
+    repo = create(GREEN)
+    repo.push("topic", {"calc.py": ONE_BUG["calc.py"]})
+    red = repo.open_pull("topic")
+    fix = bot.propose(repo, "topic", source=red.number)
+    repo.merge(red.number)
+    repo.retarget(fix.number, "main")
+    repo.delete_branch("topic")
+    model.will_reply(WITH_SUM, edit("calc.py", "    return a * b", "    return b + a"))
+
+    bot.run(repo, repo.comment(fix.number, "/selfdebug use sum"))
+    assert "sum((a, b))" in repo.read(fix.head, "calc.py")
+
+    repo.push("main", {"calc.py": "def add(a, b):\n    return a * b\n"})
+    bot.run(repo, repo.schedule())
+    assert "b + a" in repo.read(fix.head, "calc.py")
+    assert (repo.pulls, fix.state) == ([red, fix], "open")
+
+
+@pytest.mark.slow
+def test_fix_can_come_as_a_suggestion(bot, github, model):
+    repo, pull = red_pull(github, "deliver: suggestion\n")
+    model.will_reply(FIX_ADD)
+
+    bot.run(repo, repo.comment(pull.number, "/selfdebug"))
+
+    assert "```suggestion\n    return a + b" in pull.review_comments[0].body
+    assert "It was red" in status(pull).body and repo.branches == ["main", "topic"]
+
+
+@pytest.mark.slow
+def test_command_on_a_pull_opens_the_fix_that_was_refused(bot, github, model):
+    repo, red = red_pull(github)
+    repo.settings.actions_may_open_pulls = False
+    bot.propose(repo, "topic", Thread(red.number, "pull"))
+    repo.settings.actions_may_open_pulls = True
+
+    bot.run(repo, repo.comment(red.number, "/selfdebug"))
+
+    [_, fix] = repo.pulls
+    assert f"/pull/{fix.number}" in status(red).body and not model.requests

@@ -8,6 +8,8 @@ from selfdebug.bot.github.events.handover import (
     Close,
     Handover,
     Note,
+    Open,
+    Origin,
     Propose,
     Report,
     Suggest,
@@ -172,7 +174,13 @@ def test_fault_in_one_step_loses_no_other(bot, calc, issue):
 
 
 @pytest.mark.parametrize(
-    "field", [{"repo": "acme/other"}, {"git_url": "other.git"}, {"author": Identity("ann", "a@b")}]
+    "field",
+    [
+        {"branch": "main"},
+        {"repo": "acme/other"},
+        {"git_url": "other.git"},
+        {"author": Identity("ann", "a@b")},
+    ],
 )
 def test_hand_over_cannot_steer_the_token(bot, github, calc, record, field):
     github.create_repo("acme/other", calc.git_dir)
@@ -221,3 +229,78 @@ def test_close_leaves_a_person_s_pull_request_alone(bot, calc):
 
     assert statuses(bot.deliver(calc, steps(Close(number=pull.number, reason="x")))) == ["skipped"]
     assert pull.state == "open"
+
+
+def test_note_keeps_the_outcome_that_it_replaces(bot, calc, issue):
+    thread = Thread(issue.number, "key", "digest")
+
+    bot.deliver(calc, steps(Report(record=UNFIXED, thread=thread), Note(thread=thread, text="No")))
+
+    [comment] = issue.comments
+    marker = markers.read(comment.body)
+    assert (marker.outcome, marker.settled, marker.digest) == ("not_fixed", True, "digest")
+
+
+def test_only_a_fix_for_the_same_tests_replaces_a_patch(bot, calc, issue, record):
+    def patches_after(record):
+        bot.deliver(calc, steps(Report(record=record, thread=Thread(issue.number, "key"))))
+        return ["```diff" in comment.body for comment in issue.comments]
+
+    elsewhere = replace(record, id="run-4", proof=replace(record.proof, tests=("other",)))
+
+    assert patches_after(record) == [True]
+    assert patches_after(replace(UNFIXED, id="run-2")) == [True, False]
+    assert patches_after(fixed_record(calc.git_dir, OTHER_FIX, id="run-3")) == [True]
+    assert "b + a" in issue.comments[0].body and tokens_noted(issue.comments[0]) == 3600
+    assert patches_after(elsewhere) == [True, True]
+
+
+@pytest.mark.parametrize("kind", ["propose", "suggest"])
+def test_cancel_between_the_jobs_delivers_no_fix(bot, github, calc, kind):
+    head = calc.push("topic", {"calc.py": "def add(a, b):\n    return a * b\n"})
+    pull, record = calc.open_pull("topic"), fixed_record(calc.git_dir, at="topic")
+    origin = Origin(number=pull.number, on_pull=True, time=github.clock.now())
+    thread = Thread(pull.number, "key", origin=origin)
+    step = Propose(record=record, target=replace(TARGET, base="topic"), thread=thread)
+    if kind == "suggest":
+        step = Suggest(record=record, thread=thread, head=head)
+    calc.comment(pull.number, "/selfdebug stop")
+
+    bot.deliver(calc, steps(step))
+
+    status = pull.comments[-1]
+    assert (calc.branches, pull.reviews) == (["main", "topic"], [])
+    assert "It was cancelled." in status.body and tokens_noted(status) == 1200
+
+
+def test_cancel_after_delivery_does_not_unsay_it(bot, github, calc, issue, record):
+    origin = Origin(number=issue.number, on_pull=False, time=github.clock.now())
+    thread = Thread(issue.number, "key", origin=origin)
+    handover = steps(Propose(record=record, target=TARGET, thread=thread))
+    bot.deliver(calc, handover)
+    calc.comment(issue.number, "/selfdebug cancel")
+
+    assert statuses(bot.deliver(calc, handover)) == [Status.UNCHANGED]
+
+
+def test_refused_pull_request_is_opened_later_as_it_would_have_been(bot, calc, issue, record):
+    calc.push("main", {".github/selfdebug.yml": "pull_request: {labels: bot}"})
+    record = fixed_record(calc.git_dir, caveats=("It is long.",))
+    bar_actions(calc)
+    bot.deliver(
+        calc, steps(Propose(record=record, target=TARGET, thread=Thread(issue.number, "k")))
+    )
+    branch = markers.branch_name(FINGERPRINT, "main")
+    later = steps(Open(branch=branch, fingerprint=FINGERPRINT, kept_on=issue.number))
+    assert statuses(bot.deliver(calc, later)) == [Status.BRANCH_ONLY]
+
+    calc.settings.actions_may_open_pulls = True
+    assert statuses(bot.deliver(calc, later) + bot.deliver(calc, later)) == ["opened", "unchanged"]
+
+    [pull], [comment] = calc.pulls, issue.comments
+    marker = markers.read(pull.body)
+    assert (pull.title, pull.draft, pull.labels) == ("Add the arguments", True, ["bot"])
+    assert markers.text_of(pull.body).startswith("**Cause:**") and "It was red" in pull.body
+    assert (marker.commit, marker.tests) == (calc.head(branch), record.proof.tests)
+    assert marker.conditions.test == record.setting.test_command
+    assert f"/pull/{pull.number}" in comment.body and tokens_noted(comment) == 1200

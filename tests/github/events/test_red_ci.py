@@ -8,6 +8,7 @@ from selfdebug.bot.github.delivery import Target
 from selfdebug.bot.github.events.context import Event
 from selfdebug.bot.github.events.handover import Handover, Propose
 from selfdebug.bot.github.events.red_ci import ci_for_pull, handle, legs
+from selfdebug.bot.github.events.red_ci.runs import read_run
 from selfdebug.bot.records.run import Usage
 from tests.support.github import Job, runner_log
 from tests.support.records import fixed_record
@@ -262,3 +263,33 @@ def test_only_the_latest_run_of_a_workflow_speaks_for_a_pull(github, read):
 
     repo.fail_ci(pull=pull, conclusion="success")
     assert read(repo, pull) is None
+
+
+def test_next_red_run_opens_the_pull_request_that_was_refused(github, bot, skips):
+    repo = red_main(github)
+    repo.settings.actions_may_open_pulls = False
+    bot.propose(repo)
+    repo.push("main", {"notes.txt": "more"})
+    assert "needs only its pull request" in skips(repo, repo.fail_ci(RED))
+
+    repo.settings.actions_may_open_pulls = True
+    skips(repo, repo.fail_ci(RED))
+
+    [pull] = repo.pulls
+    assert "It was red" in pull.body
+
+
+def test_cancel_on_a_pull_says_what_it_does_to_red_ci(github, bot):
+    repo, pull = red_pull(github)
+
+    assert "red CI" in bot.run(repo, repo.comment(pull.number, "/selfdebug cancel")).summary
+
+
+def test_cancelled_job_that_a_person_names_is_taken_for_a_hang(github, bot):
+    repo = red_main(github)
+    repo.fail_ci("test_calc.py ", conclusion="cancelled")
+    context = bot.context(repo)
+
+    [leg] = legs.read_legs(context, read_run(context, repo.runs[0].id))
+
+    assert leg.is_test_failure

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.github import Job
+from selfdebug.bot.github import markers
+from tests.support.github import Job, runner_log
 from tests.support.model import edit
 from tests.support.red_ci import (
     ADD_TEST,
@@ -14,7 +15,17 @@ from tests.support.red_ci import (
     red_main,
     red_pull,
 )
-from tests.support.sweeps import ADD, FIX_ADD, NO_FIX, ONE_BUG, TWO_BUGS, right_fix
+from tests.support.repos import git, make_repo
+from tests.support.sweeps import (
+    ADD,
+    FIX_ADD,
+    NO_FIX,
+    ONE_BUG,
+    TWO_BUGS,
+    cancelling_the_second_repair,
+    configured,
+    right_fix,
+)
 
 
 @pytest.fixture
@@ -187,3 +198,103 @@ def test_fix_can_come_without_a_pull(github, model, run, way):
     [comment] = pull.comments
     offered = pull.review_comments[0] if way == "suggestion" else comment
     assert "return a + b" in offered.body and repo.branches == ["main", "topic"]
+
+
+@pytest.mark.slow
+def test_failure_under_ci_s_command_alone_is_revised_kept_and_at_last_closed(github, model, run):
+    warning = "    __import__('warnings').warn('old')\n"
+    files = {"calc.py": RIGHT_ADD.replace("    return", warning + "    return")}
+    repo = github.create_repo("acme/calc", ONE_BUG | files | {".github/selfdebug.yml": "setup: []"})
+    old = warning + "    return a + b"
+    model.will_reply(*(edit("calc.py", old, f"    return {new}") for new in ("a + b", "b + a")))
+    log = runner_log(RED, command="python -m pytest -W error::UserWarning", sha=repo.head())
+    run(repo, repo.fail_ci(log=log.replace("Z env:\n", "Z env:\n  MODE: strict\n")))
+    [pull] = repo.pulls
+
+    run(repo, repo.comment(pull.number, "/selfdebug swap them"))
+    assert "b + a" in repo.read(pull.head, "calc.py")
+    assert markers.read(pull.body).conditions.variables == ("MODE=strict",)
+
+    repo.push("main", {"notes.txt": "more"})
+    run(repo, repo.schedule())
+    assert pull.state == "open"
+
+    repo.push("main", {"calc.py": RIGHT_ADD})
+    run(repo, repo.schedule())
+    assert (pull.state, len(model.requests)) == ("closed", 2)
+
+
+@pytest.mark.slow
+def test_stale_fix_for_the_base_does_not_excuse_a_pull(github, bot, model, run):
+    repo = red_main(github)
+    bot.propose(repo)
+    repo.push("main", {"calc.py": RIGHT_ADD})
+    repo.push("topic", {"calc.py": ADD})
+    model.will_reply(FIX_ADD)
+
+    run(repo, repo.fail_ci(RED, pull=repo.open_pull("topic")))
+
+    assert repo.pulls[-1].base == "topic"
+
+
+@pytest.mark.slow
+def test_branch_may_move_during_a_repair_unless_that_touches_its_files(github, bot, model):
+    repo = red_main(github)
+    model.will_reply(FIX_ADD)
+    handover, red = bot.handle(repo, repo.fail_ci(RED)), repo.head()
+
+    repo.push("main", {"test_calc.py": ONE_BUG["test_calc.py"] + "# more\n"})
+    assert [delivery.status for delivery in bot.deliver(repo, handover)] == ["moved"]
+
+    repo.push("main", {"notes.txt": "more"}, start=red)
+    bot.deliver(repo, handover)
+    assert "was not tested with those commits" in repo.pulls[0].body
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sweep", [False, True])
+def test_job_cancelled_between_two_repairs_delivers_the_first(github, bot, model, sweep):
+    repo = red_main(github, files=TWO_BUGS)
+    model.will_reply(right_fix)
+    event = repo.schedule() if sweep else repo.fail_ci(failing(ADD_TEST, SHOUT_TEST))
+
+    bot.run(repo, event, watcher=cancelling_the_second_repair())
+
+    [pull] = repo.pulls
+    assert [spend.tokens for spend in markers.read(pull.body).spend] == [model.usage.tokens]
+
+
+@pytest.mark.slow
+def test_cancel_on_a_pull_stops_the_repair_of_its_red_ci(github, model, run):
+    repo, pull = red_pull(github)
+
+    def reply(_):
+        repo.comment(pull.number, "/selfdebug cancel")
+        return FIX_ADD
+
+    model.will_reply(reply)
+    run(repo, repo.fail_ci(RED, pull=pull))
+
+    assert repo.pulls == [pull] and "It was cancelled." in pull.comments[-1].body
+
+
+@pytest.mark.slow
+def test_tests_that_need_a_submodule_are_repaired(github, model, run, tmp_path):
+    library = github.create_repo("acme/lib", {"numbers_lib.py": "FIVE = 5\n"})
+    test = ONE_BUG["test_calc.py"].replace("== 5", "== FIVE")
+    files = {
+        ".gitmodules": '[submodule "lib"]\npath = lib\nurl = ../lib.git\n',
+        "test_calc.py": "from lib.numbers_lib import FIVE\n" + test,
+    }
+    source = tmp_path / "source"
+    make_repo(source, configured(ONE_BUG | files))
+    git(source, "update-index", "--add", "--cacheinfo", f"160000,{library.head()},lib")
+    git(source, "commit", "--quiet", "--message", "Add lib")
+    repo = github.create_repo("acme/calc", source)
+    model.will_reply(FIX_ADD)
+
+    run(repo, repo.fail_ci(RED))
+
+    [pull] = repo.pulls
+    assert repo.read(pull.head, "calc.py") == RIGHT_ADD
+    assert library.head() in git(repo.git_dir, "ls-tree", pull.head, "lib")

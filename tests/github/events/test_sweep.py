@@ -242,3 +242,34 @@ def test_labelled_issue_is_tried_again_once_it_changes(create, model, sweep, cha
     assert f"Fixes #{issue.number}" in pull.body
     assert f"/pull/{pull.number}" in issue.comments[0].body
     assert changes_nothing(repo)
+
+
+@pytest.mark.slow
+def test_refused_pull_request_is_not_listed_as_fixed_and_opens_once_allowed(create, model, sweep):
+    repo = create(ONE_BUG)
+    repo.settings.actions_may_open_pulls = False
+    model.will_reply(FIX_ADD)
+    sweep(repo)
+    assert "GitHub refused" in listed(repo)["Unfixed"][0]
+
+    repo.push("main", {"notes.txt": "new"})
+    repo.settings.actions_may_open_pulls = True
+    sweep(repo)
+
+    [pull] = repo.pulls
+    assert listed(repo) == {"Fixed": [f"- `test_calc.py::test_add`: pull request #{pull.number}"]}
+    assert len(model.requests) == 1
+
+
+@pytest.mark.slow
+def test_fix_for_a_closed_pull_request_is_closed_and_frees_its_place(bot, create, model, sweep):
+    repo = create(ONE_BUG, "sweep: {max_open_prs: 1}")
+    repo.push("topic", {"notes.txt": "new"})
+    red = repo.open_pull("topic")
+    bot.propose(repo, "topic", source=red.number)
+    repo.close(red.number)
+    model.will_reply(FIX_ADD)
+
+    sweep(repo)
+
+    assert [pull.state for pull in repo.pulls] == ["closed", "closed", "open"]

@@ -1,20 +1,24 @@
 """What a sweep decides before it spends, from real PRs and a given run of the suite."""
 
+from functools import partial
+
 import pytest
 
 from selfdebug.bot.github import markers
-from selfdebug.bot.github.delivery import Target
-from selfdebug.bot.github.events.handover import Close, Handover, Propose
-from selfdebug.bot.github.events.sweep.claims import Claim, Claims, State, all_pass
-from selfdebug.bot.github.events.sweep.items import Item, labelled_issues
-from selfdebug.bot.github.events.sweep.memory import Memory
-from selfdebug.bot.github.markers import Kind, Marker
+from selfdebug.bot.github.comments import our_comments
+from selfdebug.bot.github.events.handover import Close
+from selfdebug.bot.github.events.known.claims import Claim, Claims, State
+from selfdebug.bot.github.events.known.items import Item
+from selfdebug.bot.github.events.known.memory import Memory
+from selfdebug.bot.github.events.sweep.labelled import labelled_issues
+from selfdebug.bot.github.events.sweep.review import Review, all_pass, orphans
+from selfdebug.bot.github.markers import Conditions, Kind, Marker
 from selfdebug.bot.github.pulls import our_pulls
 from selfdebug.bot.github.remote import Remote
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.repair.survey import Survey
 from selfdebug.sandbox import results
-from tests.support.records import FINGERPRINT, OTHER_FIX, TEST, fixed_record
+from tests.support.records import FINGERPRINT, OTHER_FIX, TEST
 
 ITEM = Item(fingerprint=FINGERPRINT, what=TEST, task=Task(tests=(TEST,)))
 BRANCH = markers.branch_name(FINGERPRINT, "main")
@@ -31,26 +35,21 @@ GREEN, RED = survey({TEST: "passed"}), survey({TEST: "failed"})
 
 @pytest.fixture
 def propose(bot, calc):
-    def open_pull(**fields):
-        target = Target(repo=calc.full_name, base="main", **fields)
-        step = Propose(record=fixed_record(calc.git_dir), target=target)
-        bot.deliver(calc, Handover.skipped("", step))
-        return calc.pulls[-1] if calc.pulls else None
-
-    return open_pull
+    return partial(bot.propose, calc)
 
 
 @pytest.fixture
 def claims(bot, hub, calc):
     with Remote.temporary(hub, calc.full_name) as remote:
-        yield lambda: Claims(bot.context(calc, hub), remote, calc.head())
+        yield lambda: Claims(bot.context(calc, hub), remote, "main", calc.head())
 
 
 @pytest.fixture
-def review(hub, calc, claims):
-    def of_the_open_pull(survey):
-        [pull] = our_pulls(hub, calc.full_name)
-        return claims().review(pull, pull.marker, survey)
+def review(calc, claims):
+    def of_the_open_pull(survey, survey_under=None):
+        [claim] = claims().standing(())
+        survey_under = survey_under or (lambda _: survey)
+        return Review(claims().context, calc.head(), survey, survey_under).of(claim)
 
     return of_the_open_pull
 
@@ -103,16 +102,67 @@ def test_pull_request_for_an_issue_lasts_as_long_as_the_issue(calc, propose, rev
     assert isinstance(review(RED), Close)
 
 
-def test_declined_pull_request_bars_its_failure_and_for_now_all_that_it_fixed(
-    calc, propose, claims
-):
-    calc.close(propose().number)
-    assert [claim.tests for claim in claims().declined_here()] == [{TEST}]
-
+def test_failure_is_gone_only_under_the_conditions_of_its_proof(calc, propose, review):
+    strict = Conditions(test="pytest -W error", python="3.9", variables=("TZ=UTC",))
+    propose(conditions=strict)
     calc.push("main", {"notes.txt": "new"})
 
-    assert list(claims().declined_here()) == []
-    assert [claim.state for claim in claims().barring([ITEM])] == [State.DECLINED]
+    assert review(GREEN, {strict: RED}.get).state is State.OPEN
+    assert review(GREEN, {strict: None}.get).state is State.OPEN
+    assert isinstance(review(GREEN, {strict: GREEN}.get), Close)
+
+
+def test_proof_that_is_not_wholly_remembered_keeps_its_pull_request(calc, propose, review):
+    propose(conditions=Conditions(partial=True))
+    calc.push("main", {"notes.txt": "new"})
+
+    assert review(GREEN).state is State.OPEN
+
+
+def test_declined_pull_request_bars_whatever_shares_a_test_with_it(calc, propose, claims):
+    calc.close(propose().number)
+    calc.push("main", {"notes.txt": "new"})
+    grown = Item(fingerprint="other", what="", task=Task(tests=("more", TEST)))
+    unrelated = Item(fingerprint="other", what="", task=Task(tests=("more",)))
+
+    assert {claim.state for claim in claims().barring([ITEM])} == {State.DECLINED}
+    assert [(claim.state, claim.pull) for claim in claims().barring([grown])] == [
+        (State.DECLINED, 1)
+    ]
+    assert list(claims().barring([unrelated])) == []
+
+
+@pytest.mark.parametrize("change", ["none", "conflict", "deleted", "declined"])
+def test_unopened_fix_stands_only_while_its_branch_serves(hub, calc, propose, claims, change):
+    calc.settings.actions_may_open_pulls = False
+    propose()
+    calc.push("main", OTHER_FIX if change == "conflict" else {"notes.txt": "new"})
+    if change == "deleted":
+        calc.delete_branch(BRANCH)
+    if change == "declined":
+        calc.close(calc.open_pull(BRANCH).number)
+
+    standing = claims().standing(our_comments(hub, calc.full_name, 1))
+
+    assert [claim.state for claim in standing] == [State.UNOPENED] * (change == "none")
+
+
+def test_fix_for_a_closed_pull_request_is_closed_unless_a_person_has_it(calc, propose, claims):
+    def closings():
+        source = claims()
+        pulls = our_pulls(source.context.hub, calc.full_name)
+        return [step.number for step in orphans(source.context, source.remote, pulls)]
+
+    calc.push("topic", {"notes.txt": "new"})
+    red = calc.open_pull("topic")
+    fix = propose(base="topic", source=red.number)
+    assert closings() == []
+
+    calc.close(red.number)
+    assert closings() == [fix.number]
+
+    calc.push(fix.head, {"mine.txt": "work"}, author="ann")
+    assert closings() == []
 
 
 def test_person_s_commit_bars_a_branch_that_has_no_pull_request(calc, propose, claims):

@@ -26,6 +26,7 @@ What people do, with no HTTP involved (see `Repo`):
     repo.open_issue("Title", "Body", labels=["bug"])                                  -> Issue
     repo.open_pull("topic", draft=True)        repo.open_pull("topic", fork=repo.fork("eve"))
     repo.close(1)    repo.reopen(1)    repo.merge(2)    repo.delete_branch("topic")
+    repo.retarget(3, "main")
     repo.prune()                                     # earlier trial merges can no longer be fetched
     repo.settings.actions_may_open_pulls = False                            # see `Settings`
 
@@ -36,6 +37,7 @@ Events change the state and return `(event name, payload)`:
                  artifacts={"junit": {"report.xml": "..."}}, conclusion="failure", attempt=2)
     repo.comment(1, "/selfdebug", author="ann")     repo.edit_comment(comment, "New text")
     repo.review_comment(2, "/selfdebug", path="a.py", line=3)    repo.label(1, "selfdebug")
+    repo.review(2, [{"path": "a.py", "line": 3, "body": "..."}, ...])      # a list of events
     repo.schedule()    repo.dispatch(inputs={})
 
 What to assert on: `repo.pulls`, `repo.issues` (no pull requests), `repo.runs`, `repo.branches`

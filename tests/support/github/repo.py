@@ -219,6 +219,18 @@ class Repo:
         return events.review_comment(self, comment)
 
     @_locked
+    def review(self, number, drafts, author=MAINTAINER):
+        """Submits one review, and gives an event for each draft: a dict of path, line and body."""
+        made = reviews.review(self.tracker, self.tracker.find(number), author, drafts=drafts)
+        return [events.review_comment(self, comment) for comment in made.comments]
+
+    @_locked
+    def retarget(self, number, base, by=MAINTAINER):
+        """As GitHub does when a pull request's base is merged and deleted."""
+        self.tracker.find(number).base = base
+        self.refs_moved(by)
+
+    @_locked
     def label(self, number, name, by=MAINTAINER):
         issue = self.tracker.find(number)
         self.tracker.add_labels(issue, [name], by)

@@ -1,6 +1,6 @@
 """One request being served: its status, its caps, its sandbox, and the step that ends it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,18 +8,22 @@ from functools import cached_property
 from selfdebug.bot.config import Config
 from selfdebug.bot.errors import GitHubError
 from selfdebug.bot.github.checkout import Checkout
+from selfdebug.bot.github.comments import our_comments
 from selfdebug.bot.github.delivery import Target
-from selfdebug.bot.github.events.command.cancel import Lookout
+from selfdebug.bot.github.events.asking.lookout import Lookout
+from selfdebug.bot.github.events.asking.parse import Verb
+from selfdebug.bot.github.events.asking.request import Request
 from selfdebug.bot.github.events.command.explain import as_question, diagnosis
-from selfdebug.bot.github.events.command.parse import Verb
 from selfdebug.bot.github.events.command.progress import Progress
-from selfdebug.bot.github.events.command.request import Request
 from selfdebug.bot.github.events.context import Context
-from selfdebug.bot.github.events.handover import Handover, Note, Propose, Report, Suggest, Thread
+from selfdebug.bot.github.events.endings import as_cancelled, step_for
+from selfdebug.bot.github.events.handover import Handover, Note, Thread
+from selfdebug.bot.github.events.known.claims import Claim, Claims
+from selfdebug.bot.github.events.known.items import Item
 from selfdebug.bot.github.events.ledger import Ledger
 from selfdebug.bot.github.merges import Conflict
 from selfdebug.bot.github.remote import Remote
-from selfdebug.bot.records.run import Outcome, Reason, RunRecord
+from selfdebug.bot.records.run import RunRecord
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.repair.journal import Watcher
 from selfdebug.bot.repair.repairer import Repairer
@@ -60,8 +64,8 @@ class Job:
     @property
     def thread(self) -> Thread:
         """A `cancel` that was obeyed is answered along with the request."""
-        answers = tuple(r.key for r in (self.request, self._lookout.found) if r)
-        return Thread(self.request.number, self.key, self.digest, answers)
+        answers = tuple(r.key for r in (*self.request.all, self._lookout.found) if r)
+        return Thread(self.request.number, self.key, self.digest, answers, self._lookout.origin)
 
     def tip(self, branch: str) -> str:
         with Remote.temporary(self.context.hub, self.context.repo) as remote:
@@ -96,28 +100,25 @@ class Job:
         if self.explains:
             task, config = as_question(task), config.model_copy(update={"rounds": 1})
         record = bench.repairer.repair(task, config)
-        if self.request.command.text and record.programmer == "search" and record.rounds:
+        if self.request.is_guided and record.programmer == "search" and record.rounds:
             self.notes.append(_UNGUIDED)
-        if record.proof and self._lookout.look():
-            # Whoever cancels wants no pull request, however late the word came.
-            stopped = replace(record, outcome=Outcome.NOT_FIXED, reason=Reason.CANCELLED)
-            return replace(stopped, message="Cancelled", patch="", diff="", proof=None)
-        return record
+        return as_cancelled(record) if record.proof and self._lookout.look() else record
 
     def finish(
-        self, record: RunRecord, target: Target | None = None, *, suggest_on: str = ""
+        self, record: RunRecord, target: Target | None = None, *, way: str = "pr", head: str = ""
     ) -> Handover:
-        """A fix goes to `target`, or to a review of the commit `suggest_on`, or in the comment."""
+        """The arguments are those of `step_for`."""
         thread, notes = self.thread, tuple(self.notes)
         if self.explains and (answer := diagnosis(record, thread, notes)):
             return answer
-        if record.proof and target:
-            target = replace(target, notes=notes)
-            return Handover.of(record, Propose(record=record, target=target, thread=thread))
-        if record.proof and suggest_on:
-            step = Suggest(record=record, thread=thread, head=suggest_on, notes=notes)
-            return Handover.of(record, step)
-        return Handover.of(record, Report(record=record, thread=thread, notes=notes))
+        step = step_for(record, thread, notes, way=way, target=target, head=head)
+        return Handover.of(record, step)
+
+    def claims(self, base: str, commit: str, items: Sequence[Item]) -> tuple[Claim, ...]:
+        hub, repo = self.context.hub, self.context.repo
+        comments = our_comments(hub, repo, self.request.number)
+        with Remote.temporary(hub, repo) as remote:
+            return Claims(self.context, remote, base, commit).on(items, comments)
 
     def say(self, text: str, see: int = 0) -> Handover:
         summary = text.partition("\n")[0] + (f" See #{see}." if see else "")
@@ -142,4 +143,6 @@ class Job:
 
     @cached_property
     def _lookout(self) -> Lookout:
-        return Lookout(self.context, self.request, self.on_pull)
+        return Lookout(
+            self.context.hub, self.context.repo, self.request.origin(on_pull=self.on_pull)
+        )

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from selfdebug.bot.errors import GitHubError
 from selfdebug.bot.github import markdown as md
 from selfdebug.bot.github.comments import upsert_comment
-from selfdebug.bot.github.events.command.request import Request
+from selfdebug.bot.github.events.asking.request import Request
 from selfdebug.bot.github.events.context import Context
 from selfdebug.bot.github.markers import Kind, Marker, Spend
 from selfdebug.bot.inert import counted

@@ -1,26 +1,27 @@
 """A command on a person's pull request: repair what fails in its merge with the base."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import NoReturn
 
-from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.evidence.causes import as_cause
 from selfdebug.bot.github.client import Json
 from selfdebug.bot.github.delivery import Target
+from selfdebug.bot.github.events.asking.request import Request
+from selfdebug.bot.github.events.command.claimed import follow_up, stands
 from selfdebug.bot.github.events.command.job import Bench, Declined, Job
-from selfdebug.bot.github.events.command.request import Request
-from selfdebug.bot.github.events.command.revise import DECLINED, follow_up, revise
+from selfdebug.bot.github.events.command.revise import revise
+from selfdebug.bot.github.events.conditions import conditions_of
+from selfdebug.bot.github.events.endings import opens_pull
 from selfdebug.bot.github.events.handover import Handover
+from selfdebug.bot.github.events.known.claims import Claim, State, deciding
+from selfdebug.bot.github.events.known.items import cause_item
 from selfdebug.bot.github.events.red_ci import ci_for_pull
-from selfdebug.bot.github.pulls import Pull, closed_by_person, pull_from
+from selfdebug.bot.github.events.surveys import FAULTS, error_record
+from selfdebug.bot.github.pulls import Pull, pull_from
 from selfdebug.bot.inert import counted
 from selfdebug.bot.records.run import RunRecord
-from selfdebug.bot.records.task import Cause, Task
-from selfdebug.bot.repair.journal import Journal
+from selfdebug.bot.records.task import Task
 from selfdebug.bot.repair.triage import targets
-from selfdebug.sandbox.contract import SandboxError
 
 
 def serve_pull(job: Job, item: Json) -> Handover:
@@ -45,26 +46,30 @@ def serve_pull(job: Job, item: Json) -> Handover:
     merged = f", merged with {pull.base} at {base[:7]}" if base else ""
     job.notes.append(f"This is about commit {pull.head[:7]}{merged}.")
     job.notes += ci.notes if ci else ()
-    opens_pull = config.deliver == "pr" and not fork and not job.explains
+    way, unopened = config.deliver, list[Claim]()
+    proposes = opens_pull(way, on_pull=True) and not fork and not job.explains
     with job.bench(pull.head, config, merge_into=base, fork_pull=fork) as bench:
-        result = (
-            _repair_unclaimed(job, bench, task, pull) if opens_pull else job.repair(bench, task)
-        )
-    if isinstance(result, Pull):
+        if proposes:
+            result, unopened = _repair_unclaimed(job, bench, task, pull)
+        else:
+            result = job.repair(bench, task)
+    if isinstance(result, Claim):
         job.notes.clear()
-        return follow_up(job, result)
-    if result.proof and result.remaining:
-        job.notes.append(f"This leaves {counted(len(result.remaining), 'other cause')} of failure.")
-    if not opens_pull:
-        return job.finish(result, suggest_on=pull.head if config.deliver == "suggestion" else "")
-    target = Target(
-        repo=context.repo,
-        base=pull.branch,
-        merge=bench.checkout.merge,
-        allow_moved=True,
-        source=pull.number,
-    )
-    return job.finish(result, target)
+        handover = follow_up(job, result)
+    else:
+        if result.proof and result.remaining:
+            left = counted(len(result.remaining), "other cause")
+            job.notes.append(f"This leaves {left} of failure.")
+        target = Target(
+            repo=context.repo,
+            base=pull.branch,
+            merge=bench.checkout.merge,
+            allow_moved=True,
+            conditions=conditions_of(context, result, config),
+            source=pull.number,
+        )
+        handover = job.finish(result, target if proposes else None, way=way, head=pull.head)
+    return replace(handover, steps=(*(claim.opening() for claim in unopened), *handover.steps))
 
 
 def head_was_seen(request: Request, item: Json) -> bool:
@@ -86,43 +91,24 @@ def _is_from_fork(item: Json) -> bool:
     return not head or head != base
 
 
-def _repair_unclaimed(job: Job, bench: Bench, task: Task, pull: Pull) -> RunRecord | Pull:
-    """Repairs the first cause that no PR speaks for. Failing that, an open PR that does."""
-    hub, repo = job.context.hub, job.context.repo
-    items = hub.pages(f"/repos/{repo}/pulls", state="all", base=pull.branch)
-    ours = [fix for fix in (pull_from(hub, repo, item) for item in items) if fix.marker]
-    standing = [fix for fix in ours if fix.is_open or closed_by_person(hub, fix)]
-    if not standing:
-        return job.repair(bench, task)
+def _repair_unclaimed(
+    job: Job, bench: Bench, task: Task, pull: Pull
+) -> tuple[RunRecord | Claim, list[Claim]]:
+    """Repairs the first cause that nothing speaks for; failing that, gives the claim to answer
+    with. Beside either are the other causes' fixes that still need their pull request.
+    """
     try:
         survey = bench.repairer.survey(task.reported)
-    except (SandboxError, SelfdebugError) as error:
-        return _as_record(bench, task, error)
-    causes = [as_cause(group) for group in targets(task, survey)]
-    claims = [_claim_on(cause, standing) for cause in causes]
-    if None in claims:
-        return job.repair(bench, replace(task, tests=causes[claims.index(None)].tests))
-    claim = max(filter(None, claims), key=lambda fix: fix.is_open, default=None)
-    if claim and not claim.is_open:
-        raise Declined(DECLINED, claim.number)
-    return claim or job.repair(bench, task)
-
-
-def _claim_on(cause: Cause, fixes: Sequence[Pull]) -> Pull | None:
-    """One shared test is enough: a cause's fingerprint changes when it gains or loses one."""
-    covering = (
-        fix
-        for fix in fixes
-        if fix.marker
-        and (fix.marker.fingerprint == cause.fingerprint or {*fix.marker.tests} & {*cause.tests})
-    )
-    return max(covering, key=lambda fix: (fix.is_open, fix.number), default=None)
-
-
-def _as_record(bench: Bench, task: Task, error: Exception) -> RunRecord:
-    """The record that a repair would have left, without building the environment again."""
-
-    def fail(_: Journal) -> NoReturn:
-        raise error
-
-    return bench.repairer.run(task, bench.config, fail)
+    except FAULTS as error:
+        return error_record(bench.repairer, task, bench.config, bench.checkout.commit, error), []
+    items = [cause_item(as_cause(group)) for group in targets(task, survey)]
+    known = job.claims(pull.branch, pull.head, items) if items else ()
+    claims = {item: c for item in items if (c := deciding(known, item)) and stands(job, c)}
+    unopened = list(dict.fromkeys(c for c in claims.values() if c.state is State.UNOPENED))
+    if not claims:
+        return job.repair(bench, task), []
+    if free := next((item for item in items if item not in claims), None):
+        return job.repair(bench, replace(task, tests=free.task.tests)), unopened
+    if unopened:
+        return unopened[0], unopened[1:]
+    return min(claims.values(), key=lambda claim: claim.state.value), []

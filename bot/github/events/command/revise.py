@@ -2,22 +2,21 @@
 
 from dataclasses import dataclass, replace
 
+from selfdebug.bot.config import Config
 from selfdebug.bot.github.commits import read_commit
 from selfdebug.bot.github.delivery import Target
 from selfdebug.bot.github.events.command.explain import restatement
-from selfdebug.bot.github.events.command.job import Declined, Job
-from selfdebug.bot.github.events.context import Context
+from selfdebug.bot.github.events.command.job import Job
+from selfdebug.bot.github.events.conditions import can_get_python, conditions_of, config_under
 from selfdebug.bot.github.events.handover import Handover
 from selfdebug.bot.github.events.red_ci import ci_for_pull
-from selfdebug.bot.github.faults import Refused
-from selfdebug.bot.github.issues import fetch_issue
-from selfdebug.bot.github.markers import Marker
+from selfdebug.bot.github.issues import fetch_issue, find_issue
+from selfdebug.bot.github.markers import Conditions, Marker
 from selfdebug.bot.github.merges import Conflict, Merge, common_ancestor, merge_commit
 from selfdebug.bot.github.pulls import Pull
 from selfdebug.bot.github.remote import Remote, full_sha
 from selfdebug.bot.records.task import Task
 
-DECLINED = "A person closed the pull request for this, so no other is opened. Reopen it to go on."
 MAX_EARLIER_PATCH = 100_000
 _FAILURES_TOLD = 5
 
@@ -32,16 +31,6 @@ class Start:
     on_top: bool = False
 
 
-def follow_up(job: Job, pull: Pull) -> Handover:
-    """For a command elsewhere, about a failure that has this open PR."""
-    if pull.marker is None:
-        raise Declined("A person has opened a pull request for this.", pull.number)
-    if not (job.request.command.text or job.explains):
-        text = "A pull request for this is open. To change it, add guidance after the command."
-        raise Declined(text, pull.number)
-    return revise(job, pull, pull.marker)
-
-
 def revise(job: Job, pull: Pull, marker: Marker) -> Handover:
     context = job.context
     if job.explains:
@@ -50,7 +39,7 @@ def revise(job: Job, pull: Pull, marker: Marker) -> Handover:
     job.begin()
     with Remote.temporary(context.hub, context.repo) as remote:
         start = _start(remote, pull, job.tip(pull.base))
-    closes = _is_issue(context, marker.source)
+    closes = find_issue(context.hub, context.repo, marker.source) is not None
     ci = ci_for_pull(context, context.hub.get(f"/repos/{context.repo}/pulls/{pull.number}"))
     task = ci.task if ci else Task()
     if start.on_top:
@@ -66,6 +55,8 @@ def revise(job: Job, pull: Pull, marker: Marker) -> Handover:
             earlier_patch=start.earlier_patch,
         )
     config = ci.config if ci else context.config
+    if marker.conditions and not (ci and (start.on_top or closes)):
+        config = _as_proven(job, marker.conditions, context.config)
     with job.bench(start.commit, config, merge_into=start.merge_into) as bench:
         record = job.repair(bench, task)
     if not record.proof:
@@ -75,6 +66,8 @@ def revise(job: Job, pull: Pull, marker: Marker) -> Handover:
         base=pull.base,
         merge=bench.checkout.merge,
         fingerprint=marker.fingerprint,
+        branch=pull.branch,
+        conditions=conditions_of(context, record, config),
         on_top=start.on_top,
         allow_moved=True,
         source=marker.source,
@@ -109,15 +102,12 @@ def _contains(remote: Remote, tip: str, commit: str) -> bool:
     return common_ancestor(remote, commit, tip) == commit
 
 
-def _is_issue(context: Context, number: int) -> bool:
-    if not number:
-        return False
-    try:
-        return "pull_request" not in context.hub.get(f"/repos/{context.repo}/issues/{number}")
-    except Refused as refusal:
-        if refusal.status not in (301, 404, 410):  # Moved, deleted, or issues are off.
-            raise
-        return False
+def _as_proven(job: Job, conditions: Conditions, config: Config) -> Config:
+    """The failure may show under no other command, variables or Python."""
+    if conditions.python and not can_get_python(job.context, conditions.python):
+        job.notes.append(f"The earlier proof ran on Python {conditions.python}, which is not here.")
+        conditions = replace(conditions, python="")
+    return config_under(conditions, config)
 
 
 def _guidance(job: Job, red_in_ci: Task) -> str:

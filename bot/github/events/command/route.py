@@ -4,19 +4,26 @@ from dataclasses import replace
 
 from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.github.comments import our_comments
+from selfdebug.bot.github.events.asking.parse import Verb
+from selfdebug.bot.github.events.asking.request import (
+    Request,
+    acknowledge,
+    may_write,
+    request_in,
+    with_its_review,
+)
 from selfdebug.bot.github.events.command.cancel import answer_cancel
 from selfdebug.bot.github.events.command.issue import serve_issue
 from selfdebug.bot.github.events.command.job import Declined, Job
-from selfdebug.bot.github.events.command.parse import Verb
 from selfdebug.bot.github.events.command.pull import serve_pull
-from selfdebug.bot.github.events.command.request import Request, acknowledge, may_write, request_in
 from selfdebug.bot.github.events.context import Context, Event
+from selfdebug.bot.github.events.endings import as_cancelled
 from selfdebug.bot.github.events.handover import Handover, Note
 from selfdebug.bot.inert import single_line
-from selfdebug.bot.records.run import Outcome, Reason
+from selfdebug.bot.records.run import Outcome
 from selfdebug.bot.records.store import new_record
 from selfdebug.bot.records.task import Issue
-from selfdebug.bot.redaction import redact, secrets_in
+from selfdebug.bot.redaction import redact
 from selfdebug.bot.repair.reproduce import issue_cause
 from selfdebug.sandbox.contract import Cancelled, SandboxError
 
@@ -43,7 +50,7 @@ def handle(event: Event, context: Context) -> Handover:
     request = request_in(payload.get("comment") or {}, number) if isinstance(number, int) else None
     if request is None:
         return Handover.skipped("The comment holds no command from a person.")
-    if not may_write(context, request.login):
+    if not may_write(context.hub, context.repo, request.login):
         return Handover.skipped("The comment's author has no write access to this repo.")
     acknowledge(context, request)
     on_pull = "pull_request" in payload or "pull_request" in subject
@@ -53,8 +60,7 @@ def handle(event: Event, context: Context) -> Handover:
     except Declined as word:
         return job.say(str(word), word.see)
     except Cancelled:
-        stopped = replace(new_record(context.repo), reason=Reason.CANCELLED, message="Cancelled")
-        return job.finish(replace(stopped, outcome=Outcome.NOT_FIXED))
+        return job.finish(as_cancelled(new_record(context.repo)))
     except (SelfdebugError, SandboxError) as error:
         return _failed(job, str(error))
     except Exception as error:
@@ -65,19 +71,23 @@ def _serve(job: Job) -> Handover:
     context, request = job.context, job.request
     hub, repo, number = context.hub, context.repo, request.number
     ours = our_comments(hub, repo, number)
-    if any(request.key in comment.marker.answered for comment in ours):
+    answered = {key for comment in ours for key in comment.marker.answered}
+    if request.key in answered:
         return Handover.skipped("This command has been answered already.")
     if request.command.verb is Verb.HELP:
         return Handover.skipped("Listed the commands.", Note(thread=job.thread, text=HELP))
     if request.command.verb is Verb.CANCEL:
-        return answer_cancel(context, job.thread, ours)
+        return answer_cancel(context, job.thread, ours, on_pull=job.on_pull)
+    job.request = with_its_review(context, request, answered)
+    for other in job.request.joined:
+        acknowledge(context, other)
     if job.on_pull:
         return serve_pull(job, hub.get(f"/repos/{repo}/pulls/{number}"))
     return serve_issue(job, hub.get(f"/repos/{repo}/issues/{number}"))
 
 
 def _status_key(context: Context, request: Request, on_pull: bool) -> str:
-    """The other verbs answer beside the status comment, which may hold the only copy of a patch."""
+    """The other verbs answer beside the status comment, which a running job may be using."""
     if request.command.verb is not Verb.FIX:
         return request.command.verb.value
     if on_pull:
@@ -89,8 +99,6 @@ def _status_key(context: Context, request: Request, on_pull: bool) -> str:
 
 def _failed(job: Job, problem: str) -> Handover:
     """It answers no command, so running the job again tries again."""
-    settings = job.context.settings
-    secrets = (*secrets_in(settings.environ), *secrets_in({"KEY": settings.api_key}))
-    problem = single_line(redact(problem, secrets), 1000)
+    problem = single_line(redact(problem, job.context.settings.secrets), 1000)
     step = Note(thread=replace(job.thread, answers=()), text=f"selfdebug could not run: {problem}")
     return Handover(outcome=str(Outcome.ERROR), summary=problem, steps=(step,))

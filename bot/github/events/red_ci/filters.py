@@ -59,7 +59,10 @@ def _not_red(run: Run) -> str:
     return {
         "": "The run has not finished, or is being run again.",
         "success": "The run passed.",
-        "cancelled": "The run was cancelled, so it says nothing of the code.",
+        "cancelled": (
+            "The run was cancelled, or a job outlived its `timeout-minutes`. To have a hang "
+            "repaired, set that limit on the test step."
+        ),
         "startup_failure": "The workflow could not start, so no test ran; check its file.",
     }.get(run.conclusion, f"The run ended as {run.conclusion}, which is no failure.")
 

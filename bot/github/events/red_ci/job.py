@@ -1,9 +1,11 @@
 """One `workflow_run` event, from its run's id to the steps that hand the work over."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.evidence.reports import Trouble
+from selfdebug.bot.github.events.asking.lookout import Lookout
 from selfdebug.bot.github.events.context import Context, Event
 from selfdebug.bot.github.events.handover import Handover
 from selfdebug.bot.github.events.ledger import Ledger
@@ -14,9 +16,11 @@ from selfdebug.bot.github.events.red_ci.legs import Leg, read_legs
 from selfdebug.bot.github.events.red_ci.repairs import Repairs
 from selfdebug.bot.github.events.red_ci.results import Results
 from selfdebug.bot.github.events.red_ci.runs import RED, Run, read_run
+from selfdebug.bot.github.events.surveys import FAULTS
 from selfdebug.bot.github.remote import Remote
 from selfdebug.bot.inert import single_line
 from selfdebug.bot.records.run import Outcome
+from selfdebug.sandbox.contract import Cancelled
 
 MAX_FAILURES = 5
 """Each way in which a run's jobs failed may take a sandbox of its own."""
@@ -37,7 +41,7 @@ def handle(event: Event, context: Context) -> Handover:
     legs, results = read_legs(context, run), Results(context, place)
     failures = failures_of(context, place, legs)
     if failures:
-        _repair(context, legs, failures, results)
+        repair_all(legs, failures, results)
     else:
         results.say("No failed test was found." if legs else "The run has no failed job.")
     others = [leg for leg in legs if not leg.is_test_failure]
@@ -56,26 +60,35 @@ def _passed_on_retry(context: Context, run: Run) -> bool:
     return read_run(context, run.id, run.attempt - 1).conclusion in RED
 
 
-def _repair(
-    context: Context, legs: Sequence[Leg], failures: Sequence[CiFailure], results: Results
-) -> None:
-    with Remote.temporary(context.hub, context.repo) as remote:
-        repairs = Repairs(
-            context=context,
-            place=results.place,
-            legs=legs,
-            known=Known(context, results.place, remote),
-            ledger=Ledger.read(context),
-            results=results,
-        )
-        try:
+def repair_all(legs: Sequence[Leg], failures: Sequence[CiFailure], results: Results) -> None:
+    context, place = _heeding_cancel(results), results.place
+    try:
+        with Remote.temporary(context.hub, context.repo) as remote:
+            repairs = Repairs(
+                context=context,
+                place=place,
+                legs=legs,
+                known=Known(context, place, remote),
+                ledger=Ledger.read(context),
+                results=results,
+            )
             for failure in failures[:MAX_FAILURES]:
                 repairs.take(failure)
-        except SelfdebugError as error:
-            if not results.records:
-                raise
-            # What has been paid for is still handed over.
-            results.say(f"The rest was not done: {error}.")
+    except FAULTS as error:
+        if not results.records:
+            raise
+        # What has been paid for is still handed over.
+        why = "the job was cancelled" if isinstance(error, Cancelled) else error
+        results.say(f"The rest was not done: {why}.")
     if left := failures[MAX_FAILURES:]:
         names = ", ".join(failure.leg.name for failure in left)
         results.say(f"Only {MAX_FAILURES} kinds of failure in a run are taken, so not: {names}.")
+
+
+def _heeding_cancel(results: Results) -> Context:
+    context, origin = results.context, results.origin
+    if origin is None:
+        return context
+    lookout, stopped = Lookout(context.hub, context.repo, origin), context.watcher.cancelled
+    watcher = replace(context.watcher, cancelled=lambda: stopped() or lookout.poll())
+    return replace(context, watcher=watcher)

@@ -22,6 +22,10 @@ MAX_ARTIFACT_BYTES = 20 * 2**20
 _PYTHON_RUNNERS = ("", "pytest", "unittest", "doctest")
 _CUT_SHORT = (Trouble.TIMEOUT, Trouble.CRASH, Trouble.STARTUP)
 _LIKELY_RESULTS = re.compile(r"unit|test|result|report", re.IGNORECASE)
+_OUT_OF_TIME = {
+    "timed_out": "The job ran out of time",
+    "cancelled": "The job was cancelled, or ran out of time",
+}
 _SYSTEMS = {"windows": "Windows", "macos": "macOS"}
 
 
@@ -81,8 +85,9 @@ def _read_leg(context: Context, job: Json) -> Leg:
     report = _fetch(context, f"jobs/{job['id']:d}/logs", "its log", MAX_BYTES)
     if isinstance(report, str):
         return replace(leg, unread=report)
-    if job.get("conclusion") == "timed_out" and report.trouble is Trouble.CANCELLED:
-        summary = report.summary if report.failures else "The job ran out of time"
+    ending = _OUT_OF_TIME.get(job.get("conclusion") or "")
+    if ending and report.trouble is Trouble.CANCELLED:
+        summary = report.summary if report.failures else ending
         report = replace(report, trouble=Trouble.TIMEOUT, summary=summary)
     return replace(leg, report=report)
 

@@ -1,27 +1,25 @@
 """Works through a red run's failures: first all that could make a repair needless, then it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 
 from selfdebug.bot.evidence.reports import match_tests
 from selfdebug.bot.github.checkout import Checkout
 from selfdebug.bot.github.events.context import Context
+from selfdebug.bot.github.events.endings import STOPS_ALL
+from selfdebug.bot.github.events.known.claims import State, deciding
+from selfdebug.bot.github.events.known.items import Item, cause_item
+from selfdebug.bot.github.events.known.memory import Memory
 from selfdebug.bot.github.events.ledger import Ledger
 from selfdebug.bot.github.events.red_ci.failure import CiFailure, not_red_here, unchecked
 from selfdebug.bot.github.events.red_ci.filters import overtaken
 from selfdebug.bot.github.events.red_ci.known import Known, all_among
 from selfdebug.bot.github.events.red_ci.legs import Leg
 from selfdebug.bot.github.events.red_ci.rerun import Rerun, rerun
-from selfdebug.bot.github.events.red_ci.results import Results
+from selfdebug.bot.github.events.red_ci.results import Results, fix_target
 from selfdebug.bot.github.events.red_ci.runs import Place
-from selfdebug.bot.github.events.sweep.claims import Claim, State
-from selfdebug.bot.github.events.sweep.items import cause_item
-from selfdebug.bot.github.events.sweep.memory import Memory
-from selfdebug.bot.github.events.sweep.repairs import STOPS_ALL
-from selfdebug.bot.github.merges import Conflict, common_ancestor
+from selfdebug.bot.github.merges import Conflict
 from selfdebug.bot.records.run import RunRecord
-from selfdebug.bot.records.task import Cause, Task
 
 
 @dataclass(kw_only=True)
@@ -60,14 +58,15 @@ class Repairs:
     def _is_answered(self, failure: CiFailure) -> bool:
         """From the names in the log alone, which spares a sandbox."""
         reported = failure.task.reported
-        own = [claim for claim in self._own_claims if claim.state is not State.CONFLICTS]
-        claimed = (test for claim in (*own, *self._base_claims) for test in claim.tests)
+        own = [claim for claim in self.known.standing if claim.state is not State.CONFLICTS]
+        inherited = self.known.proven_on_base(failure)
+        claimed = (test for claim in (*own, *inherited) for test in claim.tests)
         if not all_among(reported, (*self._dealt_with, *claimed)):
             return False
         for claim in own:
             if match_tests(reported, claim.tests):
                 self.results.claimed(claim)
-        for claim in self._base_claims:
+        for claim in inherited:
             if match_tests(reported, claim.tests.difference(*(c.tests for c in own))):
                 self.results.base_is_red(claim.fingerprint, claim.pull)
         return True
@@ -81,33 +80,34 @@ class Repairs:
 
     def _repair_all(self, failure: CiFailure, checkout: Checkout, found: Rerun) -> None:
         # Read afresh, since the suite may have run for long.
-        memory = self.known.memory(found.causes)
-        for cause in found.causes:
-            if self._dealt_with.issuperset(cause.tests):
+        items = [cause_item(cause) for cause in found.causes]
+        memory = self.known.memory(items)
+        for item in items:
+            if self._dealt_with.issuperset(item.task.tests):
                 continue
-            self._dealt_with.update(cause.tests)
-            if self._is_known(cause, memory):
+            self._dealt_with.update(item.task.tests)
+            if self._is_known(item, memory):
                 continue
             if self._must_stop():
                 return
-            if self._is_inherited(cause, failure):
+            if self._is_inherited(item, failure):
                 continue
             if newer := overtaken(self.context, self.place.run):
                 self.results.say(newer)
                 return
-            # A PR that is redone must again fix all that it fixed.
-            redo = memory.to_redo(cause_item(cause))
-            aims = [c for c in found.causes if redo.covers(cause_item(c))] if redo else [cause]
-            task = Task(tests=tuple(test for aim in aims for test in aim.tests))
-            self.context.watcher.say(f"Repairing {cause_item(cause).what}")
+            task, redo = memory.task(item, items), memory.to_redo(item)
+            self.context.watcher.say(f"Repairing {item.what}")
             record = found.repairer.repair(task, self.ledger.narrow(self.context.config))
+            target = replace(
+                fix_target(self.context, self.place, checkout, found, record),
+                fingerprint=(redo or item).fingerprint,
+                branch=redo.branch if redo else "",
+            )
+            self.results.repair(record, target, self._notes(failure, found, record))
             self.ledger = self.ledger.plus(record)
             self._dealt_with.update(task.tests, record.proof.also_fixed if record.proof else ())
-            notes = self._notes(failure, found, record)
-            self.results.repair(record, (redo or cause).fingerprint, checkout, notes)
 
-    def _is_known(self, cause: Cause, memory: Memory) -> bool:
-        item = cause_item(cause)
+    def _is_known(self, item: Item, memory: Memory) -> bool:
         if memory.needs_repair(item):
             return False
         if (claim := memory.claim_on(item)) and claim.state is not State.CONFLICTS:
@@ -116,26 +116,24 @@ class Repairs:
             self.results.say(f"{item.what} was already attempted on {memory.commit[:7]}.")
         return True
 
-    def _is_inherited(self, cause: Cause, failure: CiFailure) -> bool:
-        for claim in self._base_claims:
-            if claim.fingerprint == cause.fingerprint or claim.tests.issuperset(cause.tests):
+    def _is_inherited(self, item: Item, failure: CiFailure) -> bool:
+        tests = item.task.tests
+        for claim in self.known.proven_on_base(failure):
+            if claim.fingerprint == item.fingerprint or claim.tests.issuperset(tests):
                 self.results.base_is_red(claim.fingerprint, claim.pull)
                 return True
         command = failure.config.test
         if command not in self._red_on_base:
             self._red_on_base[command] = self._run_base(failure)
-        if inherited := self._red_on_base[command].issuperset(cause.tests):
-            self.results.base_is_red(cause.fingerprint)
+        if inherited := self._red_on_base[command].issuperset(tests):
+            fix = deciding(self.known.base_fixes, item)
+            self.results.base_is_red((fix or item).fingerprint, fix.pull if fix else 0)
         return inherited
 
     def _run_base(self, failure: CiFailure) -> frozenset[str]:
-        """The red tests of the base, as far as it is in the tree that CI tested."""
-        run, pull = self.place.run, self.place.pull
-        if pull is None:
-            return frozenset()
-        remote = self.known.remote
-        base = failure.merge_into or common_ancestor(remote, run.commit, pull.base_commit)
-        if not base:
+        """Its red tests."""
+        pull, base = self.place.pull, self.known.tested_base(failure)
+        if not (pull and base):
             return frozenset()
         self.context.watcher.say(f"Checking whether {pull.base} is red too")
         with self.context.clone(base) as checkout:
@@ -146,11 +144,3 @@ class Repairs:
 
     def _notes(self, failure: CiFailure, found: Rerun, record: RunRecord) -> tuple[str, ...]:
         return (*unchecked(self.legs, failure, record), *found.notes)
-
-    @cached_property
-    def _own_claims(self) -> tuple[Claim, ...]:
-        return self.known.open_claims(self.place.run.branch)
-
-    @cached_property
-    def _base_claims(self) -> tuple[Claim, ...]:
-        return self.known.open_claims(self.place.pull.base) if self.place.pull else ()

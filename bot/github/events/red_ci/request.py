@@ -9,7 +9,8 @@ from selfdebug.bot.github import markers
 from selfdebug.bot.github.addresses import origin_of, repo_name
 from selfdebug.bot.github.client import Hub
 from selfdebug.bot.github.events.context import Context
-from selfdebug.bot.github.events.handover import Propose, Report
+from selfdebug.bot.github.events.endings import step_for
+from selfdebug.bot.github.events.handover import Propose, Report, Suggest
 from selfdebug.bot.github.events.red_ci.failure import CiFailure, failures_of, unchecked
 from selfdebug.bot.github.events.red_ci.legs import Leg, read_legs
 from selfdebug.bot.github.events.red_ci.rerun import rerun
@@ -38,7 +39,7 @@ class RunAddress:
 class Repaired:
     record: RunRecord
     notes: tuple[str, ...] = ()
-    step: Propose | Report | None = None
+    step: Propose | Suggest | Report | None = None
     """What would publish the fix, if there is one."""
 
 
@@ -123,8 +124,7 @@ def _repair(context: Context, place: Place, legs: list[Leg], failure: CiFailure)
     if record.proof is None:
         return Repaired(record, notes)
     thread = place.thread(markers.fingerprint_of(record))
-    if fork_pull:
-        return Repaired(record, notes, Report(record=record, thread=thread, notes=notes))
     # Whoever names an old run wants its fix, as long as that still merges.
-    target = replace(fix_target(context.repo, place, checkout, notes), allow_moved=True)
-    return Repaired(record, notes, Propose(record=record, target=target, thread=thread))
+    target = replace(fix_target(context, place, checkout, found, record), undisturbed=())
+    step = step_for(record, thread, notes, way="pr", target=None if fork_pull else target)
+    return Repaired(record, notes, step)

@@ -4,13 +4,24 @@ from dataclasses import dataclass, field, replace
 
 from selfdebug.bot.github.checkout import Checkout
 from selfdebug.bot.github.delivery import Target
+from selfdebug.bot.github.events.conditions import conditions_of
 from selfdebug.bot.github.events.context import Context
-from selfdebug.bot.github.events.handover import Handover, Note, Propose, Report, Suggest
+from selfdebug.bot.github.events.endings import step_for
+from selfdebug.bot.github.events.handover import (
+    Handover,
+    Note,
+    Open,
+    Origin,
+    Propose,
+    Report,
+    Suggest,
+)
+from selfdebug.bot.github.events.known.claims import Claim, State
+from selfdebug.bot.github.events.red_ci.rerun import Rerun
 from selfdebug.bot.github.events.red_ci.runs import Place
-from selfdebug.bot.github.events.sweep.claims import Claim, State
 from selfdebug.bot.inert import single_line
 from selfdebug.bot.records.run import Outcome, RunRecord
-from selfdebug.bot.redaction import redact, secrets_in
+from selfdebug.bot.redaction import redact
 
 _WORST_FIRST = (
     Outcome.ERROR,
@@ -22,15 +33,18 @@ _WORST_FIRST = (
 
 
 def fix_target(
-    repo: str, place: Place, checkout: Checkout, notes: tuple[str, ...], fingerprint: str = ""
+    context: Context, place: Place, checkout: Checkout, found: Rerun, record: RunRecord
 ) -> Target:
+    proof = record.proof
     return Target(
-        repo=repo,
+        repo=context.repo,
         base=place.run.branch,
         merge=checkout.merge,
-        fingerprint=fingerprint,
+        allow_moved=True,
+        undisturbed=(*proof.files, *found.files_of(proof.tests)) if proof else (),
+        conditions=conditions_of(context, record, found.config),
         source=place.number,
-        notes=(*notes, f"The red run is {place.run.url}"),
+        notes=(f"The red run is {place.run.url}",),
     )
 
 
@@ -39,7 +53,7 @@ class Results:
     context: Context
     place: Place
     records: list[RunRecord] = field(default_factory=list)
-    _steps: dict[str, Propose | Suggest | Report | Note] = field(default_factory=dict)
+    _steps: dict[str, Propose | Open | Suggest | Report | Note] = field(default_factory=dict)
     """By the key of their status comment, so that none overwrites another."""
     _sentences: dict[str, None] = field(default_factory=dict)
 
@@ -61,6 +75,9 @@ class Results:
         elif claim.state is State.TAKEN_OVER:
             where = f"#{claim.pull}" if claim.pull else "its branch"
             self.say(f"A person is working on the fix in {where}, so it is left alone.")
+        elif claim.state is State.UNOPENED:
+            self.say(f"The fix is already on {claim.branch}, and needs only its pull request.")
+            self._steps[claim.branch] = claim.opening()
         else:
             self.say(f"The fix is already in #{claim.pull}.")
 
@@ -84,18 +101,17 @@ class Results:
             for note in notes:
                 self.say(note)
 
-    def repair(
-        self, record: RunRecord, fingerprint: str, checkout: Checkout, notes: tuple[str, ...]
-    ) -> None:
+    def repair(self, record: RunRecord, target: Target, notes: tuple[str, ...]) -> None:
+        thread = replace(self.place.thread(target.fingerprint), origin=self.origin)
+        head, way = self.place.run.commit if self.place.pull else "", self.context.config.deliver
+        self._steps[thread.key] = step_for(record, thread, notes, way=way, target=target, head=head)
         self._keep(record)
-        thread, way = self.place.thread(fingerprint), self.context.config.deliver
-        step: Propose | Suggest | Report = Report(record=record, thread=thread, notes=notes)
-        if record.proof and way == "suggestion" and self.place.pull:
-            step = Suggest(record=record, thread=thread, head=self.place.run.commit, notes=notes)
-        elif record.proof and way != "comment":  # With no PR to suggest on, it comes as one.
-            target = fix_target(self.context.repo, self.place, checkout, notes, fingerprint)
-            step = Propose(record=record, target=target, thread=thread)
-        self._steps[thread.key] = step
+
+    @property
+    def origin(self) -> Origin | None:
+        """On a pull request, a `cancel` stops the repair of its red CI too."""
+        pull = self.place.pull
+        return Origin(number=pull.number, on_pull=True, time=self.context.now) if pull else None
 
     def handover(self) -> Handover:
         summary = single_line(" ".join(self._sentences), 1000)
@@ -109,4 +125,4 @@ class Results:
         self.say(record.message.rstrip(".") + ".")
 
     def _safe(self, text: str) -> str:
-        return redact(text, secrets_in(self.context.settings.environ))
+        return redact(text, self.context.settings.secrets)

@@ -4,78 +4,121 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from functools import cache, partial
 
 from selfdebug.bot.errors import EnvironmentFault, GitHubError, SelfdebugError
-from selfdebug.bot.github.comments import our_comments
+from selfdebug.bot.github.checkout import Checkout
+from selfdebug.bot.github.comments import Comment, our_comments
+from selfdebug.bot.github.events.conditions import config_under
 from selfdebug.bot.github.events.context import Context, Event
 from selfdebug.bot.github.events.dashboard import Board, read_dashboard
 from selfdebug.bot.github.events.handover import Close, Dashboard, Handover, Row
+from selfdebug.bot.github.events.known.claims import Claim, Claims, State
+from selfdebug.bot.github.events.known.items import Item, cause_item, issue_item
+from selfdebug.bot.github.events.known.memory import Memory
 from selfdebug.bot.github.events.ledger import Ledger
-from selfdebug.bot.github.events.sweep.claims import Claim, Claims, State
-from selfdebug.bot.github.events.sweep.items import Item, cause_item, issue_item, labelled_issues
-from selfdebug.bot.github.events.sweep.memory import Memory
+from selfdebug.bot.github.events.sweep.labelled import labelled_issues
 from selfdebug.bot.github.events.sweep.repairs import Repairs
+from selfdebug.bot.github.events.sweep.review import Review, orphans
+from selfdebug.bot.github.markers import Conditions
 from selfdebug.bot.github.merges import Conflict
 from selfdebug.bot.github.pulls import Pull, our_pulls
 from selfdebug.bot.github.remote import Remote
 from selfdebug.bot.inert import counted, single_line
 from selfdebug.bot.records.run import Outcome, RunRecord
 from selfdebug.bot.records.task import Failure
-from selfdebug.bot.redaction import redact, secrets_in
+from selfdebug.bot.redaction import redact
 from selfdebug.bot.repair.repairer import Repairer
 from selfdebug.bot.repair.survey import Survey
-from selfdebug.sandbox.contract import SandboxError
+from selfdebug.sandbox.contract import Cancelled, SandboxError
 
 _DURATION = re.compile(r" in \d{1,9}\.\d{1,9}s\b")
 
 
 def handle(event: Event, context: Context) -> Handover:
     """Whichever branch the event names, it is the default branch that is swept."""
-    hub, repo, config = context.hub, context.repo, context.config
-    with ExitStack() as stack:
-        remote = stack.enter_context(Remote.temporary(hub, repo))
-        [commit] = remote.tips(context.default_branch)
-        if not commit:
-            return Handover.skipped("The default branch has no commit to sweep.")
-        pulls = _pulls_into_default(context)
-        try:
-            checkout = stack.enter_context(context.clone(commit))
-            if isinstance(checkout, Conflict):
-                raise EnvironmentFault(checkout.message)
-            repairer = stack.enter_context(context.repairer(checkout, config))
-            # As reported tests they are run three times, so one lucky pass closes no PR.
-            survey = repairer.survey(_tests_of(pulls))
-        except GitHubError:
+    handover = None
+    try:
+        with ExitStack() as stack:
+            handover = _sweep_tip(context, stack)
+    except Cancelled:
+        if handover is None:  # Else it came while cleaning up, and must lose no paid work.
             raise
-        except (SandboxError, SelfdebugError) as error:
-            return _could_not_run(context, commit, pulls, error)
-        return _sweep(context, Claims(context, remote, commit), repairer, survey, checkout.notes)
+    assert handover is not None
+    return handover
 
 
-def _sweep(
-    context: Context, source: Claims, repairer: Repairer, survey: Survey, notes: tuple[str, ...]
-) -> Handover:
-    hub, repo, commit = context.hub, context.repo, source.commit
-    # Read again, since the suite may have run for long.
-    pulls = sorted(our_pulls(hub, repo), key=lambda pull: pull.number)
-    reviewed = [
-        source.review(pull, pull.marker, survey)
-        for pull in pulls
-        if pull.marker and pull.base == context.default_branch
-    ]
-    closings = [step for step in reviewed if isinstance(step, Close)]
-    claims = [claim for claim in reviewed if isinstance(claim, Claim)]
+def _sweep_tip(context: Context, stack: ExitStack) -> Handover:
+    remote = stack.enter_context(Remote.temporary(context.hub, context.repo))
+    [commit] = remote.tips(context.default_branch)
+    if not commit:
+        return Handover.skipped("The default branch has no commit to sweep.")
+    pulls = _pulls_into_default(context)
+    # As reported tests they are run three times, so one lucky pass closes no PR.
+    reported = _tests_of(pulls)
+    try:
+        checkout = stack.enter_context(context.clone(commit))
+        if isinstance(checkout, Conflict):
+            raise EnvironmentFault(checkout.message)
+        repairer = stack.enter_context(context.repairer(checkout, context.config))
+        survey = repairer.survey(reported)
+    except GitHubError:
+        raise
+    except (SandboxError, SelfdebugError) as error:
+        return _could_not_run(context, commit, pulls, error)
+    survey_under = cache(partial(_survey_under, context, checkout, survey, reported))
+    source = Claims(context, remote, context.default_branch, commit)
+    return _sweep(source, Review(context, commit, survey, survey_under), repairer, checkout.notes)
+
+
+def _survey_under(
+    context: Context,
+    checkout: Checkout,
+    usual: Survey,
+    reported: Sequence[Failure],
+    conditions: Conditions,
+) -> Survey | None:
+    try:
+        config = config_under(conditions, context.config)
+        if config.recipe == context.config.recipe:
+            return usual
+        with context.repairer(checkout, config) as repairer:
+            return repairer.survey(reported)
+    except (SandboxError, SelfdebugError) as error:
+        problem = redact(str(error), context.settings.secrets)
+        context.watcher.say(f"A pull request stays open, as its proof cannot be rerun: {problem}")
+        return None
+
+
+def _sweep(source: Claims, review: Review, repairer: Repairer, notes: tuple[str, ...]) -> Handover:
+    context, commit, survey = source.context, source.commit, review.survey
+    hub, repo = context.hub, context.repo
     issues, refused = labelled_issues(context)
     listed = [*map(cause_item, survey.causes), *issues]
-    unlabelled = _issues_to_redo(context, claims, issues)
     board = read_dashboard(hub, repo)
+    comments = _comments(context, [board.number if board else 0, *(i.issue for i in issues)])
+    # PRs are read again, since the suite may have run for long.
+    pulls = list(our_pulls(hub, repo))
+    reviewed = [review.of(claim) for claim in source.standing(comments)]
+    closings = [step for step in reviewed if isinstance(step, Close) and step.number]
+    closings += orphans(context, source.remote, pulls)
+    claims = [claim for claim in reviewed if isinstance(claim, Claim)]
+    openings = [claim.opening() for claim in claims if claim.state is State.UNOPENED]
+    unlabelled = _issues_to_redo(context, claims, issues)
+    comments += _comments(context, (item.issue for item in unlabelled))
+    items = [*listed, *unlabelled]
+    memory = Memory(
+        commit=commit,
+        claims=(*claims, *source.barring(items, claims)),
+        attempts=tuple(comment.marker for comment in comments if comment.marker.outcome),
+    )
     repairs = Repairs(
         context=context,
         repairer=repairer,
-        items=[*listed, *unlabelled],
-        memory=_recall(context, source, claims, [*listed, *unlabelled], board),
+        items=items,
+        memory=memory,
         ledger=Ledger.read(context),
-        open_pulls=len(pulls) - len(closings),
+        open_pulls=len(pulls) - len(closings) + len(openings),
         notes=notes,
     )
     repairs.run()
@@ -87,8 +130,8 @@ def _sweep(
     records = [step.record for step in repairs.steps]
     return Handover(
         outcome=str(_outcome(rows, records)),
-        summary=_summary(commit, rows, records, len(closings)),
-        steps=(*closings, *repairs.steps, *listing),
+        summary=_summary(commit, rows, records, len(closings), len(openings)),
+        steps=(*closings, *openings, *repairs.steps, *listing),
     )
 
 
@@ -108,24 +151,9 @@ def _issues_to_redo(context: Context, claims: Iterable[Claim], known: Sequence[I
     return [issue_item(context, number) for number in sorted(stale - {i.issue for i in known})]
 
 
-def _recall(
-    context: Context,
-    source: Claims,
-    claims: Sequence[Claim],
-    items: Sequence[Item],
-    board: Board | None,
-) -> Memory:
-    unclaimed = [item for item in items if not any(claim.covers(item) for claim in claims)]
-    if unclaimed:
-        claims = [*claims, *source.declined_here(), *source.barring(unclaimed)]
-    threads = [board.number if board else 0, *(item.issue for item in items)]
-    attempts = tuple(
-        comment.marker
-        for number in filter(None, threads)
-        for comment in our_comments(context.hub, context.repo, number)
-        if comment.marker.outcome
-    )
-    return Memory(commit=source.commit, claims=tuple(claims), attempts=attempts)
+def _comments(context: Context, threads: Iterable[int]) -> list[Comment]:
+    numbers = filter(None, threads)
+    return [each for number in numbers for each in our_comments(context.hub, context.repo, number)]
 
 
 def _flaky_rows(survey: Survey, board: Board | None, commit: str) -> list[Row]:
@@ -137,10 +165,8 @@ def _flaky_rows(survey: Survey, board: Board | None, commit: str) -> list[Row]:
 def _could_not_run(
     context: Context, commit: str, pulls: Iterable[Pull], error: Exception
 ) -> Handover:
-    settings = context.settings
-    secrets = (*secrets_in(settings.environ), *secrets_in({"KEY": settings.api_key}))
     # Without the runner's timing, the same fault reads the same, and the dashboard stays put.
-    problem = single_line(_DURATION.sub("", redact(str(error), secrets)), 500)
+    problem = single_line(_DURATION.sub("", redact(str(error), context.settings.secrets)), 500)
     rows = (Row(state="fixed", what=p.title, note="not checked", pull=p.number) for p in pulls)
     listing = Dashboard(rows=tuple(rows), commit=commit, problem=problem)
     return Handover(outcome=str(Outcome.ERROR), summary=problem, steps=(listing,))
@@ -158,11 +184,14 @@ def _outcome(rows: Iterable[Row], records: Iterable[RunRecord]) -> Outcome:
     return Outcome.FIXED if states else Outcome.ALREADY_GREEN
 
 
-def _summary(commit: str, rows: Iterable[Row], records: Sequence[RunRecord], closed: int) -> str:
+def _summary(
+    commit: str, rows: Iterable[Row], records: Sequence[RunRecord], closed: int, unopened: int
+) -> str:
     if error := next((record for record in records if record.outcome is Outcome.ERROR), None):
         return error.message
     states = Counter(row.state for row in rows)
     found = ", ".join(f"{states[s]:,} {s}" for s in ("fixed", "unfixed", "flaky") if states[s])
     summary = f"Swept {commit[:7]} with {counted(len(records), 'new repair')}: "
     summary += found or "nothing fails"
+    summary += f"; {counted(unopened, 'pull request')} still to be opened" if unopened else ""
     return summary + (f"; {counted(closed, 'pull request')} no longer needed" if closed else "")

@@ -3,13 +3,15 @@
 A row is made only from what GitHub will remember, so the next sweep writes the same dashboard.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from selfdebug.bot.github.events.handover import Row, Thread
-from selfdebug.bot.github.events.sweep.claims import Claim, State
-from selfdebug.bot.github.events.sweep.items import Item
+from selfdebug.bot.github.events.known.claims import Claim, State, deciding
+from selfdebug.bot.github.events.known.items import Item
 from selfdebug.bot.github.markers import Marker
 from selfdebug.bot.records.run import Outcome
+from selfdebug.bot.records.task import Task
 
 _ENDINGS: dict[str, str] = {
     Outcome.NOT_REPRODUCED: "it could not be reproduced",
@@ -25,8 +27,7 @@ class Memory:
     """The markers of our reports, oldest first."""
 
     def claim_on(self, item: Item) -> Claim | None:
-        covering = (claim for claim in self.claims if claim.covers(item))
-        return min(covering, key=lambda claim: (claim.state.value, claim.pull), default=None)
+        return deciding(self.claims, item)
 
     def to_redo(self, item: Item) -> Claim | None:
         claim = self.claim_on(item)
@@ -35,6 +36,13 @@ class Memory:
     def thread(self, item: Item) -> Thread:
         """Its key is the fingerprint that the fix goes by: for a redo, that of the old PR."""
         return Thread(item.issue, (self.to_redo(item) or item).fingerprint, item.digest)
+
+    def task(self, item: Item, items: Iterable[Item]) -> Task:
+        """The item's task; for a PR that is redone, all that it fixed and that still fails."""
+        redo = self.to_redo(item)
+        if item.issue or redo is None:
+            return item.task
+        return Task(tests=tuple(t for each in items if redo.covers(each) for t in each.task.tests))
 
     def last_attempt(self, item: Item) -> Marker | None:
         """Its own report, unless another's patch for this commit fixes it too."""
@@ -67,7 +75,7 @@ class Memory:
         row, claim = Row(state="unfixed", what=item.what, issue=item.issue), self.claim_on(item)
         if claim:
             row = replace(row, pull=claim.pull, fingerprint=claim.fingerprint)
-        if claim and claim.state is State.OPEN:
+        if claim and claim.state in (State.OPEN, State.UNOPENED):  # Delivery corrects a refusal.
             return replace(row, state="fixed")
         if claim and claim.state is State.TAKEN_OVER:
             return replace(row, note="a person is working on its branch, so it is left alone")

@@ -12,7 +12,10 @@ MAX_GUIDANCE = 10_000
 _CALL = re.compile(
     r"^[ \t\u00a0\u202f\ufeff]*/selfdebug[:,.!?]?(?=\s|\Z)", re.IGNORECASE | re.MULTILINE
 )
-_FIRST_WORD = re.compile(r"(?ai:(help|explain|cancel))[:,.!?]?(?=\s|\Z)")
+_EXPLAIN = re.compile(r"(?ai:(?:(?:please|pls|kindly),? +)?explain)[:,.!?]?(?=\s|\Z)")
+_COURTESIES = frozenset(
+    ("please", "pls", "plz", "kindly", "thanks", "thank", "you", "thx", "sorry", "now", "me")
+) | frozenset(("it", "this", "that", "the", "job", "run", "repair"))
 _NO_BREAK_SPACES = str.maketrans("\u00a0\u202f", "  ")
 _SHELTERS = frozenset(
     ("blockquote", "q", "pre", "code", "tt", "kbd", "samp", "script", "style", "textarea")
@@ -28,6 +31,9 @@ class Verb(StrEnum):
     HELP = "help"
 
 
+_BARE_VERBS = {"cancel": Verb.CANCEL, "stop": Verb.CANCEL, "help": Verb.HELP}
+
+
 @dataclass(frozen=True)
 class Command:
     verb: Verb
@@ -41,14 +47,19 @@ def parse_command(body: str) -> Command | None:
     end = _end_of_call(body)
     if end is None:
         return None
-    text = body[end:].translate(_NO_BREAK_SPACES).strip()[:MAX_GUIDANCE]
-    if word := _FIRST_WORD.match(text):
-        verb, rest = Verb(word[1].lower()), text[word.end() :]
-        if verb is Verb.EXPLAIN:
-            return Command(verb, rest.strip())
-        if not rest.partition("\n")[0].strip():
-            return Command(verb)
-    return Command(Verb.FIX, text)
+    rest = body[end:].translate(_NO_BREAK_SPACES)
+    text, first_line = rest.strip()[:MAX_GUIDANCE], rest.partition("\n")[0].strip()
+    if explain := _EXPLAIN.match(first_line):
+        return Command(Verb.EXPLAIN, text[explain.end() :].strip())
+    # A lone `cancel` on the next line is surely no guidance either.
+    verb = _bare_verb(first_line or text)
+    return Command(verb) if verb else Command(Verb.FIX, text)
+
+
+def _bare_verb(text: str) -> Verb | None:
+    """With any word of substance beside it, it is guidance: "stop using eval"."""
+    words = [word for word in re.findall(r"\w+", text.lower()) if word not in _COURTESIES]
+    return _BARE_VERBS.get(words[0]) if len(words) == 1 and "`" not in text else None
 
 
 def _end_of_call(body: str) -> int | None:

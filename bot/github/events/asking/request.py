@@ -1,17 +1,20 @@
 """A comment that holds a command: who wrote it, when, and whether they may give one."""
 
+from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from urllib.parse import quote
 
 from selfdebug.bot.errors import GitHubError
 from selfdebug.bot.github import markers
-from selfdebug.bot.github.client import Json
-from selfdebug.bot.github.events.command.parse import Command, parse_command
+from selfdebug.bot.github.client import Hub, Json
+from selfdebug.bot.github.events.asking.parse import Command, Verb, parse_command
 from selfdebug.bot.github.events.context import Context
+from selfdebug.bot.github.events.handover import Origin
 
 _HUNK_LINES = 12
+MAX_JOINED = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +26,7 @@ class Place:
     hunk: str
     commit: str
     """The commit that its writer was reading, if that is known."""
+    review: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +38,8 @@ class Request:
     login: str
     written: datetime
     place: Place | None = None
+    joined: tuple["Request", ...] = ()
+    """Other commands of the same review, which are served along with this one."""
 
     @property
     def collection(self) -> str:
@@ -45,7 +51,19 @@ class Request:
         return f"{self.collection}/{self.id}"
 
     @property
+    def all(self) -> tuple["Request", ...]:
+        return tuple(sorted((self, *self.joined), key=lambda request: request.id))
+
+    @property
+    def is_guided(self) -> bool:
+        return any(request.command.text for request in self.all)
+
+    @property
     def guidance(self) -> str:
+        return "\n\n".join(request._own_guidance for request in self.all)
+
+    @property
+    def _own_guidance(self) -> str:
         if self.place is None:
             return self.command.text
         place = self.place
@@ -54,10 +72,19 @@ class Request:
         hunk = "\n".join(place.hunk.split("\n")[-_HUNK_LINES:])
         return f"{self.command.text}\n\nThis is a review comment on {where}:\n{hunk}".strip()
 
-    def follows(self, other: "Request") -> bool:
-        if self.collection == other.collection:
-            return self.id > other.id
-        return self.written >= other.written
+    def origin(self, *, on_pull: bool) -> Origin:
+        return Origin(
+            number=self.number,
+            on_pull=on_pull,
+            time=self.written,
+            collection=self.collection,
+            comment=self.id,
+        )
+
+    def follows(self, origin: Origin) -> bool:
+        if self.collection == origin.collection:
+            return self.id > origin.comment
+        return self.written >= origin.time
 
 
 def request_in(comment: Json, number: int) -> Request | None:
@@ -85,10 +112,28 @@ def request_in(comment: Json, number: int) -> Request | None:
         ) from error
 
 
-def may_write(context: Context, login: str) -> bool:
+def with_its_review(context: Context, request: Request, answered: Collection[str]) -> Request:
+    """Each line comment of a review is an event, and a workflow's queue drops most of those."""
+    review = request.place.review if request.place else 0
+    if not review or request.command.verb is not Verb.FIX:
+        return request
+    comments = context.hub.pages(f"/repos/{context.repo}/pulls/{request.number}/comments")
+    same = (each for each in comments if each.get("pull_request_review_id") == review)
+    others = [
+        other
+        for other in (request_in(comment, request.number) for comment in same)
+        if other
+        and (other.login, other.command.verb) == (request.login, Verb.FIX)
+        and other.id != request.id
+        and other.key not in answered
+    ]
+    return replace(request, joined=tuple(others[: MAX_JOINED - 1]))
+
+
+def may_write(hub: Hub, repo: str, login: str) -> bool:
     """`author_association` will not do: a member or a collaborator may have read access alone."""
-    path = f"/repos/{context.repo}/collaborators/{quote(login, safe='')}/permission"
-    return (context.hub.find(path) or {}).get("permission") in ("admin", "write")
+    path = f"/repos/{repo}/collaborators/{quote(login, safe='')}/permission"
+    return (hub.find(path) or {}).get("permission") in ("admin", "write")
 
 
 def acknowledge(context: Context, request: Request) -> None:
@@ -102,6 +147,7 @@ def _place(comment: Json) -> Place:
         path=comment["path"],
         line=comment.get("line") or comment.get("original_line") or 0,
         hunk=comment.get("diff_hunk") or "",
+        review=comment.get("pull_request_review_id") or 0,
         # `commit_id` moves on with the branch, and a reply inherits its thread's commit.
         commit="" if comment.get("in_reply_to_id") else comment.get("original_commit_id") or "",
     )

@@ -1,50 +1,18 @@
-"""What a sweep may work on: causes of failure, and issues that a trusted person labelled."""
+"""The issues that a sweep takes: those that a trusted person labelled."""
 
-import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 
 from selfdebug.bot.github import markers
 from selfdebug.bot.github.client import Json
 from selfdebug.bot.github.events.context import Context
 from selfdebug.bot.github.events.handover import Row
+from selfdebug.bot.github.events.known.items import Item, issue_item
 from selfdebug.bot.github.faults import Refused
-from selfdebug.bot.github.issues import fetch_issue
 from selfdebug.bot.github.markers import Kind
-from selfdebug.bot.records.task import Cause, Task
-from selfdebug.bot.repair.reproduce import issue_cause
 
 MAX_ISSUES = 50
 _UNTRUSTED = "left alone, as its label was not set by someone with triage or write access"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Item:
-    fingerprint: str
-    what: str
-    """Its name on the dashboard. An error's words can differ from run to run, so it has none."""
-    task: Task
-    issue: int = 0
-    digest: str = ""
-
-
-def cause_item(cause: Cause) -> Item:
-    first, *others = cause.tests
-    what = f"{first} (and {len(others):,} more)" if others else first
-    return Item(fingerprint=cause.fingerprint, what=what, task=Task(tests=cause.tests))
-
-
-def issue_item(context: Context, number: int) -> Item:
-    issue = fetch_issue(context.hub, context.repo, number)
-    text = f"{issue.title}\n{issue.text}".encode(errors="replace")
-    return Item(
-        fingerprint=issue_cause(issue).fingerprint,
-        what=issue.title,
-        task=Task(issue=issue),
-        issue=number,
-        digest=hashlib.sha256(text).hexdigest()[:12],
-    )
 
 
 def labelled_issues(context: Context) -> tuple[list[Item], list[Row]]:

@@ -1,0 +1,31 @@
+"""Between a config and the conditions that a PR's marker remembers of its proof."""
+
+from selfdebug.bot.config import Config
+from selfdebug.bot.github.events.context import Context
+from selfdebug.bot.github.markers import Conditions
+from selfdebug.bot.records.run import RunRecord
+from selfdebug.sandbox.contract import Toolchain
+from selfdebug.sandbox.toolchain.interpreters import HostPythons
+
+
+def conditions_of(context: Context, record: RunRecord, config: Config) -> Conditions | None:
+    """`config` is the one that the record's tests ran under."""
+    added = dict(config.env.items() - context.config.env.items())
+    return Conditions.of(record, added, context.settings.secrets)
+
+
+def config_under(conditions: Conditions, config: Config) -> Config:
+    """As for CI's version, the config's own `python` or `image` wins."""
+    variables = {name: value for name, _, value in (v.partition("=") for v in conditions.variables)}
+    return config.overridden(
+        test=conditions.test or config.test,
+        env=config.env | variables,
+        python=config.python if config.python or config.image else conditions.python,
+    )
+
+
+def can_get_python(context: Context, version: str) -> bool:
+    settings = context.settings
+    if settings.toolchain is Toolchain.IMAGE:
+        return True
+    return any(HostPythons(settings.environ, ()).matching(version))
