@@ -21,7 +21,7 @@ from pydantic import (
 
 from selfdebug.bot.errors import ConfigError
 from selfdebug.bot.yamlfile import MAX_BYTES, read_yaml
-from selfdebug.sandbox.contract import Limits, Recipe
+from selfdebug.sandbox.contract import Limits, Recipe, Service
 
 CONFIG_PATHS = (".github/selfdebug.yml", ".github/selfdebug.yaml")
 TEMPLATE_FIELDS = ("title", "test", "fingerprint")
@@ -49,6 +49,7 @@ Texts = Annotated[
     tuple[str, ...], BeforeValidator(_as_list, json_schema_input_type=str | list[str])
 ]
 Template = Annotated[str, Field(min_length=1), AfterValidator(_template)]
+Port = Annotated[str, Field(pattern=r"^\d{1,5}(:\d{1,5})?$")]
 Count = Annotated[int, Field(ge=1)]
 Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -95,6 +96,24 @@ class Caps(Section):
     """Time for one test."""
     command_seconds: Amount = Limits.command_seconds
     """Time for the whole suite, or for one setup command."""
+
+
+class ServiceConfig(Section):
+    image: Annotated[str, Field(min_length=1)]
+    """The service's image."""
+    env: dict[str, str] = {}
+    """Its variables."""
+    ports: Annotated[
+        tuple[Port, ...], BeforeValidator(_as_list, json_schema_input_type=Port | list[Port])
+    ] = ()
+    """`PORT`, or `TESTS_PORT:SERVICE_PORT` where tests use another one on localhost."""
+    health: str = ""
+    """A shell command that succeeds inside the service once it is ready."""
+
+    def as_service(self, name: str) -> Service:
+        ends = (port.split(":") for port in self.ports)
+        ports = {int(pair[0]): int(pair[-1]) for pair in ends}
+        return Service(name=name, image=self.image, env=self.env, ports=ports, health=self.health)
 
 
 class PullRequest(Section):
@@ -144,6 +163,8 @@ class Config(Section):
     """The Python version, such as "3.12"."""
     image: str = ""
     """A base image to install into, in place of the host's toolchain."""
+    services: dict[str, ServiceConfig] = {}
+    """Servers that the tests need, by host name."""
     programmer: Literal["auto", "model", "search"] = "auto"
     """`auto` is the model if one is named, else search."""
     model: str = ""
@@ -193,6 +214,7 @@ class Config(Section):
             directory=self.directory,
             python=self.python,
             image=self.image,
+            services=tuple(service.as_service(name) for name, service in self.services.items()),
         )
 
     @property

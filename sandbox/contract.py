@@ -67,6 +67,20 @@ class Source:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Service:
+    """A server that the tests need, such as a database."""
+
+    name: str
+    """Tests reach it by this host name, and on localhost."""
+    image: str
+    env: Mapping[str, str] = field(default_factory=dict)
+    ports: Mapping[int, int] = field(default_factory=dict)
+    """From the port on localhost that tests use to the one that the service listens on."""
+    health: str = ""
+    """A shell command that succeeds inside the service once it is ready."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Recipe:
     """How to install and test a repo. An empty field is worked out from the repo's files."""
 
@@ -79,6 +93,7 @@ class Recipe:
     """Where the commands run, below the repo's root."""
     python: str = ""
     image: str = ""
+    services: tuple[Service, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
