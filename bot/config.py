@@ -7,7 +7,7 @@ turn isolation off. Those are the operator's settings.
 import difflib
 from pathlib import Path, PurePosixPath
 from string import Formatter
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -16,15 +16,20 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
 from selfdebug.bot.errors import ConfigError
 from selfdebug.bot.yamlfile import MAX_BYTES, read_yaml
 from selfdebug.sandbox.contract import Limits, Recipe, Service
+from selfdebug.sandbox.services.rules import first_problem
 
 CONFIG_PATHS = (".github/selfdebug.yml", ".github/selfdebug.yaml")
 TEMPLATE_FIELDS = ("title", "test", "fingerprint")
+ANY_SERVICE = "NAME"
+_PORT = r"(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3})"
+PORTS = rf"^{_PORT}(:{_PORT})?(/tcp)?$"
 
 
 def _as_list(value: object) -> object:
@@ -49,7 +54,7 @@ Texts = Annotated[
     tuple[str, ...], BeforeValidator(_as_list, json_schema_input_type=str | list[str])
 ]
 Template = Annotated[str, Field(min_length=1), AfterValidator(_template)]
-Port = Annotated[str, Field(pattern=r"^\d{1,5}(:\d{1,5})?$")]
+Port = Annotated[str, Field(pattern=PORTS)]
 Count = Annotated[int, Field(ge=1)]
 Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -87,31 +92,33 @@ class Prices(Section):
 
 class Caps(Section):
     memory_mb: Annotated[int, Field(ge=64)] = Limits.memory_mb
-    """Memory for the sandbox."""
+    """Memory for the sandbox, and for each service."""
     processes: Annotated[int, Field(ge=16)] = Limits.processes
-    """Processes and threads in the sandbox."""
+    """Processes and threads in the sandbox, and in each service."""
     output_mb: Count = Limits.output_mb
     """Output of one command."""
     test_seconds: Amount = Limits.test_seconds
     """Time for one test."""
     command_seconds: Amount = Limits.command_seconds
     """Time for the whole suite, or for one setup command."""
+    service_seconds: Amount = Limits.service_seconds
+    """Time for the services to become ready."""
 
 
 class ServiceConfig(Section):
     image: Annotated[str, Field(min_length=1)]
-    """The service's image."""
+    """The image of the [service](services.md) that tests reach by the host name NAME."""
     env: dict[str, str] = {}
-    """Its variables."""
+    """The service's own variables."""
     ports: Annotated[
         tuple[Port, ...], BeforeValidator(_as_list, json_schema_input_type=Port | list[Port])
     ] = ()
-    """`PORT`, or `TESTS_PORT:SERVICE_PORT` where tests use another one on localhost."""
+    """What tests also reach on localhost: `5432`, or `5433:5432` for 5433 on localhost."""
     health: str = ""
     """A shell command that succeeds inside the service once it is ready."""
 
     def as_service(self, name: str) -> Service:
-        ends = (port.split(":") for port in self.ports)
+        ends = (port.removesuffix("/tcp").split(":") for port in self.ports)
         ports = {int(pair[0]): int(pair[-1]) for pair in ends}
         return Service(name=name, image=self.image, env=self.env, ports=ports, health=self.health)
 
@@ -200,6 +207,13 @@ class Config(Section):
             raise ValueError("a cap in dollars needs prices.input and prices.output")
         return self
 
+    @field_validator("services")
+    @classmethod
+    def _services_fit(cls, services: dict[str, ServiceConfig]) -> dict[str, ServiceConfig]:
+        if problem := first_problem([one.as_service(name) for name, one in services.items()]):
+            raise ValueError(problem)
+        return services
+
     def overridden(self, **values: object) -> "Config":
         """A copy with the values that are not None, as flags and Action inputs give them."""
         given = {key: value for key, value in values.items() if value is not None}
@@ -245,19 +259,27 @@ def _validate(document: dict[str, Any], name: str) -> Config:
     try:
         return Config.model_validate(document)
     except ValidationError as invalid:
-        error = invalid.errors()[0]
-        key = ".".join(map(str, error["loc"]))
+        # A misspelt key also shows as a missing one, which would help less.
+        error = min(invalid.errors(), key=lambda error: error["type"] == "missing")
+        key = ".".join(part for part in error["loc"] if isinstance(part, str))
         if error["type"] == "extra_forbidden":
             raise ConfigError(f"{name}: unknown key {key!r}; {_nearest_key(key)}") from invalid
         problem = _PLAIN_WORDS.get(error["type"], error["msg"].removeprefix("Value error, "))
+        if error.get("ctx", {}).get("pattern") == PORTS:
+            problem = "should be TCP ports from 1 to 65535, such as 5432 or 5433:5432"
+        key = key if key.isprintable() else repr(key)
         raise ConfigError(f"{name}: {key + ': ' if key else ''}{problem}; correct it") from invalid
 
 
 _PLAIN_WORDS = {
     "model_type": "should hold indented `key: value` lines",
+    "dict_type": "should hold indented `key: value` lines",
+    "missing": "is missing",
     "tuple_type": "should be text or a list of texts",
     "string_pattern_mismatch": "should be a version such as 3.12",
 }
+# Keys that come along when a service is copied from a workflow or a Compose file.
+_SERVICE_SYNONYMS = {"options": "health", "healthcheck": "health", "environment": "env"}
 
 
 def known_keys(section: type[Section] = Config, prefix: str = "") -> list[str]:
@@ -266,11 +288,19 @@ def known_keys(section: type[Section] = Config, prefix: str = "") -> list[str]:
         keys.append(prefix + name)
         for kind in (info.annotation, *getattr(info.annotation, "__args__", ())):
             if isinstance(kind, type) and issubclass(kind, Section):
-                keys += known_keys(kind, f"{prefix}{name}.")
+                named = f"{ANY_SERVICE}." if get_origin(info.annotation) is dict else ""
+                keys += known_keys(kind, f"{prefix}{name}.{named}")
     return keys
 
 
 def _nearest_key(key: str) -> str:
+    if key.startswith("services."):
+        service, _, typed = key.rpartition(".")
+        typed = _SERVICE_SYNONYMS.get(typed.lower(), typed.lower())
+        near = difflib.get_close_matches(typed, list(ServiceConfig.model_fields), 1)
+        meant = f"{service}.{near[0]}" if near else ""
+        takes = f"a service takes {', '.join(ServiceConfig.model_fields)}"
+        return f"did you mean {meant!r}?" if near else takes
     typed, keys = key.lower().replace("-", "_"), known_keys()
     misplaced = [k for k in keys if k.rpartition(".")[2] == typed.rpartition(".")[2]]
     near = difflib.get_close_matches(typed, keys, 1, 0.8) or misplaced

@@ -52,6 +52,8 @@ class Limits:
     """For one test."""
     command_seconds: float = 1200
     """For one command, such as the whole suite or an install step."""
+    service_seconds: float = 180
+    """For the services to become ready."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +108,7 @@ class SandboxOptions:
     toolchain: Toolchain = Toolchain.HOST
     """The preferred kind. A recipe that names an image always gets that image."""
     index_credentials: bool = True
-    """False keeps index and proxy passwords from the install, which runs repo code."""
+    """False installs without any login to an index or a proxy."""
     limits: Limits = field(default_factory=Limits)
     cancelled: Callable[[], bool] = lambda: False
     """Polled while a command runs. True kills the command and raises Cancelled."""
@@ -135,7 +137,7 @@ class Completed:
 
 
 class Sandbox(Protocol):
-    """One copy of the tree, with no network. It stays usable after a command is stopped."""
+    """One copy of the tree, with no network but to its services. It outlasts a stopped command."""
 
     @property
     def root(self) -> str:
@@ -146,7 +148,10 @@ class Sandbox(Protocol):
         """Where commands see the files of `sandbox/inside`, read-only."""
 
     def reset(self, changes: Changes) -> None:
-        """Make the tree the installed source plus `changes`, dropping all that commands wrote."""
+        """Make the tree the installed source plus `changes`, dropping all that commands wrote.
+
+        That includes what they wrote to services.
+        """
 
     def run(
         self,

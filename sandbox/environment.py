@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 from selfdebug.sandbox.contract import Isolation, Limits, Recipe, Sandbox, Toolchain
 from selfdebug.sandbox.files import temporary_folder
@@ -24,6 +25,9 @@ from selfdebug.sandbox.toolchain.packages import Packages
 from selfdebug.sandbox.toolchain.project import Project
 from selfdebug.sandbox.toolchain.view import View
 
+if TYPE_CHECKING:
+    from selfdebug.sandbox.services.plan import Plan
+
 SHARED_MEMORY_MB = 256
 REQUEST_MB = 64
 
@@ -38,6 +42,7 @@ class Installed:
     """The source, plus the files that a build adds to it."""
     base_mb: int
     work: Path
+    services: tuple["Plan", ...] = ()
 
     @property
     def isolation(self) -> Isolation:
@@ -61,9 +66,16 @@ class Installed:
             folder = held.enter_context(temporary_folder(self.work))
             # An unconfined tree stays clear of the cache, whose parents may hold pytest config.
             outside = None if self.stage.is_isolated else held.enter_context(temporary_folder())
-            yield held.enter_context(running(self._session(folder, outside)))
+            if not self.services:
+                yield held.enter_context(running(self._session(folder, outside)))
+                return
+            from selfdebug.sandbox.services.running import Served, running_services
 
-    def _session(self, folder: Path, outside: Path | None) -> Session:
+            services = held.enter_context(running_services(self.stage, self.services, self.work))
+            session = self._session(folder, outside, gateway=services.network)
+            yield Served(held.enter_context(running(session)), services)
+
+    def _session(self, folder: Path, outside: Path | None, gateway: str = "") -> Session:
         stage, limits = self.stage, self.limits
         layout = Layout(stage)
         user = stage.launcher.user(installing=False)
@@ -105,6 +117,7 @@ class Installed:
                 EXCHANGE: REQUEST_MB + 2 * limits.output_mb,
             },
             tree_mb=self.base_mb,
+            behind_gateway=gateway,
             image=stage.image,
         )
         env = stage.variables(venv=venv, home=home, temp=temp)

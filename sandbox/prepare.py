@@ -18,6 +18,7 @@ from selfdebug.sandbox.contract import (
     Toolchain,
 )
 from selfdebug.sandbox.environment import Installed
+from selfdebug.sandbox.install.access import open_access
 from selfdebug.sandbox.install.build import Builder, Built
 from selfdebug.sandbox.install.cache import Cache
 from selfdebug.sandbox.install.index import read_index
@@ -33,6 +34,7 @@ from selfdebug.sandbox.toolchain.project import ignored_products, locate_project
 from selfdebug.sandbox.toolchain.system import host_mounts
 
 if TYPE_CHECKING:
+    from selfdebug.sandbox.services.plan import Plan
     from selfdebug.sandbox.toolchain.image import Image
 
 
@@ -55,6 +57,8 @@ def prepare(source: Source, recipe: Recipe, options: SandboxOptions) -> Iterator
             options.say(
                 "Warning: no sandbox. The repo's code runs as you, with your files in reach"
             )
+        # Before the install, which takes long and would be of no use without them.
+        services = _plan_services(recipe, launcher, options)
         try:
             cache = Cache(options.cache, options.cancelled)
             cache.prune()
@@ -62,7 +66,7 @@ def prepare(source: Source, recipe: Recipe, options: SandboxOptions) -> Iterator
             repo_folders = (source.folder, *filter(None, [source.origin]))
             pythons = HostPythons(options.host_env, repo_folders)
             job = Preparation(source, recipe, guess, options, launcher, pythons, cache, work, held)
-            environment = job.environment()
+            environment = replace(job.environment(), services=services)
         except OSError as error:
             raise SandboxError(
                 f"Cannot set up the sandbox ({error}); check permissions and free space there."
@@ -111,20 +115,25 @@ class Preparation:
 
     def _built(self, stage: Stage) -> Installed:
         recipe = self.guess.recipe
-        index = read_index(self.options.host_env, self.pythons.home)
-        if not self.options.index_credentials:
-            index = index.anonymous()
-        builder = Builder(
-            stage=stage, source=self.source, recipe=recipe, index=index, work=self.work
-        )
         key = install_key(stage, self.source, recipe, self.guess.dependency_files)
-        build = partial(builder.build, [recipe.setup or (), *self.guess.fallback_setups])
+        build = partial(self._build, stage)
         built = Built(self.held.enter_context(self.cache.environment(key, build)))
         sites = venv_sites(built.venv, stage.interpreter)
         packages = Packages(interpreter=stage.interpreter, sites=sites, prefix=built.venv)
         return self._assemble(
             stage, packages, setup=built.setup, roots=[built.root], products=built.products
         )
+
+    def _build(self, stage: Stage, target: Path) -> bytes:
+        recipe = self.guess.recipe
+        index = read_index(self.options.host_env, self.pythons.home)
+        if not self.options.index_credentials:
+            index = index.anonymous()
+        with open_access(index, stage) as access:
+            builder = Builder(
+                stage=stage, source=self.source, recipe=recipe, access=access, work=self.work
+            )
+            return builder.build([recipe.setup or (), *self.guess.fallback_setups], target)
 
     def _assemble(
         self,
@@ -199,6 +208,16 @@ class Preparation:
 
     def _pinned_version(self) -> str:
         return pinned_version(self.source.folder / self.guess.recipe.directory, self.source.folder)
+
+
+def _plan_services(
+    recipe: Recipe, launcher: Launcher, options: SandboxOptions
+) -> tuple["Plan", ...]:
+    if not recipe.services:
+        return ()
+    from selfdebug.sandbox.services.plan import plan_services
+
+    return plan_services(recipe.services, launcher, options)
 
 
 def _check_directory(folder: Path, directory: str) -> None:

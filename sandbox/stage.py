@@ -21,10 +21,7 @@ TOOLS = "/opt/sandbox/tools"
 BASE = "/opt/sandbox/base"
 EXCHANGE = "/run/sandbox"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-START = (
-    "import sys; sys.path.insert(0, sys.argv[1]); "
-    "from selfdebug_supervisor.serve import main; main()"
-)
+START = "import sys; sys.path.insert(0, sys.argv[1]); from {}.serve import main; main()"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +39,11 @@ class Stage:
         return self.launcher.isolation != Isolation.NONE
 
     def supervisor(self, tools: str) -> tuple[str, ...]:
-        return (self.interpreter.executable, "-I", "-S", "-B", "-X", "utf8", "-c", START, tools)
+        return self.program("selfdebug_supervisor", tools)
+
+    def program(self, package: str, tools: str) -> tuple[str, ...]:
+        start = START.format(package)
+        return (self.interpreter.executable, "-I", "-S", "-B", "-X", "utf8", "-c", start, tools)
 
     def variables(self, *, venv: str, home: str, temp: str, extra_path: str = "") -> dict[str, str]:
         own = self.image_env.get("PATH", SYSTEM_PATH)

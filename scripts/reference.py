@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from selfdebug.bot.config import TEMPLATE_FIELDS, Config
+from selfdebug.bot.config import ANY_SERVICE, PORTS, TEMPLATE_FIELDS, Config
+from selfdebug.sandbox.services.rules import IMAGE, MOST_SERVICES, NAME
 
 PROJECT = Path(__file__).resolve().parents[1]
 SCHEMA = PROJECT / "selfdebug.schema.json"
@@ -29,6 +30,7 @@ _PATTERNS = {
     "directory": r"^(?![/\\])(?!(.*[/\\])?\.\.([/\\]|$))",
     "pull_request.title": _TEMPLATE,
     "pull_request.commit": _TEMPLATE,
+    f"services.{ANY_SERVICE}.image": IMAGE,
 }
 _GUESSED = ("setup", "test", "python")
 
@@ -78,7 +80,20 @@ def _forms(field: Schema, sections: Schema, key: str) -> list[Schema]:
         return [_section(inner, sections, f"{key}.")]
     if "enum" in field:
         return [{"enum": field["enum"]}]
+    if inner := _named(field, sections):
+        each = _section(inner, sections, f"{key}.{ANY_SERVICE}.")
+        names = {"propertyNames": {"pattern": NAME}, "maxProperties": MOST_SERVICES}
+        return [{"type": "object", **names, "additionalProperties": each}]
+    return _plain_forms(field, key)
+
+
+def _plain_forms(field: Schema, key: str) -> list[Schema]:
     match field["type"]:
+        case "string" if field.get("pattern") == PORTS:
+            number = {"type": "integer", "minimum": 1, "maximum": 65535}
+            return [{"type": "string", "pattern": PORTS}, number]
+        case "array" if "pattern" in field["items"]:
+            return [{"type": "array", "items": {"anyOf": _plain_forms(field["items"], key)}}]
         case "string" if "pattern" in field:  # A version, which with one dot looks like a number.
             fraction = {"type": "number", "minimum": 0, "not": {"type": "integer"}}
             return [{"type": "string", "pattern": field["pattern"]}, fraction]
@@ -123,6 +138,11 @@ def _referred(field: Schema, sections: Schema) -> Schema | None:
     return sections.get(field.get("$ref", "").rpartition("/")[2])
 
 
+def _named(field: Schema, sections: Schema) -> Schema | None:
+    """The section that a mapping holds under each name."""
+    return _referred(field.get("additionalProperties", {}), sections)
+
+
 def _meaning(field: Schema) -> str:
     return " ".join(field["description"].split())
 
@@ -138,6 +158,8 @@ def _rows(source: Schema, sections: Schema, prefix: str) -> Iterator[str]:
         key, first = prefix + name, _choices(field)[0]
         if inner := _referred(first, sections):
             yield from _rows(inner, sections, f"{key}.")
+        elif inner := _named(first, sections):
+            yield from _rows(inner, sections, f"{key}.{ANY_SERVICE}.")
         else:
             yield f"| `{key}` | {_default(key, field)} | {_meaning(field)}{_allowed(first)} |"
 

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from selfdebug.bot.config import Config, parse_config
 from selfdebug.bot.errors import ConfigError
+from selfdebug.sandbox.contract import Service
 
 CLEAN = "python: 3.10\nrounds: 2\nsetup: pip install .\nenv:\n  DEBUG: on\n  EMPTY: ''\n"
 
@@ -31,6 +32,22 @@ def test_a_file_as_people_save_it_reads_the_same(saved):
     assert parse_config(saved) == parse_config(CLEAN.encode())
 
 
+def test_services_reach_the_recipe():
+    text = "services:\n db:\n  image: postgres:16\n  env: {PGPORT: 22}\n  health: pg_isready\n"
+    text += "  ports: [5432, 23:22/tcp]\n cache: {image: redis, ports: 6379}"
+
+    assert parse_config(text.encode()).overridden(rounds=2).recipe.services == (
+        Service(
+            name="db",
+            image="postgres:16",
+            env={"PGPORT": "22"},
+            ports={5432: 5432, 23: 22},
+            health="pg_isready",
+        ),
+        Service(name="cache", image="redis", ports={6379: 6379}),
+    )
+
+
 @pytest.mark.parametrize("text", ["", "# nothing yet\n"])
 def test_an_empty_file_means_the_defaults(text):
     assert parse_config(text.encode()) == Config()
@@ -47,6 +64,19 @@ LAUGHS = "l0: &l0 [x]\n" + "".join(f"l{n + 1}: &l{n + 1} [{f'*l{n}, ' * 9}]\n" f
         ("labels: [bot]", "did you mean 'pull_request.labels'"),
         ("budget:\n  token: 5", "did you mean 'budget.tokens'"),
         ("base_url: http://example.com", "unknown key 'base_url'"),
+        ("service: {}", "did you mean 'services'"),
+        ("services: {db: {imag: a}}", "did you mean 'services.db.image'"),
+        ("services: {db: {image: a, options: x}}", "did you mean 'services.db.health'"),
+        ("services: {db: {image: a, volumes: x}}", "a service takes image, env, ports, health"),
+        ("services: {db: {ports: 1}}", "services.db.image: is missing"),
+        ("services: [db]", "services: should hold indented"),
+        ("services: {db: {image: a, ports: 70000}}", "services.db.ports: should be TCP ports"),
+        ("services: {db: {image: '${{ x }}'}}", "db needs an image's name"),
+        ('services: {"a\\nb": {image: a}}', "should be up to 63 letters"),
+        ('services: {"a\\nb": {}}', "is missing"),
+        ("services: {localhost: {image: a}}", "'localhost' is taken"),
+        ("services: {a: &s {image: a, ports: 1}, b: *s}", "a and b both want localhost:1"),
+        ("services:" + "".join(f"\n s{n}: {{image: a}}" for n in range(11)), "the 10 allowed"),
         ("rounds: 0", "rounds: Input should be greater"),
         ("test: a\ntest: b", "line 2: the key 'test' appears twice"),
         ("env:\n\tA: b", "indent with spaces"),

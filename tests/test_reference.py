@@ -29,6 +29,7 @@ VALUES = [
         "a..b",
     ),
     *("'fix: {title} {{x}}'", "'{nope}'", "'{title'", "'{title!r}'"),
+    *("65535", "65536", "5433:5432", "80/tcp", "53/udp", "[80, '81:80']", "'1:0'", "[0]"),
 ]
 
 
@@ -70,9 +71,13 @@ def test_the_page_names_every_key_and_its_example_is_valid(validator):
 def test_the_schema_takes_exactly_the_values_that_selfdebug_takes(validator, key):
     section, _, name = key.rpartition(".")
     start = "prices: {input: 1, output: 2}\n" if name == "dollars" else ""
-    start += f"{section}:\n  " if section else ""
+    if section.startswith("services."):
+        start += "services:\n db:\n  " + ("" if name == "image" else "image: a\n  ")
+    elif section:
+        start += f"{section}:\n  "
     start += {"input": "output: 1\n  ", "output": "input: 1\n  "}.get(name, "")
-    texts = [f"{start}{name}: {value}" for value in VALUES]
+    # An editor sees -1 only as a number, which an image's name may look like.
+    texts = [f"{start}{name}: {value}" for value in VALUES if (name, value) != ("image", "-1")]
 
     verdicts = {text: validator.is_valid(as_an_editor_reads(text)) for text in texts}
 
@@ -92,6 +97,10 @@ def test_the_schema_takes_exactly_the_values_that_selfdebug_takes(validator, key
         ("roudns: 3", False),
         ("budget:\n  token:", False),
         ("- test", False),
+        ("services: {my_db-2: {image: 'postgres:16', ports: [5432]}}", True),
+        ("services: {db: {ports: [5432]}}", False),
+        ("services: {'my db': {image: a}}", False),
+        ("services: {db: postgres}", False),
     ],
 )
 def test_they_agree_on_whole_files(validator, text, valid):

@@ -11,8 +11,8 @@ from pathlib import Path, PurePosixPath
 
 from selfdebug.sandbox import files
 from selfdebug.sandbox.contract import Completed, Isolation, Recipe, SandboxError, Source
+from selfdebug.sandbox.install.access import Access
 from selfdebug.sandbox.install.cache import READY
-from selfdebug.sandbox.install.index import Index
 from selfdebug.sandbox.isolation.launch import Cell
 from selfdebug.sandbox.session import Places, Session, lay_over
 from selfdebug.sandbox.stage import EXCHANGE, HOME, ROOT, VENV, Layout, Stage, running
@@ -76,7 +76,7 @@ class Builder:
     stage: Stage
     source: Source
     recipe: Recipe
-    index: Index
+    access: Access
     work: Path
 
     def build(self, setups: Sequence[tuple[str, ...]], target: Path) -> bytes:
@@ -93,6 +93,7 @@ class Builder:
     def _attempt(self, setup: tuple[str, ...], target: Path) -> bytes:
         with files.temporary_folder(self.work) as folder:
             files.copy_tree(self.source.folder, folder / "repo")
+            self.access.localise_tree(folder / "repo")
             with self._installer(folder, files.make_folder(target / "venv")) as session:
                 env = self._make_history(session, setup)
                 if any("--group" in command for command in setup):
@@ -100,7 +101,8 @@ class Builder:
                     session.run(["uv", "pip", "install", "--no-config", "pip>=25.1"])
                 for command in setup:
                     self.stage.options.say(f"Installing: {self._shown(command)}")
-                    done = session.run(["/bin/sh", "-ec", command], env=env)
+                    self.access.begin_step()
+                    done = session.run(["/bin/sh", "-ec", self.access.localise(command)], env=env)
                     self._check(done, f"The setup step `{self._shown(command)}`")
             files.take_back(target / "venv")
             files.take_back(folder / "repo")
@@ -131,10 +133,10 @@ class Builder:
         """Asked before any repo code runs, so that the repo cannot sway the answer."""
         if self.stage.launcher.isolation != Isolation.DOCKER:
             return True
-        settings = self.index.settings
+        settings = self.access.index.settings
         if any(re.search(r"[/@](localhost|127\.|\[::1\])", value) for value in settings.values()):
             return False
-        if self.index.is_local_only:
+        if self.access.index.is_local_only and not self.access.forwarder:
             return True
         impatient = {"UV_HTTP_RETRIES": "0", "UV_HTTP_TIMEOUT": "10", "UV_COMPILE_BYTECODE": "0"}
         done = session.run(["/bin/sh", "-c", ASK_INDEX], env=impatient, seconds=20)
@@ -154,7 +156,7 @@ class Builder:
         env = stage.variables(
             venv=at[VENV], home=at[HOME], temp=at["/tmp"], extra_path=_put_uv(layout, folder)
         )
-        env |= self.index.variables(writable[HOME], at[HOME], layout.show)
+        env |= self.access.index.variables(writable[HOME], at[HOME], layout.show)
         env |= {"UV_LINK_MODE": "copy", "UV_COMPILE_BYTECODE": "1", "UV_NO_PROGRESS": "1"}
         env |= {"PIP_NO_INPUT": "1", "PIP_NO_CACHE_DIR": "1", "POETRY_VIRTUALENVS_CREATE": "false"}
         for path in writable.values():
@@ -179,7 +181,8 @@ class Builder:
             tools=layout.tools,
             directory=str(PurePosixPath(at[ROOT], self.recipe.directory)),
         )
-        return cell, places, lay_over(env, self.recipe.env)
+        own = {name: self.access.localise(value) for name, value in self.recipe.env.items()}
+        return cell, places, lay_over(env, own)
 
     def _make_history(self, session: Session, setup: tuple[str, ...]) -> dict[str, str]:
         """Give a build that reads git one tagged commit, or else the variables that stand in."""
@@ -209,13 +212,15 @@ class Builder:
         if done.exit_code == 0 and not done.stopped:
             return
         how = f"hit the {done.stopped} limit" if done.stopped else f"exited {done.exit_code}"
+        remedy = "give commands that work as `setup` in .github/selfdebug.yml"
+        blame = self.access.blame(done.output)
         raise SandboxError(
-            f"{step} {how}; give commands that work as `setup` in .github/selfdebug.yml.",
-            self.index.redact(done.output)[-OUTPUT_KEPT:],
+            f"{step} {how}: {blame}." if blame else f"{step} {how}; {remedy}.",
+            self.access.readable(done.output)[-OUTPUT_KEPT:],
         )
 
     def _shown(self, command: str) -> str:
-        return " ".join(self.index.redact(command).split())[:200]
+        return " ".join(self.access.readable(command).split())[:200]
 
 
 def _put_uv(layout: Layout, folder: Path) -> str:

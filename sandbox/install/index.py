@@ -4,11 +4,13 @@ import configparser
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from selfdebug.sandbox.files import make_folder, read_small, write_file
+from selfdebug.sandbox.install.routes import Routes
+from selfdebug.sandbox.install.upstream import Login, Origin, Upstream, find_upstreams
 
 NETWORK = re.compile(r"(?i)(https?|all|no)_proxy")
 PIP_SETTINGS = re.compile(
@@ -23,6 +25,7 @@ UV_SETTINGS = re.compile(
 CA_BUNDLES = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
 FILES = (*CA_BUNDLES, "SSL_CLIENT_CERT", "PIP_CLIENT_CERT", "PIP_CONSTRAINT", "UV_CONSTRAINT")
 PLACES = ("PIP_FIND_LINKS", "PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_FIND_LINKS")
+TRUSTED_HOSTS = ("PIP_TRUSTED_HOST", "UV_INSECURE_HOST")
 PIP_TO_UV = {
     "PIP_INDEX_URL": "UV_INDEX_URL",
     "PIP_EXTRA_INDEX_URL": "UV_EXTRA_INDEX_URL",
@@ -40,25 +43,88 @@ SHORTEST_SECRET = 4
 
 @dataclass(frozen=True)
 class Index:
-    settings: Mapping[str, str]
-    netrc: bytes = b""
-    """Only the entries for the hosts that the settings name."""
-    uv_config: bytes = b""
-    passwords: tuple[str, ...] = ()
+    settings: Mapping[str, str] = field(repr=False)
+    uv_config: bytes = field(default=b"", repr=False)
+    passwords: tuple[str, ...] = field(default=(), repr=False)
+    upstreams: tuple[Upstream, ...] = ()
+    withheld: tuple[str, ...] = ()
+    """The indexes whose login this run may not use."""
 
     @property
     def is_local_only(self) -> bool:
         return self.settings.get("PIP_NO_INDEX", "").lower() in ("1", "true", "yes", "on")
 
+    @property
+    def client_certificate(self) -> str:
+        return self.settings.get("PIP_CLIENT_CERT") or self.settings.get("SSL_CLIENT_CERT", "")
+
+    @property
+    def private(self) -> tuple[Upstream, ...]:
+        """The indexes on the servers that we have a way to log in to."""
+        origins = {
+            one.origin
+            for one in self.upstreams
+            if one.login or (self.client_certificate and one.origin.scheme == "https")
+        }
+        return tuple(one for one in self.upstreams if one.origin in origins)
+
+    @property
+    def homeless_passwords(self) -> list[str]:
+        """Variables for an index whose URL only the repo gives, and so could point anywhere."""
+        known = {f"UV_INDEX_{upstream.name}_PASSWORD" for upstream in self.upstreams}
+        return [name for name in self.settings if name.endswith("_PASSWORD") and name not in known]
+
+    def proxies(self, origin: Origin) -> dict[str, str]:
+        lower = {name.lower(): value for name, value in sorted(self.settings.items())}
+        direct = [word.lstrip(".") for word in lower.get("no_proxy", "").replace(",", " ").split()]
+        if any(w in ("*", origin.address) or f".{origin.host}".endswith(f".{w}") for w in direct):
+            return {}
+        names = ("pip_proxy", f"{origin.scheme}_proxy", "all_proxy")
+        return next(({origin.scheme: lower[name]} for name in names if name in lower), {})
+
+    def trust(self, origin: Origin) -> str | bool:
+        """The CA bundle to check a server against, or False where the user has waived that."""
+        waived = " ".join(self.settings.get(name, "") for name in TRUSTED_HOSTS).split()
+        if {origin.host, origin.address, f"{origin.host}:{origin.port}", origin.url} & set(waived):
+            return False
+        import ssl
+
+        bundles = [*map(self.settings.get, CA_BUNDLES), ssl.get_default_verify_paths().cafile]
+        return next((path for path in bundles if path and Path(path).exists()), True)
+
     def anonymous(self) -> "Index":
         """The same index and proxy, with no way to log in to them."""
+        bare = self.without_logins()
+        settings = {name: URL_LOGIN.sub("", value) for name, value in bare.settings.items()}
+        withheld = tuple(dict.fromkeys(upstream.origin.address for upstream in self.private))
+        return replace(bare, settings=settings, withheld=withheld)
+
+    def without_logins(self) -> "Index":
+        """What an install may know. A proxy keeps its login, as every download needs it."""
         settings = {
-            name: URL_LOGIN.sub("", value)
+            name: value if name.upper().endswith("_PROXY") else URL_LOGIN.sub("", value)
             for name, value in self.settings.items()
             if not name.endswith(("_USERNAME", "_PASSWORD", "CLIENT_CERT"))
         }
         uv_config = URL_LOGIN.sub("", self.uv_config.decode(errors="replace")).encode()
-        return Index(settings, uv_config=uv_config)
+        return replace(self, settings=settings, uv_config=uv_config, upstreams=())
+
+    def behind(self, routes: Routes) -> "Index":
+        """The settings that lead an install to a forwarder in place of the private indexes."""
+        host = urlsplit(routes.base).hostname
+        settings = {
+            name: value if name.upper().endswith("_PROXY") else routes.localise(value)
+            for name, value in self.settings.items()
+        }
+        # pip sends everything to its own proxy setting, whatever no_proxy says.
+        if proxy := settings.pop("PIP_PROXY", ""):
+            settings |= {"http_proxy": proxy, "https_proxy": proxy}
+        direct = settings.get("no_proxy") or settings.get("NO_PROXY", "")
+        direct = direct if direct == "*" else f"{direct},{host}".lstrip(",")
+        settings |= {"no_proxy": direct, "NO_PROXY": direct}
+        settings["PIP_TRUSTED_HOST"] = f"{settings.get('PIP_TRUSTED_HOST', '')} {host}".strip()
+        uv_config = routes.localise_file(self.uv_config)
+        return replace(self, settings=settings, uv_config=uv_config).without_logins()
 
     def variables(
         self, home: Path, home_inside: str, show: Callable[[Path], str]
@@ -67,6 +133,8 @@ class Index:
         env = dict(self.settings)
         for name in env.keys() & FILES:
             content = b"\n".join(read_small(path.resolve()) for path in _paths(env.pop(name)))
+            if name.endswith("CONSTRAINT"):
+                content = URL_LOGIN.sub("", content.decode("latin-1")).encode("latin-1")
             if content:
                 write_file(home / f".{name.lower()}", content)
                 env[name] = f"{home_inside}/.{name.lower()}"
@@ -77,8 +145,6 @@ class Index:
         for folder in _paths(env.pop("SSL_CERT_DIR", "")):
             if folder.is_dir() and not folder.is_relative_to("/etc"):
                 env["SSL_CERT_DIR"] = show(folder)
-        if self.netrc:
-            write_file(home / ".netrc", self.netrc)
         if uv_config := b"no-index = true\n" if self.is_local_only else self.uv_config:
             write_file(make_folder(home / ".config/uv") / "uv.toml", uv_config)
         return _for_both_tools(env)
@@ -100,16 +166,17 @@ def read_index(host_env: Mapping[str, str], home: Path) -> Index:
     uv_files = [host_env.get("UV_CONFIG_FILE"), config_home / "uv/uv.toml", "/etc/uv/uv.toml"]
     uv_config = next(filter(None, (read_small(Path(f).resolve()) for f in uv_files if f)), b"")
     text = " ".join([*settings.values(), uv_config.decode(errors="replace")])
-    logins = _logins(Path(host_env.get("NETRC") or home / ".netrc"), text)
+    logins = _logins(Path(host_env.get("NETRC") or home / ".netrc"))
+    upstreams = find_upstreams(settings, uv_config, logins)
     secrets = [value for name, value in settings.items() if name.endswith("_PASSWORD")]
     secrets += [found.split(":", 1)[-1] for found in URL_CREDENTIALS.findall(text)]
-    secrets += [password for _, _, password in logins]
+    secrets += [upstream.login[1] for upstream in upstreams if upstream.login]
     spellings = {spelling for secret in secrets for spelling in (secret, unquote(secret))}
     return Index(
         settings,
-        "".join("machine {} login {} password {}\n".format(*login) for login in logins).encode(),
         uv_config,
         tuple(spelling for spelling in spellings if len(spelling) >= SHORTEST_SECRET),
+        upstreams,
     )
 
 
@@ -140,15 +207,14 @@ def _pip_config(host_env: Mapping[str, str], home: Path, config_home: Path) -> d
     return settings
 
 
-def _logins(file: Path, settings_text: str) -> list[tuple[str, str, str]]:
+def _logins(file: Path) -> dict[str, Login]:
     import netrc
 
-    hosts = set(re.findall(r"://(?:[^\s/@]{1,4096}@)?([\w.-]+)", settings_text))
     try:
         entries = netrc.netrc(file).hosts
     except (OSError, UnicodeError, netrc.NetrcParseError):
-        return []
-    return [(host, entry[0], entry[2] or "") for host, entry in entries.items() if host in hosts]
+        return {}
+    return {host.lower(): (entry[0], entry[2] or "") for host, entry in entries.items()}
 
 
 def _paths(value: str) -> list[Path]:

@@ -11,7 +11,7 @@ from selfdebug.sandbox.contract import Recipe, Source
 from selfdebug.sandbox.files import is_litter, walk
 from selfdebug.sandbox.stage import Stage
 
-FORMAT = 1
+FORMAT = 2
 COMPILED = (".c", ".cc", ".cpp", ".h", ".hpp", ".pyx", ".pxd", ".pxi", ".rs", ".po", ".proto")
 
 
@@ -32,6 +32,8 @@ def install_key(
         source.version,
         # What an unconfined install leaves must not pass for the work of a confined one.
         stage.is_isolated,
+        # A fork neither gets private packages from the cache, nor leaves its own work for others.
+        stage.options.index_credentials,
         stage.image,
         stage.interpreter.executable,
         stage.interpreter.version,

@@ -27,6 +27,7 @@ from selfdebug.sandbox.isolation.launch import (
 )
 
 LABEL = "selfdebug.sandbox"
+"""On a service, its value is the name of its network, which is also that of the gateway."""
 EMPTY_IMAGE = "selfdebug-empty:1"
 SUPERVISOR_MB = 96
 ABANDONED_SECONDS = 3600
@@ -34,6 +35,10 @@ STREAM_HEADER = struct.Struct("!BxxxI")
 STDOUT = 1
 # The errors of requests, which the SDK lets through, are OSErrors.
 ENGINE_ERRORS = (DockerException, OSError)
+# An internal network still reaches the host, unless the host has no address on it.
+NO_HOST_ADDRESS = "com.docker.network.bridge.inhibit_ipv4"
+# Before version 26, the engine passes an internal network's DNS queries to the host's resolver.
+NO_OUTSIDE_NAMES = {"dns": ["127.0.0.1"], "dns_search": ["."]}
 
 
 class Engine:
@@ -41,13 +46,13 @@ class Engine:
 
     def __init__(self, client: docker.DockerClient) -> None:
         self._client = client
-        self._api: Any = client.api
-        info = self._api.info()
+        self.api: Any = client.api
+        info = self.api.info()
         self._security = " ".join(info.get("SecurityOptions") or [])
         self.runs_host_programs = sys.platform == "linux"
 
     def close(self) -> None:
-        self._api.close()
+        self.api.close()
 
     def user(self, *, installing: bool) -> User:
         # A rootless engine maps its root to the caller, and others to ids we could not clean up.
@@ -58,38 +63,72 @@ class Engine:
 
     def image(self, name: str) -> dict[str, Any] | None:
         """What the engine knows of an image that it has."""
-        with _explained(f"look up the image {name}"), suppress(ImageNotFound):
-            return dict(self._api.inspect_image(name))
+        with explained(f"look up the image {name}"), suppress(ImageNotFound):
+            return dict(self.api.inspect_image(name))
         return None
 
     def pull(self, name: str) -> Iterator[None]:
         """Pull an image, yielding at each step so that the caller may give up."""
-        with _explained(f"pull the image {name}", "check its name, and log in to its registry"):
-            for step in self._api.pull(name, stream=True, decode=True):
+        with explained(f"pull the image {name}", "check its name, and log in to its registry"):
+            for step in self.api.pull(name, stream=True, decode=True):
                 if "error" in step:
                     raise DockerException(step["error"])
                 yield
 
-    def remove_abandoned(self) -> None:
-        """A container removes itself when we die, unless we die before it starts."""
+    def is_podman(self) -> bool:
+        with explained("tell its version"):
+            return "podman" in str(self.api.version().get("Components")).lower()
+
+    def bridge_address(self) -> str:
+        """The host's address on the network where containers install, if it has one."""
+        with suppress(*ENGINE_ERRORS, LookupError, TypeError):
+            for subnet in self.api.inspect_network("bridge")["IPAM"]["Config"]:
+                if "." in subnet.get("Gateway", ""):
+                    return str(subnet["Gateway"])
+        return ""
+
+    @contextmanager
+    def private_network(self, name: str) -> Iterator[None]:
+        """A network whose containers reach each other and nothing else."""
         with suppress(*ENGINE_ERRORS):
-            for found in self._api.containers(
-                all=True, filters={"label": LABEL, "status": "created"}
-            ):
-                if found["Created"] < time.time() - ABANDONED_SECONDS:
-                    self._api.remove_container(found["Id"], v=True)
+            self.api.prune_networks({"label": LABEL, "until": f"{ABANDONED_SECONDS}s"})
+        try:
+            with explained("make a network for `services`", "try `docker network prune`"):
+                self.api.create_network(
+                    name, "bridge", {NO_HOST_ADDRESS: "true"}, internal=True, labels={LABEL: ""}
+                )
+            yield
+        finally:
+            with suppress(*ENGINE_ERRORS):
+                self.api.remove_network(name)
+
+    def remove_abandoned(self) -> None:
+        """A container removes itself when we die, unless it has yet to start or is a service."""
+        listed = []
+        with suppress(*ENGINE_ERRORS):
+            listed = self.api.containers(all=True, filters={"label": LABEL})
+        names = {name.lstrip("/") for found in listed for name in found["Names"] or ()}
+        networks = {found["Labels"][LABEL] for found in listed} - names - {""}
+        for found in listed:
+            is_old = found["Created"] < time.time() - ABANDONED_SECONDS
+            if found["Labels"][LABEL] in networks or (is_old and found["State"] == "created"):
+                with suppress(*ENGINE_ERRORS):
+                    self.api.remove_container(found["Id"], v=True, force=True)
+        for network in networks:
+            with suppress(*ENGINE_ERRORS):
+                self.api.remove_network(network)
 
     def start(self, cell: Cell) -> Channel:
-        channel = ContainerChannel(self._api)
+        channel = ContainerChannel(self.api, cell.gateway_of)
         try:
-            with _explained("start a container"):
-                self._api.create_container(
+            with explained("start a container"):
+                self.api.create_container(
                     cell.image or self._empty_image(),
                     name=channel.name,
                     entrypoint=list(cell.argv),
                     user=f"{cell.user.uid}:{cell.user.gid}",
                     working_dir="/",
-                    hostname=None if cell.host_network else "sandbox",
+                    hostname=None if cell.host_network or cell.behind_gateway else "sandbox",
                     # Attached, its input closes when our connection does, however we end.
                     stdin_open=True,
                     detach=False,
@@ -106,14 +145,14 @@ class Engine:
 
     def _host_config(self, cell: Cell) -> object:
         memory = (cell.limits.memory_mb + cell.tree_mb + SUPERVISOR_MB) * MEGABYTE
-        return self._api.create_host_config(
+        return self.api.create_host_config(
             auto_remove=True,
             init=False,
             read_only=True,
             cap_drop=["ALL"],
             security_opt=["no-new-privileges"],
             userns_mode="host" if "name=userns" in self._security else None,
-            network_mode="host" if cell.host_network else "default" if cell.network else "none",
+            **_network(cell),
             mem_limit=memory,
             memswap_limit=memory,
             pids_limit=cell.limits.processes + SPARE_PROCESSES,
@@ -132,13 +171,13 @@ class Engine:
         if not self.image(EMPTY_IMAGE):
             archive = io.BytesIO()
             tarfile.open(fileobj=archive, mode="w").close()
-            self._api.import_image_from_data(archive.getvalue(), *EMPTY_IMAGE.split(":"))
+            self.api.import_image_from_data(archive.getvalue(), *EMPTY_IMAGE.split(":"))
         return EMPTY_IMAGE
 
 
 class ContainerChannel:
-    def __init__(self, api: Any) -> None:
-        self.name = f"selfdebug-{uuid.uuid4().hex[:16]}"
+    def __init__(self, api: Any, name: str) -> None:
+        self.name = name or f"selfdebug-{uuid.uuid4().hex[:16]}"
         self._api = api
         self._stream: Any = None
         self._socket: Any = None
@@ -203,6 +242,15 @@ class ContainerChannel:
         return self._errors.decode(errors="replace")
 
 
+def _network(cell: Cell) -> dict[str, object]:
+    if cell.behind_gateway:
+        return {"network_mode": f"container:{cell.behind_gateway}"}
+    if cell.gateway_of:
+        any_port = {"net.ipv4.ip_unprivileged_port_start": "0"}
+        return {"network_mode": cell.gateway_of, "sysctls": any_port, **NO_OUTSIDE_NAMES}
+    return {"network_mode": "host" if cell.host_network else "default" if cell.network else "none"}
+
+
 def find_engine(host_env: Mapping[str, str]) -> Engine | None:
     """The engine that the docker command would use, or else the user's own Podman."""
     environments = [dict(host_env)]
@@ -216,7 +264,7 @@ def find_engine(host_env: Mapping[str, str]) -> Engine | None:
 
 
 @contextmanager
-def _explained(
+def explained(
     action: str, remedy: str = "check `docker info`, or try `--sandbox bubblewrap`"
 ) -> Iterator[None]:
     try:

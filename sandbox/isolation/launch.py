@@ -40,6 +40,10 @@ class Cell:
     """Memory that the tree takes, on top of the command's own."""
     network: bool = False
     host_network: bool = False
+    gateway_of: str = ""
+    """The private network that it joins, and whose name it takes."""
+    behind_gateway: str = ""
+    """The gateway whose addresses and loopback it shares."""
     image: str = ""
 
 

@@ -10,12 +10,13 @@ from packaging.requirements import Requirement
 from selfdebug.sandbox.contract import Recipe, SandboxError
 from selfdebug.sandbox.recipes.commands import guess_command
 from selfdebug.sandbox.recipes.folder import Folder
+from selfdebug.sandbox.recipes.inputs import inputs_of
 from selfdebug.sandbox.recipes.locks import locked_versions
 from selfdebug.sandbox.recipes.needs import Needs, name_of, named
 from selfdebug.sandbox.recipes.project import Project, read_project
 from selfdebug.sandbox.recipes.selection import lean_needs, read_declared, undeclared_imports
 from selfdebug.sandbox.recipes.survey import Survey, survey
-from selfdebug.sandbox.recipes.task_runners import read_environment
+from selfdebug.sandbox.recipes.task_runners import Target, read_environment
 
 Setup = tuple[str, ...]
 
@@ -34,11 +35,12 @@ class Guess:
     """Leaner setups, to try in order if the guessed one fails."""
 
 
-def guess_recipe(folder: Path, given: Recipe) -> Guess:
+def guess_recipe(folder: Path, given: Recipe, target: Target | None = None) -> Guess:
+    """With a target, that part of a task runner's settings is read in place of its base."""
     files = Folder(folder, given.directory)
     pyproject = files.toml("pyproject.toml")
     project = read_project(files, pyproject)
-    environment = read_environment(files, pyproject)
+    environment = read_environment(files, pyproject, target)
     declared = read_declared(files, project, environment)
     found = survey(files, pyproject)
 
@@ -53,11 +55,11 @@ def guess_recipe(folder: Path, given: Recipe) -> Guess:
     imported = undeclared_imports(files, project, declared, found, needs)
     pins = locked_versions(files, (project.dependencies + needs).names)
     setups = _setups(project, needs, imported, pins) if given.setup is None else [given.setup]
-    variables = {} if given.test else dict(environment.variables)
+    variables = {} if given.test and not target else dict(environment.variables)
     variables |= _import_path(project, found)
     return Guess(
         recipe=replace(given, setup=setups[0], test=command, env={**variables, **given.env}),
-        dependency_files=tuple(sorted(files.consulted)),
+        dependency_files=tuple(sorted({*files.consulted, *inputs_of(files, given.setup or ())})),
         requirements=(project.dependencies + needs + imported).requirements,
         project_name=project.name,
         requires_python=project.requires_python,

@@ -1,13 +1,15 @@
-"""The test environment as tox or Hatch describes it."""
+"""The test environment as tox, nox or Hatch describes it."""
 
 import re
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from selfdebug.sandbox.recipes.factors import for_environment, names_section
 from selfdebug.sandbox.recipes.folder import Folder, entries, table, texts
 from selfdebug.sandbox.recipes.needs import Needs, RequirementsReader
+from selfdebug.sandbox.recipes.noxfile import read_session
 
 _FOR_SOME_ENVIRONMENTS = re.compile(r"[\w!{},.-]+:\s")
 _REFERENCE = re.compile(r"\{\[([^\]]{1,80})\]([\w-]{1,40})\}")
@@ -15,6 +17,18 @@ _DEFAULT_ARGUMENTS = re.compile(r"\{(?:posargs|args)(?::([^{}]{0,500}))?\}|(?<!\
 _ROOT = re.compile(r"\{(?:toxinidir|tox_root|root)\}")
 _PYTHON = re.compile(r"\{env_?python\}")
 _VARIABLE = re.compile(r"(?!COVERAGE|PIP_|UV_|PYTHON|PATH$|HOME$)[A-Z][A-Z0-9_]*")
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a task runner is asked to run."""
+
+    tool: str
+    name: str = ""
+    """An environment of tox or Hatch, or a session of nox."""
+    script: str = ""
+    """One of Hatch's scripts, or a program."""
+    arguments: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,8 +39,16 @@ class TestEnvironment:
     variables: Mapping[str, str] = field(default_factory=dict)
 
 
-def read_environment(folder: Folder, pyproject: Mapping[str, Any]) -> TestEnvironment:
-    tox = _tox_settings(folder, pyproject)
+def read_environment(
+    folder: Folder, pyproject: Mapping[str, Any], target: Target | None = None
+) -> TestEnvironment:
+    """Without a target, the base test environment."""
+    if target and target.tool == "nox":
+        lines, commands = read_session(folder, target.name)
+        return TestEnvironment(needs=RequirementsReader(folder).lines(lines), commands=commands)
+    if target and target.tool == "hatch":
+        return _hatch_target(folder, pyproject, target)
+    tox = _tox_settings(folder, pyproject, target)
     if not tox:
         return _hatch(folder, pyproject)
     moves = tox.get("changedir") or tox.get("change_dir")
@@ -39,34 +61,67 @@ def read_environment(folder: Folder, pyproject: Mapping[str, Any]) -> TestEnviro
     )
 
 
-def _tox_settings(folder: Folder, pyproject: Mapping[str, Any]) -> Mapping[str, Any]:
+def _tox_settings(
+    folder: Folder, pyproject: Mapping[str, Any], target: Target | None
+) -> Mapping[str, Any]:
     sections = folder.ini("tox.ini") or folder.ini("setup.cfg")
-    if "testenv" not in sections:
-        in_pyproject = table(pyproject, "tool", "tox", "env_run_base")
-        return in_pyproject or table(folder.toml("tox.toml"), "env_run_base")
+    name = target.name if target else ""
+    own = next((keys for title, keys in sections.items() if names_section(title, name)), {})
+    if "testenv" not in sections and not own:
+        tox = table(pyproject, "tool", "tox")
+        tox = tox if tox.keys() & {"env_run_base", "env"} else folder.toml("tox.toml")
+        return table(tox, "env_run_base") | table(tox, "env", name)
 
     def referred(match: re.Match[str]) -> str:
         return sections.get(match[1], {}).get(match[2], "")[:5000]
 
-    return {
-        key: _REFERENCE.sub(referred, value, count=20).replace("\\\n", " ")
-        for key, value in sections["testenv"].items()
-    }
+    def resolved(value: str) -> str:
+        value = _REFERENCE.sub(referred, value, count=20).replace("\\\n", " ")
+        if target and target.arguments:
+            value = _DEFAULT_ARGUMENTS.sub(lambda _: shlex.join(target.arguments), value, count=20)
+        return for_environment(value, name) if name else value
+
+    return {key: resolved(value) for key, value in (sections.get("testenv", {}) | own).items()}
 
 
 def _hatch(folder: Folder, pyproject: Mapping[str, Any]) -> TestEnvironment:
-    environments = table(folder.toml("hatch.toml"), "envs")
-    environments = environments or table(pyproject, "tool", "hatch", "envs")
+    environments = _hatch_environments(folder, pyproject)
     for name in ("hatch-test", "test", "tests", "default"):
-        own = table(environments, name)
-        settings = own if name == "hatch-test" else table(environments, "default") | own
-        lines = _usable(settings.get("dependencies")) + _usable(settings.get("extra-dependencies"))
-        needs = RequirementsReader(folder).lines(lines)
-        needs += Needs(own_extras=_names(settings.get("features")))
-        groups = _names(settings.get("dependency-groups"))
-        if own and (needs or groups):
-            return TestEnvironment(needs=needs, groups=groups)
+        found = _hatch_needs(folder, _hatch_settings(environments, name))
+        if table(environments, name) and (found.needs or found.groups):
+            return found
     return TestEnvironment()
+
+
+def _hatch_target(folder: Folder, pyproject: Mapping[str, Any], target: Target) -> TestEnvironment:
+    environments = _hatch_environments(folder, pyproject)
+    settings = _hatch_settings(environments, target.name)
+    scripts = table(environments, "default", "scripts") | table(settings, "scripts")
+    arguments = shlex.join(target.arguments)
+    lines = texts(scripts.get(target.script)) or [f"{target.script} {{args}}"]
+    if arguments:
+        lines = [_DEFAULT_ARGUMENTS.sub(lambda _: arguments, line, count=20) for line in lines]
+    variables = _variables(settings.get("env-vars"))
+    return replace(_hatch_needs(folder, settings), commands=_commands(lines), variables=variables)
+
+
+def _hatch_environments(folder: Folder, pyproject: Mapping[str, Any]) -> dict[str, Any]:
+    return table(folder.toml("hatch.toml"), "envs") or table(pyproject, "tool", "hatch", "envs")
+
+
+def _hatch_settings(environments: Mapping[str, Any], name: str) -> dict[str, Any]:
+    own = table(environments, name)
+    parent = "" if name == "hatch-test" else str(own.get("template", "default"))
+    return table(environments, parent) | own
+
+
+def _hatch_needs(folder: Folder, settings: Mapping[str, Any]) -> TestEnvironment:
+    lines = _usable(settings.get("dependencies")) + _usable(settings.get("extra-dependencies"))
+    extras = Needs(own_extras=_names(settings.get("features")))
+    return TestEnvironment(
+        needs=RequirementsReader(folder).lines(lines) + extras,
+        groups=_names(settings.get("dependency-groups")),
+    )
 
 
 def _substituted(text: str) -> str:

@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from selfdebug.sandbox.contract import Cancelled, SandboxError, SandboxOptions
 from selfdebug.sandbox.isolation.engine import Engine
@@ -37,7 +38,8 @@ def default_image(python: str, requires: str, preferred: str) -> str:
     return f"python:{(allowed or DEFAULT_VERSIONS)[0]}"
 
 
-def load_image(engine: Engine, name: str, options: SandboxOptions) -> Image:
+def fetch_image(engine: Engine, name: str, options: SandboxOptions) -> dict[str, Any] | None:
+    """What the engine knows of an image, which is pulled if it is not here."""
     facts = engine.image(name)
     if facts is None:
         options.say(f"Pulling {name}")
@@ -45,6 +47,11 @@ def load_image(engine: Engine, name: str, options: SandboxOptions) -> Image:
             if options.cancelled():
                 raise Cancelled
         facts = engine.image(name)
+    return facts
+
+
+def load_image(engine: Engine, name: str, options: SandboxOptions) -> Image:
+    facts = fetch_image(engine, name, options)
     interpreter = _ask_python(engine, facts["Id"], options) if facts else None
     if not facts or not interpreter or not interpreter.is_supported:
         raise SandboxError(

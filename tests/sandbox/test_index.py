@@ -41,7 +41,7 @@ def test_only_the_indexs_own_login_is_taken_from_netrc(tmp_path):
     logins = "machine index.invalid login a password for-index\n"
     write_files(tmp_path, {".netrc": logins + "machine code.invalid login b password for-code\n"})
     index = read_index({"PIP_INDEX_URL": "https://index.invalid/simple"}, tmp_path)
-    assert index.netrc.decode() == logins
+    assert [upstream.login for upstream in index.private] == [("a", "for-index")]
     assert index.redact("sent for-index") == "sent ****"
 
 

@@ -110,7 +110,7 @@ def test_a_failed_step_is_named_without_the_index_password(isolation, tmp_path, 
         prepared(isolation, tmp_path, setup=setup, host_env={"PIP_INDEX_URL": index}),
     ):
         pass
-    assert "@127.0.0.1" in caught.value.output
+    assert f"http://{index.partition('@')[2]} ****" in caught.value.output
     assert PASSWORD not in f"{caught.value} {caught.value.output}"
     assert list(tmp_path.glob("cache/*/*")) == []
 

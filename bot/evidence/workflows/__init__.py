@@ -1,0 +1,1 @@
+"""Reads from a GitHub Actions workflow how one of its jobs installs and tests the repo."""

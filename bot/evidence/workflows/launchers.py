@@ -1,0 +1,173 @@
+"""Takes apart commands that install at the moment they run, as tests have no network."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from selfdebug.bot.evidence.workflows.shell import ASSIGNMENT, expand, program_of
+from selfdebug.sandbox.recipes.task_runners import Target
+
+MAX_NESTING = 8
+PYTHON = re.compile(r"(?:python|pypy)[\d.]*t?")
+NOT_TESTS = re.compile(
+    r"(?<![a-z])(?:lint(?:ing|ers?)?|docs?|mypy|pyright|typ(?:ing|es?)|type-?check(?:ing)?|fmt"
+    r"|format(?:ting)?|style|flake8|ruff|black|pre-commit|release|packag(?:e|ing)|changelog"
+    r"|static|spell(?:ing)?|audit)(?![a-z])"
+)
+_IN_PLACE = ("poetry", "pdm", "pipenv", "rye")
+_SYNC_VALUES = {"--group", "--only-group", "--no-group", "--extra", "--no-extra", "--package"}
+_SYNC_VALUES |= {"--resolution", "--prerelease", "--project", "--exclude-newer"}
+_SYNC_FLAGS = {"--all-extras", "--all-groups", "--all-packages", "--dev", "--no-dev", "--locked"}
+_SYNC_FLAGS |= {"--no-default-groups", "--only-dev", "--frozen", "--upgrade", "-U"}
+_WITH = {"--with": "", "-w": "", "--with-requirements": "-r ", "--with-editable": "-e "}
+_TAKE_VALUE = _SYNC_VALUES | set(_WITH)
+_TAKE_VALUE |= {"--python", "-p", "--from", "--spec", "--directory", "--env-file", "--index"}
+_CHOOSERS = {
+    "tox": (("-e", "-f", "-m"), ("TOXENV", "TOX_ENV")),
+    "nox": (("-s", "-e", "--session", "--sessions"), ("NOXSESSION",)),
+}
+
+Options = list[tuple[str, str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    words: tuple[str, ...]
+    """The command inside the launchers."""
+    settings: tuple[str, ...] = ()
+    """The `NAME=value` words before it."""
+    installs: tuple[str, ...] = ()
+    """Commands that install what the launchers would have."""
+    target: Target | None = None
+    python: str = ""
+    folder: str = ""
+    doubts: tuple[str, ...] = ()
+
+    @property
+    def command(self) -> str:
+        return " ".join((*self.settings, *self.words))
+
+
+def unwrap(words: list[str], variables: Mapping[str, str]) -> Launch:
+    launch = Launch(words=tuple(words))
+    for _ in range(MAX_NESTING):
+        inner = _peel(launch, variables) if launch.words and not launch.target else launch
+        if inner == launch:
+            break
+        launch = inner
+    return launch
+
+
+def _peel(launch: Launch, variables: Mapping[str, str]) -> Launch:
+    first, *rest = launch.words
+    program = program_of(first).partition("@")[0]
+    if ASSIGNMENT.match(first):
+        settings = tuple(_leading_assignments(launch.words))
+        return replace(
+            launch, words=launch.words[len(settings) :], settings=launch.settings + settings
+        )
+    is_module = PYTHON.fullmatch(program) and rest[:1] in (["-m"], ["-Im"])
+    if is_module and rest[1:2] and rest[1] in (*_CHOOSERS, *_IN_PLACE, "hatch", "uv", "pipx"):
+        return replace(launch, words=tuple(rest[1:]))
+    if program in ("xvfb-run", "time", "env"):
+        return replace(launch, words=_options(rest, {"-s", "--server-args", "-u"})[1])
+    if "--version" in rest:
+        return launch
+    if program in _CHOOSERS:
+        return _task(launch, program, rest, variables)
+    if program == "hatch":
+        return _hatch(launch, rest, variables)
+    if program in _IN_PLACE and rest[:1] == ["run"]:
+        return replace(launch, words=_options(rest[1:], ())[1])
+    if program == "uv" and rest[:1] == ["run"]:
+        return _uv_run(launch, rest[1:], variables)
+    for tool in (["uvx"], ["uv", "tool", "run"], ["pipx", "run"]):
+        if [program, *rest][: len(tool)] == tool:
+            return _tool_run(launch, rest[len(tool) - 1 :])
+    return launch
+
+
+def _leading_assignments(words: tuple[str, ...]) -> tuple[str, ...]:
+    return words[: next((n for n, w in enumerate(words) if not ASSIGNMENT.match(w)), len(words))]
+
+
+def _options(words: list[str], take_value: Collection[str]) -> tuple[Options, tuple[str, ...]]:
+    """The leading options with their values, and the words after them."""
+    options, place = [], 0
+    while place < len(words) and words[place].startswith("-") and words[place] != "-m":
+        name, equals, value = words[place].partition("=")
+        place += 1
+        if name == "--":
+            break
+        if name in take_value and not equals:
+            value, place = "".join(words[place : place + 1]), place + 1
+        options.append((name, value))
+    return options, tuple(words[place:])
+
+
+def _uv_run(launch: Launch, rest: list[str], variables: Mapping[str, str]) -> Launch:
+    options, words = _options(rest, _TAKE_VALUE)
+    given = dict(options)
+    installs = _additions(options)
+    no_sync = variables.get("UV_NO_SYNC", "").lower() in ("1", "true")
+    if not (no_sync or given.keys() & {"--no-sync", "--no-project"}):
+        kept = [f"{n} {v}".strip() for n, v in options if n in _SYNC_VALUES | _SYNC_FLAGS]
+        kept += [f"--project {given['--directory']}"] if "--directory" in given else []
+        installs = (" ".join(["uv sync --inexact", *kept]), *installs)
+    is_python = words and (words[0] == "-m" or words[0].endswith(".py"))
+    return replace(
+        launch,
+        words=("python", *words) if is_python else words,
+        installs=launch.installs + installs,
+        python=expand(given.get("--python") or given.get("-p", ""), variables) or "",
+        folder=expand(given.get("--directory", ""), variables) or "",
+        doubts=("`--env-file` is not read",) if "--env-file" in given else (),
+    )
+
+
+def _tool_run(launch: Launch, rest: list[str]) -> Launch:
+    options, words = _options(rest, _TAKE_VALUE)
+    if not words:
+        return launch
+    given = dict(options)
+    name = re.split(r"[@=<>\[]", words[0].strip("'\""))[0]
+    package = given.get("--from") or given.get("--spec") or name
+    installs = (f"uv pip install {package}", *_additions(options))
+    return replace(launch, words=(name, *words[1:]), installs=launch.installs + installs)
+
+
+def _additions(options: Options) -> tuple[str, ...]:
+    packages = [_WITH[name] + value for name, value in options if name in _WITH]
+    return (" ".join(["uv pip install", *packages]),) if packages else ()
+
+
+def _task(launch: Launch, tool: str, rest: list[str], variables: Mapping[str, str]) -> Launch:
+    flags, names = _CHOOSERS[tool]
+    own = rest[: rest.index("--")] if "--" in rest else rest
+    spaced = [part for w in own for part in re.split(r"(?<=^-e)(?=\w)|(?<=[a-z])=", w, maxsplit=1)]
+    chosen = next((spaced[n + 1] for n, word in enumerate(spaced[:-1]) if word in flags), "")
+    inline = dict(setting.split("=", 1) for setting in launch.settings)
+    chosen = chosen or next((inline.get(n, f"${n}") for n in names if n in {*inline, *variables}), "")
+    value = expand(chosen, variables)
+    choices = (value or "").partition("(")[0].split(",")
+    name = next((each for each in choices if not NOT_TESTS.search(each)), choices[0])
+    arguments = tuple(filter(None, (expand(word, variables) for word in rest[len(own) + 1 :])))
+    doubt = f"which environment {tool} picks is not known, so its base one is read"
+    doubts = (doubt,) if value is None or (tool == "tox" and not value) else ()
+    # What launched the task runner installed it, and nothing that the tests need.
+    target = Target(tool, name.strip(), arguments=arguments)
+    return replace(launch, installs=(), target=target, doubts=doubts)
+
+
+def _hatch(launch: Launch, rest: list[str], variables: Mapping[str, str]) -> Launch:
+    options, after = _options(rest, {"-e", "--env"})
+    words = [expand(word, variables) or "" for word in after if not word.startswith("+")]
+    if words[:1] == ["test"]:
+        return replace(launch, installs=(), target=Target("hatch", "hatch-test"))
+    if words[:1] != ["run"] or len(words) < 2:
+        return launch
+    name, _, script = words[1].rpartition(":")
+    chosen = expand("".join(v for n, v in options if n in ("-e", "--env")), variables)
+    name = name or chosen or variables.get("HATCH_ENV") or "default"
+    target = Target("hatch", name.partition(".")[0], script, tuple(words[2:]))
+    return replace(launch, installs=(), target=target)

@@ -1,0 +1,222 @@
+"""Goes through a job's steps as a runner would, and lists what each statement would do."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from selfdebug.bot.evidence.workflows.actions import Effect, effect_of
+from selfdebug.bot.evidence.workflows.document import Table, items, mapping, text
+from selfdebug.bot.evidence.workflows.expressions import (
+    MAX_TEXT,
+    Partial,
+    Scope,
+    Unknown,
+    as_text,
+    fill,
+    holds,
+    unknown_in,
+)
+from selfdebug.bot.evidence.workflows.job import WORKSPACE, Known, Origin, Sourced
+from selfdebug.bot.evidence.workflows.launchers import Launch, unwrap
+from selfdebug.bot.evidence.workflows.roles import Role, role_of, tool_fetched_by
+from selfdebug.bot.evidence.workflows.shell import ASSIGNMENT, expand, statements, words_of
+from selfdebug.bot.inert import single_line
+from selfdebug.bot.yamlfile import Value
+
+MAX_STEPS = 200
+MAX_STATEMENTS = 1000
+MAX_VARIABLES = 200
+_WRITES = re.compile(r""">> *+["']?\$\{?GITHUB_(ENV|PATH)\b""")
+_SHELLS = ("", "bash", "sh")
+
+Variables = Mapping[str, Sourced[str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    number: int
+    origin: Origin
+    title: str = ""
+    """The name that its author gave it."""
+    script: str = ""
+    folder: str = ""
+    env: Variables
+
+
+@dataclass(frozen=True, kw_only=True)
+class Statement:
+    step: Step
+    text: str
+    role: Role
+    launch: Launch
+    folder: str
+    env: Variables
+    """With what the script has exported so far. Values may hold placeholders."""
+    variables: Mapping[str, str]
+    """What the shell knows here."""
+
+
+Move = Statement | Sourced[Effect]
+
+
+class Walk:
+    def __init__(self, document: Table, job: Table, scope: Scope, origin: Origin, known: Known):
+        self._job, self._origin, self._known = job, origin, known
+        self._outputs = Partial()
+        self._scope = {**scope, "steps": self._outputs}
+        self._root = ""
+        self._defaults: Table = {}
+        for holder in (document, job):
+            self._defaults |= mapping(mapping(holder.get("defaults")).get("run"))
+        self.moves: list[Move] = []
+        self._env = self._laid_over({}, document.get("env"), Origin(origin.file))
+        for holder in (mapping(job.get("container")), job):
+            self._env = self._laid_over(self._env, holder.get("env"), origin)
+
+    def through_steps(self) -> list[Move]:
+        for number, step in enumerate(items(self._job.get("steps"))):
+            if number == MAX_STEPS or len(self.moves) >= MAX_STATEMENTS:
+                limits = f"{MAX_STEPS} steps and {MAX_STATEMENTS:,} commands"
+                self._gap(f"only a job's first {limits} are read", self._origin)
+                break
+            self._step(number, mapping(step))
+        return self.moves
+
+    def _gap(self, what: str, origin: Origin) -> None:
+        self.moves.append(Sourced(Effect(gap=what), origin))
+
+    def _with(self, env: Variables) -> dict[str, Any]:
+        return {**self._scope, "env": {name: each.value for name, each in env.items()}}
+
+    def _laid_over(self, env: Variables, declared: Value, origin: Origin) -> dict[str, Sourced[str]]:
+        if isinstance(declared, str):
+            self._gap("`env` is computed", origin)
+        scope, pairs = self._with(env), list(mapping(declared).items())
+        if len(pairs) > MAX_VARIABLES:
+            self._gap(f"only {MAX_VARIABLES} variables of one `env` are read", origin)
+        own = {name: Sourced(fill(text(v), scope), origin) for name, v in pairs[:MAX_VARIABLES]}
+        return {**env, **own}
+
+    def _step(self, number: int, step: Table) -> None:
+        uses, title = text(step.get("uses")), fill(text(step.get("name")), self._with(self._env))
+        label = title or uses.partition("@")[0] or text(step.get("run")).strip().partition("\n")[0]
+        origin = replace(self._origin, step=single_line(label, 60))
+        env = self._laid_over(self._env, step.get("env"), origin)
+        scope = self._with(env)
+        runs = holds(text(step.get("if")), scope)
+        if runs is False:
+            return
+        if isinstance(runs, Unknown):
+            self._gap(f"its `if` depends on {runs.what}, and is taken to hold", origin)
+
+        def setting(key: str) -> str:
+            return fill(text(step.get(key) or self._defaults.get(key)), scope).strip()
+
+        script = self._action(step, scope, origin) if uses else fill(text(step.get("run")), scope)
+        shell = posixpath.basename(setting("shell").partition(" ")[0])
+        folder = self._in_repo("" if uses else setting("working-directory"))
+        if not script:
+            return
+        if shell not in _SHELLS:
+            self._gap(f"its shell is {shell}, so it is left out", origin)
+        elif len(script) > MAX_TEXT:
+            self._gap(f"its script is over {MAX_TEXT:,} characters, so it is left out", origin)
+        else:
+            self._script(
+                Step(number=number, origin=origin, title=title, script=script, folder=folder, env=env)
+            )
+
+    def _action(self, step: Table, scope: Scope, origin: Origin) -> str:
+        uses = text(step.get("uses"))
+        inputs = {key: fill(text(value), scope) for key, value in mapping(step.get("with")).items()}
+        effect = effect_of(uses, inputs, self._known.read)
+        self.moves.append(Sourced(effect, origin))
+        self._root = effect.root or self._root
+        if "cache" in uses or "setup-" in uses:  # A sandbox starts cold.
+            self._outputs[text(step.get("id"))] = Partial(outputs=Partial({"cache-hit": "false"}))
+        return effect.script
+
+    def _in_repo(self, folder: str) -> str:
+        return moved(".", posixpath.relpath(moved("/", folder), moved("/", self._root)))
+
+    def _script(self, step: Step) -> None:
+        env, folders = dict(step.env), [step.folder]
+        local = {"PYTHONPATH": "", "GITHUB_WORKSPACE": WORKSPACE, "CI": "true"}
+        local |= {name: each.value for name, each in env.items()}
+        for statement in statements(step.script):
+            if len(self.moves) >= MAX_STATEMENTS:
+                return
+            local["PWD"] = posixpath.join(WORKSPACE, folders[-1]).rstrip("/")
+            variables = {name: value for name, value in local.items() if not unknown_in(value)}
+            words = words_of(statement)
+            launch, role = unwrap(words, variables), Role.STATE
+            if not words:
+                continue
+            if words[0] == "popd" or words == ["cd", "-"]:
+                folders = folders[:-1] or folders
+            elif words[0] in ("cd", "pushd"):
+                place = expand(words[1], variables) if words[1:] else None
+                folders.append(moved(folders[-1], place or as_text(Unknown("a shell command"))))
+            elif words[0] in ("export", "set", "unset") or not launch.words:
+                for name, value in _assigned(words, variables).items():
+                    local[name] = value
+                    if words[0] == "export" or name in env:
+                        env = {**env, name: Sourced(value, step.origin)}
+            else:
+                role = role_of(launch)
+                self._side_effects(statement, variables, step.origin)
+            self.moves.append(
+                Statement(
+                    step=step,
+                    text=statement,
+                    role=role,
+                    launch=launch,
+                    folder=moved(folders[-1], launch.folder),
+                    env=env,
+                    variables=variables,
+                )
+            )
+
+    def _side_effects(self, statement: str, variables: Mapping[str, str], origin: Origin) -> None:
+        if tool := tool_fetched_by(statement):
+            self.moves.append(Sourced(Effect(tool=tool), origin))
+        if asked := re.match(r"uv (?:python (?:install|pin)|(?:venv|sync).*? --python) (.+)", statement):
+            version = expand("".join(words_of(asked[1])[:1]), variables)
+            self.moves.append(Sourced(Effect(python=version or ""), origin))
+        if not (write := _WRITES.search(statement)):
+            return
+        if write[1] == "PATH":
+            if not re.search(r"env/bin|\.local/bin|poetry|\.cargo/bin", statement):
+                self._gap("what it adds to PATH is left out", origin)
+            return
+        program, *words = words_of(statement[: write.start()]) or [""]
+        name, equals, word = " ".join(words).partition("=")
+        if program == "echo" and equals and re.fullmatch(r"""["']?\w+["']?""", name):
+            line = expand(f"{name}={word}", variables)
+            value = line.partition("=")[2] if line else _unknown(word)
+            if len(self._env) < 2 * MAX_VARIABLES:
+                self._env = {**self._env, name.strip("'\""): Sourced(value, origin)}
+        else:
+            self._gap("what it writes to $GITHUB_ENV is not known", origin)
+
+
+def moved(folder: str, to: str) -> str:
+    """Where `cd` leads. The repo's root is the empty path, and may be left."""
+    if to == WORKSPACE or to.startswith(f"{WORKSPACE}/"):
+        folder, to = "/" if folder == "/" else "", to.removeprefix(WORKSPACE).lstrip("/")
+    path = posixpath.normpath(posixpath.join(folder, to))
+    return "" if path == "." else path
+
+
+def _assigned(words: list[str], variables: Mapping[str, str]) -> dict[str, str]:
+    values = {}
+    for found in filter(None, map(ASSIGNMENT.match, words[:MAX_VARIABLES])):
+        value = expand(found[2], variables)
+        values[found[1]] = _unknown(found[2]) if value is None else value
+    return values
+
+
+def _unknown(word: str) -> str:
+    return as_text(Unknown(unknown_in(word) or "a shell command"))

@@ -1,0 +1,1 @@
+"""The servers that tests need, as containers on a private network."""

@@ -1,0 +1,61 @@
+"""A package index on loopback that wants a login."""
+
+import base64
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+USER, PASSWORD = "builder", "p@ss-7f3a91c2e5"
+QUOTED = PASSWORD.replace("@", "%40")
+BASIC = base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
+SPELLINGS = (PASSWORD, QUOTED, BASIC)
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        login = self.headers.get("Authorization")
+        self.server.seen.append((self.command, self.path, login))
+        status, headers, body = self.server.pages.get(self.path.partition("?")[0], (404, {}, b""))
+        if self.server.is_private and login != f"Basic {BASIC}":
+            status, headers, body = 401, {}, f"You sent {login}".encode()
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **headers}.items():
+            if value is not None:
+                self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    do_HEAD = do_POST = do_GET  # noqa: N815
+
+    def log_message(self, *_):
+        pass
+
+
+class IndexServer(ThreadingHTTPServer):
+    def __init__(self, is_private):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.is_private, self.pages, self.seen = is_private, {}, []
+        self.address = f"127.0.0.1:{self.server_port}"
+        self.url = f"http://{self.address}"
+        self.with_login = f"http://{USER}:{QUOTED}@{self.address}"
+
+    def serve(self, path, body=b"", status=200, **headers):
+        headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        self.pages[path] = status, headers, body.encode() if isinstance(body, str) else body
+
+    def publish(self, name, file):
+        """List a file under an absolute link outside the index's own path, as many indexes do."""
+        link = f'<a href="{self.url}/files/{file.name}">{file.name}</a>'
+        self.serve(f"/simple/{name}/", link, Content_Type="text/html")
+        self.serve(f"/files/{file.name}", file.read_bytes())
+
+
+@contextmanager
+def index_server(is_private=True):
+    with IndexServer(is_private) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

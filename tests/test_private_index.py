@@ -1,0 +1,112 @@
+"""A repo that needs a package from an index with a login, from red to a proven patch."""
+
+import os
+from dataclasses import replace
+
+import pytest
+
+from selfdebug.bot.records.run import Outcome
+from selfdebug.sandbox.contract import Isolation, SandboxError
+from tests.sandbox.boxes import BUBBLEWRAP, DOCKER, make_wheel, prepared, says
+from tests.support.indexes import SPELLINGS, USER, index_server
+from tests.support.model import edit
+from tests.support.repos import make_repo
+
+DUMP = """
+import os, pathlib
+
+def dump():
+    files = [path for path in pathlib.Path.home().rglob("*") if path.is_file()]
+    return repr((dict(os.environ), {str(path): path.read_bytes()[:9999] for path in files}))
+"""
+SHOP = {
+    "spy.py": DUMP,
+    "setup.py": "import spy\nopen('seen-by-setup', 'w').write(spy.dump())\n",
+    "requirements.txt": "rates\n",
+    "shop.py": "from rates import TAX\n\n\ndef gross(net):\n    return net - net * TAX\n",
+    "test_shop.py": """
+        import unittest
+
+        import spy
+        from shop import gross
+
+
+        class Prices(unittest.TestCase):
+            def test_gross(self):
+                print(spy.dump())
+                self.assertEqual(gross(100), 125)
+        """,
+}
+FIX = edit("shop.py", "    return net - net * TAX", "    return net + net * TAX")
+RECIPE = {
+    "setup": ["pip install -r requirements.txt", "python setup.py"],
+    "test": "python -m unittest",
+}
+NO_OTHER_INDEX = dict.fromkeys(name for name in os.environ if "INDEX" in name)
+
+
+@pytest.fixture
+def index(tmp_path):
+    [wheel] = make_wheel(tmp_path / "wheels", "rates", {"rates.py": "TAX = 0.25"}).iterdir()
+    with index_server() as server:
+        server.publish("rates", wheel)
+        yield server
+
+
+@pytest.fixture
+def settings(settings, index, request):
+    environ = {name: value for name, value in settings.environ.items() if "INDEX" not in name}
+    environ["PIP_INDEX_URL"] = f"{index.with_login}/simple"
+    return replace(settings, environ=environ, isolation=Isolation(request.param))
+
+
+def leaks(text):
+    return [spelling for spelling in SPELLINGS if spelling in text]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", [BUBBLEWRAP, DOCKER], indirect=True)
+def test_the_repair_is_proven_and_the_password_is_nowhere(tmp_path, settings, model, repair):
+    model.will_reply(FIX)
+
+    record = repair(make_repo(tmp_path / "shop", SHOP), **RECIPE)
+
+    assert record.outcome == Outcome.FIXED, record
+    assert leaks(repr(record) + "".join(model.prompts)) == []
+    kept = {path: path.read_bytes() for path in settings.home.rglob("*") if path.is_file()}
+    [seen] = [content for path, content in kept.items() if path.name == "seen-by-setup"]
+    assert b"PIP_INDEX_URL" in seen
+    assert [path for path, content in kept.items() if leaks(content.decode("latin-1"))] == []
+
+
+@pytest.mark.parametrize("kind", [BUBBLEWRAP, DOCKER])
+def test_urls_in_the_repo_work_and_a_fork_gets_neither_login_nor_cache(kind, tmp_path, index):
+    wheel = f"{index.url}/files/rates-1.0-py3-none-any.whl"
+    files = {"spy.py": DUMP, "requirements.txt": f"rates @ {wheel}\n"}
+    same = {
+        "setup": ("uv pip install -r requirements.txt",),
+        "host_env": NO_OTHER_INDEX | {"UV_INDEX_URL": f"{index.with_login}/simple"},
+    }
+    with prepared(kind, tmp_path, files, **same) as environment, environment.open() as sandbox:
+        assert says(sandbox, "cat requirements.txt") == f"rates @ {wheel}"
+        seen = says(sandbox, "python -c 'import rates, spy; print(spy.dump())'")
+        seen += says(sandbox, 'cat "$VIRTUAL_ENV"/lib/*/site-packages/rates-*/direct_url.json')
+        assert "HOME" in seen and ".whl" in seen and leaks(seen) == []
+
+    index.seen.clear()
+    with (
+        pytest.raises(SandboxError, match=f"fork's code gets no login .* {index.address};"),
+        prepared(kind, tmp_path, files, options={"index_credentials": False}, **same),
+    ):
+        pass
+    assert {login for _, _, login in index.seen} == {None}
+
+
+def test_a_wrong_password_is_told_from_a_missing_package(isolation, tmp_path, index):
+    host_env = NO_OTHER_INDEX | {"PIP_INDEX_URL": f"http://{USER}:expired@{index.address}/simple"}
+    with (
+        pytest.raises(SandboxError, match=rf"{index.address} refused its login \(401\)") as caught,
+        prepared(isolation, tmp_path, setup=("uv pip install rates",), host_env=host_env),
+    ):
+        pass
+    assert "expired" not in f"{caught.value} {caught.value.output}"
