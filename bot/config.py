@@ -28,6 +28,7 @@ from selfdebug.sandbox.services.rules import first_problem
 CONFIG_PATHS = (".github/selfdebug.yml", ".github/selfdebug.yaml")
 TEMPLATE_FIELDS = ("title", "test", "fingerprint")
 ANY_SERVICE = "NAME"
+MOST_PROJECTS = 100
 _PORT = r"(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3})"
 PORTS = rf"^{_PORT}(:{_PORT})?(/tcp)?$"
 
@@ -54,6 +55,7 @@ Texts = Annotated[
     tuple[str, ...], BeforeValidator(_as_list, json_schema_input_type=str | list[str])
 ]
 Template = Annotated[str, Field(min_length=1), AfterValidator(_template)]
+Folder = Annotated[str, AfterValidator(_inside_repo)]
 Port = Annotated[str, Field(pattern=PORTS)]
 Count = Annotated[int, Field(ge=1)]
 Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -81,6 +83,8 @@ class Budget(Section):
     """No new attempt or model call starts after this long."""
     search_seconds: Amount = 60
     """How long the search programmer tries edits."""
+    proof_seconds: Amount = 600
+    """Time for the proof's run of the suite. A longer suite runs in part, affected tests first."""
 
 
 class Prices(Section):
@@ -155,16 +159,14 @@ class Daily(Section):
     """Most cost in one UTC day. Needs `prices`."""
 
 
-class Config(Section):
-    """Settings for one repo. Every key is optional."""
-
+class RecipeKeys(Section):
     setup: Texts | None = None
     """Shell commands that install the repo and its test dependencies."""
     test: str = ""
     """The shell command that runs the tests."""
     env: dict[str, str] = {}
     """Variables for setup and tests. Repo code sees them, so no secrets."""
-    directory: Annotated[str, AfterValidator(_inside_repo)] = ""
+    directory: Folder = ""
     """The folder in which setup and tests run."""
     python: Annotated[str, Field(pattern=r"^(\d+\.\d+(\.\d+)?)?$")] = ""
     """The Python version, such as "3.12"."""
@@ -172,10 +174,56 @@ class Config(Section):
     """A base image to install into, in place of the host's toolchain."""
     services: dict[str, ServiceConfig] = {}
     """Servers that the tests need, by host name."""
+    checks: Texts = ()
+    """Commands with no test ids, such as `ruff check .`, that are repaired and kept green too."""
+    fixers: Texts | None = None
+    """Commands that rewrite files, such as `ruff format .`. By default, those the repo has set up."""
+    junit: str = ""
+    """The JUnit XML that `test` writes, such as `build/*.xml`, for any other test runner."""
+
+    @field_validator("services")
+    @classmethod
+    def _services_fit(cls, services: dict[str, ServiceConfig]) -> dict[str, ServiceConfig]:
+        if problem := first_problem([one.as_service(name) for name, one in services.items()]):
+            raise ValueError(problem)
+        return services
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(
+            setup=self.setup,
+            test=self.test,
+            env=self.env,
+            directory=self.directory,
+            python=self.python,
+            image=self.image,
+            services=tuple(service.as_service(name) for name, service in self.services.items()),
+            checks=self.checks,
+            fixers=self.fixers,
+            junit=self.junit,
+        )
+
+
+class Project(RecipeKeys):
+    uses: Annotated[
+        tuple[Folder, ...], BeforeValidator(_as_list, json_schema_input_type=str | list[str])
+    ] = ()
+    """Further folders whose files this project's tests depend on."""
+
+
+class Config(RecipeKeys):
+    """Settings for one repo. Every key is optional."""
+
+    projects: Annotated[tuple[Project, ...], Field(max_length=MOST_PROJECTS)] = ()
+    """The [projects of a monorepo](monorepos.md), each with its own `directory` and recipe."""
     programmer: Literal["auto", "model", "search"] = "auto"
     """`auto` is the model if one is named, else search."""
     model: str = ""
     """The model's name at the endpoint."""
+    stronger_model: str = ""
+    """A model at the same endpoint that takes over from the first fresh start."""
+    candidates: Annotated[int, Field(ge=1, le=16)] = 1
+    """Patches that the model is asked for in each round, and that are checked side by side."""
     rounds: Annotated[int, Field(ge=1, le=100)] = 6
     """The programmer's attempts: one, and by default five to debug it."""
     fresh_start_after: Annotated[int, Field(ge=0)] = 3
@@ -188,8 +236,11 @@ class Config(Section):
     """When the programmer finds that a test is out of date, let it change that test in a draft."""
     protect: Texts = ()
     """Patterns of further paths that no patch may change, such as `migrations/*`."""
+    allow_packages: Texts = ()
+    """Patterns of the packages that a patch may add as dependencies, such as `types-*`."""
     budget: Budget = Budget()
     prices: Prices | None = None
+    stronger_prices: Prices | None = None
     limits: Caps = Caps()
     deliver: Literal["pr", "suggestion", "comment"] = "pr"
     """How a fix for red CI arrives."""
@@ -203,33 +254,24 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _dollars_need_prices(self) -> Self:
-        if (self.budget.dollars or self.daily.dollars) and not self.prices:
-            raise ValueError("a cap in dollars needs prices.input and prices.output")
+        if self.budget.dollars or self.daily.dollars:
+            if not self.prices:
+                raise ValueError("a cap in dollars needs prices.input and prices.output")
+            if self.stronger_model and not self.stronger_prices:
+                raise ValueError("a cap in dollars needs stronger_prices for stronger_model")
         return self
 
-    @field_validator("services")
+    @field_validator("projects")
     @classmethod
-    def _services_fit(cls, services: dict[str, ServiceConfig]) -> dict[str, ServiceConfig]:
-        if problem := first_problem([one.as_service(name) for name, one in services.items()]):
-            raise ValueError(problem)
-        return services
+    def _one_project_a_folder(cls, projects: tuple[Project, ...]) -> tuple[Project, ...]:
+        if len({project.directory for project in projects}) < len(projects):
+            raise ValueError("each needs a `directory` of its own")
+        return projects
 
     def overridden(self, **values: object) -> "Config":
         """A copy with the values that are not None, as flags and Action inputs give them."""
         given = {key: value for key, value in values.items() if value is not None}
         return _validate(self.model_dump(exclude_unset=True) | given, "the arguments")
-
-    @property
-    def recipe(self) -> Recipe:
-        return Recipe(
-            setup=self.setup,
-            test=self.test,
-            env=self.env,
-            directory=self.directory,
-            python=self.python,
-            image=self.image,
-            services=tuple(service.as_service(name) for name, service in self.services.items()),
-        )
 
     @property
     def sandbox_limits(self) -> Limits:
@@ -264,6 +306,8 @@ def _validate(document: dict[str, Any], name: str) -> Config:
         key = ".".join(part for part in error["loc"] if isinstance(part, str))
         if error["type"] == "extra_forbidden":
             raise ConfigError(f"{name}: unknown key {key!r}; {_nearest_key(key)}") from invalid
+        if key == "projects" and error["type"] in ("tuple_type", "model_type"):
+            raise ConfigError(f"{name}: projects should list entries such as `- directory: api`")
         problem = _PLAIN_WORDS.get(error["type"], error["msg"].removeprefix("Value error, "))
         if error.get("ctx", {}).get("pattern") == PORTS:
             problem = "should be TCP ports from 1 to 65535, such as 5432 or 5433:5432"
@@ -287,13 +331,18 @@ def known_keys(section: type[Section] = Config, prefix: str = "") -> list[str]:
     for name, info in section.model_fields.items():
         keys.append(prefix + name)
         for kind in (info.annotation, *getattr(info.annotation, "__args__", ())):
-            if isinstance(kind, type) and issubclass(kind, Section):
+            if isinstance(kind, type) and issubclass(kind, Section) and kind is not Project:
                 named = f"{ANY_SERVICE}." if get_origin(info.annotation) is dict else ""
                 keys += known_keys(kind, f"{prefix}{name}.{named}")
     return keys
 
 
 def _nearest_key(key: str) -> str:
+    if key.startswith("projects.") and not key.startswith("projects.services."):
+        near = difflib.get_close_matches(key.removeprefix("projects."), Project.model_fields, 1)
+        takes = f"a project takes {', '.join(Project.model_fields)}"
+        return f"did you mean {near[0]!r}?" if near else takes
+    key = key.removeprefix("projects.")
     if key.startswith("services."):
         service, _, typed = key.rpartition(".")
         typed = _SERVICE_SYNONYMS.get(typed.lower(), typed.lower())

@@ -96,6 +96,12 @@ class Recipe:
     python: str = ""
     image: str = ""
     services: tuple[Service, ...] = ()
+    checks: tuple[str, ...] = ()
+    """Shell commands with no test ids, such as a linter. Each is judged by its exit code."""
+    fixers: tuple[str, ...] | None = None
+    """Shell commands that rewrite files, such as a formatter."""
+    junit: str = ""
+    """A pattern of the JUnit XML files that `test` writes, for a runner that we do not know."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,6 +20,8 @@ class Frame:
     line: int
     function: str
     in_repo: bool
+    values: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    """Its local variables at the failure, each with its shortened repr."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +46,8 @@ class TestResult:
     collection: bool = False
     """This stands for a module, or a conftest.py, whose tests could not be collected."""
     doctest: bool = False
+    check: bool = False
+    """This stands for a whole command that is judged by its exit code."""
 
 
 Lines = Mapping[str, frozenset[int]]

@@ -27,12 +27,12 @@ _TRUTHS = ("true", "false", "yes", "no", "on", "off", "t", "f", "y", "n")
 _TEMPLATE = r"^([^{}]|\{\{|\}\}|\{(" + "|".join(TEMPLATE_FIELDS) + r")\})+$"
 # What the config checks in code, which pydantic cannot put into a schema.
 _PATTERNS = {
-    "directory": r"^(?![/\\])(?!(.*[/\\])?\.\.([/\\]|$))",
+    **dict.fromkeys(("directory", "uses"), r"^(?![/\\])(?!(.*[/\\])?\.\.([/\\]|$))"),
     "pull_request.title": _TEMPLATE,
     "pull_request.commit": _TEMPLATE,
     f"services.{ANY_SERVICE}.image": IMAGE,
 }
-_GUESSED = ("setup", "test", "python")
+_GUESSED = ("setup", "test", "python", "fixers")
 
 
 def schema() -> Schema:
@@ -80,6 +80,9 @@ def _forms(field: Schema, sections: Schema, key: str) -> list[Schema]:
         return [_section(inner, sections, f"{key}.")]
     if "enum" in field:
         return [{"enum": field["enum"]}]
+    if inner := _referred(field.get("items", {}), sections):
+        # A project's keys take what the same keys take at the top.
+        return [{"type": "array", "items": _section(inner, sections, "")}]
     if inner := _named(field, sections):
         each = _section(inner, sections, f"{key}.{ANY_SERVICE}.")
         names = {"propertyNames": {"pattern": NAME}, "maxProperties": MOST_SERVICES}
@@ -100,7 +103,7 @@ def _plain_forms(field: Schema, key: str) -> list[Schema]:
         case "string":
             return [{"type": _SCALAR} | ({"pattern": _PATTERNS[key]} if key in _PATTERNS else {})]
         case "array":
-            return [{"type": "array", "items": {"type": _SCALAR}}]
+            return [{"type": "array", "items": _plain_forms(field["items"], key)[0]}]
         case "object":
             return [{"type": "object", "additionalProperties": {"type": _SCALAR}}]
         case "boolean":

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from selfdebug.bot.records.run import Finding
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.results import Lines, TestResult
@@ -34,5 +35,12 @@ class Case:
     Empty while an issue has no reproducing test."""
     coverage: Mapping[str, Lines] = field(default_factory=dict)
     """By test id, for failing tests and for as many passing ones as time allowed."""
+    findings: tuple[Finding, ...] = ()
+    blamed: Lines = field(default_factory=dict)
+    """Lines of the red tree that the findings point to."""
+    changed: Lines = field(default_factory=dict)
+    """Lines of the red tree that are new since the last green commit, or in the task's change."""
+    change_diff: str = ""
+    """The diff of the task's change."""
     suspects: tuple[Suspect, ...] = ()
     """Best first."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from selfdebug.bot.evidence.case import Case
-from selfdebug.bot.records.run import Exchange, Round
+from selfdebug.bot.records.run import Exchange, Remedy, Round
 from selfdebug.sandbox.contract import Changes, Completed
 from selfdebug.sandbox.results import SuiteRun
 
@@ -17,6 +17,7 @@ class Patch:
     explanation: str
     title: str = ""
     caveats: tuple[str, ...] = ()
+    remedy: Remedy = Remedy.FIX
     test_outdated: bool = False
     """The programmer holds that the code is right, and `changes` updates the test."""
 

@@ -47,6 +47,16 @@ class Reason(StrEnum):
     INTERNAL = "internal"
 
 
+class Remedy(StrEnum):
+    """What a patch does about the failure. Only the first is a fix."""
+
+    FIX = "fix"
+    PIN = "pin"
+    """It holds a dependency back."""
+    REVERT = "revert"
+    """It undoes the change that broke the tests."""
+
+
 class Verdict(StrEnum):
     """How one round ended."""
 
@@ -124,6 +134,16 @@ class Round:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Finding:
+    """What running tests showed about when the failure began."""
+
+    summary: str
+    """One sentence, for people and for the programmer."""
+    details: str = ""
+    """For the programmer, such as the hunks to blame."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Proof:
     """What was observed. A run has one only if every claim held."""
 
@@ -137,6 +157,14 @@ class Proof:
     """Tests that ran on the patched tree, skipped ones aside."""
     suite_total: int
     """The same, skipped ones included."""
+    suite_unrun: int = 0
+    """Tests for which the proof's time did not suffice. They are not in `suite_total`."""
+    baseline_from_ci: bool = False
+    """What passed before is taken from CI's report, not from a run of ours."""
+    checks: tuple[str, ...] = ()
+    """Commands that passed, judged by their exit code alone."""
+    projects: tuple[str, ...] = ()
+    """The folders of the other projects whose tests ran too. The counts include them."""
     passed_before: int
     """Tests that passed before the patch; each still does, or is in `flaky`."""
     already_failing: tuple[str, ...] = ()
@@ -165,6 +193,8 @@ class Setting:
     test_command: str
     setup: tuple[str, ...] = ()
     directory: str = ""
+    versions: tuple[str, ...] = ()
+    """The installed packages, each as `name==version`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -181,6 +211,8 @@ class RunRecord:
     title: str = ""
     """The fix in one line."""
     explanation: str = ""
+    findings: tuple[Finding, ...] = ()
+    remedy: Remedy = Remedy.FIX
     patch: str = ""
     """For `git apply`; empty unless fixed. A change that is not UTF-8 is in git's binary form."""
     diff: str = ""

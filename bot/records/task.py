@@ -43,6 +43,25 @@ class Issue:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Change:
+    """A change that its author made on purpose, such as the pull request whose CI is red."""
+
+    title: str
+    description: str = ""
+    base: str = ""
+    """The commit that the red tree differs from by this change alone."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Green:
+    """The last run in which the tests passed."""
+
+    commit: str = ""
+    versions: tuple[str, ...] = ()
+    """The packages that it had, each as `name==version`."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Task:
     """With no field set: repair whatever fails."""
 
@@ -50,6 +69,12 @@ class Task:
     """Repair exactly these tests, by the ids of a local run."""
     reported: tuple[Failure, ...] = ()
     """What a CI log or report says failed; its ids may be spelt differently."""
+    passed: tuple[str, ...] = ()
+    """What CI's own report says passed on this tree, spelt likewise. It is not stored."""
+    versions: tuple[str, ...] = ()
+    """The packages that the red run had, each as `name==version`, if its log says."""
+    green: Green | None = None
+    change: Change | None = None
     issue: Issue | None = None
     guidance: str = ""
     """What a maintainer asked for."""

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from selfdebug.bot.evidence.case import Case
 from selfdebug.bot.repair import rejection
 from selfdebug.bot.repair.breaks import apparent_breaks, confirm_breaks
 from selfdebug.bot.repair.rejection import Rejection
-from selfdebug.bot.repair.rig import Rig
-from selfdebug.bot.repair.survey import Group, Survey
+from selfdebug.bot.repair.survey import Group
+from selfdebug.bot.repair.workbench import SandboxBench
 from selfdebug.sandbox.contract import Changes
 from selfdebug.sandbox.results import SuiteRun, TestResult
 from selfdebug.sandbox.suite import is_green
@@ -21,10 +20,8 @@ def not_green(run: SuiteRun, tests: Sequence[TestResult]) -> Group:
 
 
 class Executor:
-    def __init__(self, rig: Rig, survey: Survey, case: Case) -> None:
-        self._rig = rig
-        self._survey = survey
-        self._case = case
+    def __init__(self, bench: SandboxBench) -> None:
+        self._rig, self._survey, self._case = bench.rig, bench.survey, bench.case
         self._vetoes: set[str] = set()
 
     def check(self, changes: Changes) -> Group | Rejection:
@@ -37,6 +34,10 @@ class Executor:
             begun = (red for group, red in zip(groups, left, strict=True) if len(red) < len(group))
             return rejection.still_failing(run, next(begun, left[0]))
         return self._check_affected(changes) or fixed
+
+    def check_all(self, candidates: Sequence[Changes]) -> list[Group | Rejection]:
+        """The same for several patches."""
+        return [self.check(changes) for changes in candidates]
 
     def remember(self, verdict: Rejection) -> None:
         """Tests that turned one candidate down are likely to turn down the next."""

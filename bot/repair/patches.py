@@ -33,6 +33,10 @@ class PatchMaker:
         new = self.tree_hash({**(on_top_of or {}), **changes})
         return "".join(decode(self._diff(old, new, path, "-U3")) for path in sorted(changes))
 
+    def diff_since(self, commit: str, path: str) -> str:
+        """For reading: how the file came to be as it is in the red tree."""
+        return decode(self._diff(commit, self.base, path, "-U3"))
+
     def patch(self, changes: Changes) -> str:
         """For `git apply`, once saved as UTF-8."""
         tree = self.tree_hash(changes)

@@ -1,10 +1,8 @@
 """The proof that every pull request carries. It trusts nothing from the rounds before it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-from selfdebug.bot.evidence.case import Case
 from selfdebug.bot.evidence.roles import looks_like_test
 from selfdebug.bot.records.run import Proof
 from selfdebug.bot.repair import rejection
@@ -12,10 +10,10 @@ from selfdebug.bot.repair.breaks import apparent_breaks, confirm_breaks
 from selfdebug.bot.repair.caveats import caveats_of
 from selfdebug.bot.repair.executor import not_green
 from selfdebug.bot.repair.minimise import Minimal, minimise
-from selfdebug.bot.repair.patches import PatchMaker
 from selfdebug.bot.repair.rejection import Rejection
 from selfdebug.bot.repair.rig import Rig
-from selfdebug.bot.repair.survey import RUNS, Group, Survey
+from selfdebug.bot.repair.survey import RUNS, Group
+from selfdebug.bot.repair.workbench import SandboxBench
 from selfdebug.sandbox.contract import Changes
 from selfdebug.sandbox.results import SuiteRun
 
@@ -28,13 +26,10 @@ class Proven:
     caveats: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
 class Prover:
-    rig: Rig
-    survey: Survey
-    case: Case
-    patches: PatchMaker
-    say: Callable[[str], None]
+    def __init__(self, bench: SandboxBench) -> None:
+        self.rig, self.survey, self.case = bench.rig, bench.survey, bench.case
+        self.patches, self.say = bench.patches, bench.say
 
     def shrink(
         self, changes: Changes, fixed: Group, explanation: str, *, may_drop: bool = True

@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
@@ -18,19 +19,24 @@ from selfdebug.bot.records.store import RunStore, new_record
 from selfdebug.bot.records.task import Failure, Task
 from selfdebug.bot.redaction import redact
 from selfdebug.bot.repair.choose import choose_programmer, open_programmer
+from selfdebug.bot.repair.drift.lead import installed_versions
 from selfdebug.bot.repair.guards.contract import Policy
+from selfdebug.bot.repair.history.changes import with_history
+from selfdebug.bot.repair.history.green import last_green
 from selfdebug.bot.repair.journal import Journal, Watcher
-from selfdebug.bot.repair.portable import portable
+from selfdebug.bot.repair.monorepo.layout import layout_of
+from selfdebug.bot.repair.monorepo.neighbours import Neighbours
+from selfdebug.bot.repair.monorepo.projects import Projects
 from selfdebug.bot.repair.reproduce import issue_cause, reproduce_issue
 from selfdebug.bot.repair.rig import Rig
 from selfdebug.bot.repair.rounds import Rounds
+from selfdebug.bot.repair.site import Site
 from selfdebug.bot.repair.snapshot import Snapshot, take_snapshot
-from selfdebug.bot.repair.survey import Group, Survey, take_survey
+from selfdebug.bot.repair.survey import Group, Survey
 from selfdebug.bot.repair.triage import nothing_to_repair, targets
 from selfdebug.bot.repair.workbench import SandboxBench
 from selfdebug.bot.settings import Settings
 from selfdebug.sandbox.contract import Cancelled, SandboxError, SandboxOptions, Source
-from selfdebug.sandbox.prepare import prepare
 
 
 class Repairer:
@@ -60,8 +66,6 @@ class Repairer:
         self._secrets = settings.secrets
         self._resources = ExitStack()
         self._snapshot: Snapshot | None = None
-        self._rig: Rig | None = None
-        self._survey: Survey | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -69,11 +73,9 @@ class Repairer:
     def __exit__(self, *_: object) -> None:
         self._resources.close()
 
-    def survey(self, reported: Sequence[Failure] = ()) -> Survey:
+    def survey(self, reported: Sequence[Failure] = (), passed: Sequence[str] = ()) -> Survey:
         """What is red, found once and at no cost in tokens. Raises what `repair` would record."""
-        if self._survey is None:
-            self._survey = take_survey(self._open_rig(), self.snapshot.tree, reported, self._say)
-        return self._survey
+        return self._projects.survey(Task(reported=tuple(reported), passed=tuple(passed)))
 
     def repair(self, task: Task, config: Config | None = None) -> RunRecord:
         """`config` may change the budget and the programmer, but not the environment."""
@@ -86,7 +88,8 @@ class Repairer:
         journal = Journal(
             new_record(self._name), store, config.budget, self._watcher, self._secrets
         )
-        journal.update(task=task, cause=issue_cause(task.issue) if task.issue else None)
+        cause = issue_cause(task.issue) if task.issue else None
+        journal.update(task=replace(task, passed=()), cause=cause)
         with _faults_as_outcomes(journal):
             work(journal)
         return journal.record
@@ -99,13 +102,14 @@ class Repairer:
             )
         return self._snapshot
 
-    def bench(self, task: Task, journal: Journal) -> SandboxBench:
+    def bench(self, task: Task, journal: Journal, config: Config | None = None) -> SandboxBench:
         """Reproduce, and gather the evidence on what the task is about."""
         snapshot = self.snapshot
         journal.update(commit=snapshot.commit, uncommitted=snapshot.uncommitted)
-        rig = self._open_rig()
+        site = self._projects.site_for(task)
+        rig = site.rig
         journal.update(setting=_setting(rig))
-        survey = self.survey(task.reported)
+        survey = site.survey(task)
         groups: tuple[Group, ...] = () if task.issue else targets(task, survey)
         aimed_at = {test.id for test in groups[0]} if groups else set()
         journal.update(
@@ -122,55 +126,65 @@ class Repairer:
             failures=groups,
             coverage=survey.coverage if groups else {},
         )
+        case = with_history(case, snapshot)
         return SandboxBench(
             case=replace(case, suspects=rank_suspects(case)) if groups or task.issue else case,
             survey=survey,
             rig=rig,
-            policy=Policy(protect=self._config.protect, secrets=self._secrets),
-            patches=snapshot.patches,
+            policy=Policy(
+                protect=self._config.protect,
+                allow_packages=self._config.allow_packages,
+                secrets=self._secrets,
+            ),
+            config=config or self._config,
+            snapshot=snapshot,
             journal=journal,
         )
+
+    def neighbours(self, bench: SandboxBench) -> Neighbours:
+        home = bench.rig.environment.recipe.directory
+        others = [site for site in self._projects.sites if site.config.directory != home]
+        return Neighbours(others if len(self._projects.sites) > 1 else (), home)
 
     def _repair(self, task: Task, config: Config, journal: Journal) -> RunRecord:
         choice = choose_programmer(config, self._settings, task)
         journal.update(programmer=choice.kind, model=choice.model)
+        if self._own_checkout and not task.green:
+            task = replace(task, green=last_green(RunStore(self._settings.home), self._name))
         with open_programmer(choice, config, self._settings) as programmer:
-            bench = self.bench(task, journal)
+            bench = self.bench(task, journal, config)
             if task.issue:
                 reproduced = reproduce_issue(task.issue, programmer, bench, config.rounds)
                 if isinstance(reproduced, RunRecord):
                     return reproduced
                 bench = reproduced
             elif not bench.case.failures:
-                return journal.finish(*nothing_to_repair(task, bench.survey))
-            return Rounds(programmer, bench, config).run()
+                return journal.finish(*nothing_to_repair(task, self._projects.survey(task)))
+            return Rounds(programmer, bench, self.neighbours(bench)).run()
 
-    def _open_rig(self) -> Rig:
-        if self._rig is None:
-            recipe, environ = self._config.recipe, self._settings.environ
-            if self._own_checkout:
-                command, environ = portable(recipe.test, self._root, recipe.directory, environ)
-                recipe = replace(recipe, test=command)
-            source = Source(
-                folder=self.snapshot.folder,
-                origin=self._root if self._own_checkout else None,
-                version=self.snapshot.version,
-                cache_scope=self._name,
-            )
-            options = SandboxOptions(
-                cache=self._settings.home / "cache",
-                host_env=environ,
-                isolation=self._settings.isolation,
-                toolchain=self._settings.toolchain,
-                index_credentials=self._settings.index_credentials,
-                limits=self._config.sandbox_limits,
-                cancelled=self._watcher.cancelled,
-                say=self._say,
-            )
-            enter = self._resources.enter_context
-            environment = enter(prepare(source, recipe, options))
-            self._rig = Rig(environment, enter(environment.open()))
-        return self._rig
+    @cached_property
+    def _projects(self) -> Projects:
+        source = Source(
+            folder=self.snapshot.folder,
+            origin=self._root if self._own_checkout else None,
+            version=self.snapshot.version,
+            cache_scope=self._name,
+        )
+        options = SandboxOptions(
+            cache=self._settings.home / "cache",
+            host_env=self._settings.environ,
+            isolation=self._settings.isolation,
+            toolchain=self._settings.toolchain,
+            index_credentials=self._settings.index_credentials,
+            limits=self._config.sandbox_limits,
+            cancelled=self._watcher.cancelled,
+            say=self._say,
+        )
+        tree = self.snapshot.tree
+        site = partial(Site, tree=tree, source=source, options=options, resources=self._resources)
+        sites = [site(config=config, uses=uses) for config, uses in layout_of(self._config, tree)]
+        is_chosen = bool(self._config.directory or self._config.test)
+        return Projects(sites, sites[:1] if is_chosen else sites)
 
     def _say(self, message: str) -> None:
         self._watcher.say(redact(message, self._secrets))
@@ -185,6 +199,7 @@ def _setting(rig: Rig) -> Setting:
         test_command=recipe.test,
         setup=recipe.setup or (),
         directory=recipe.directory,
+        versions=installed_versions(rig),
     )
 
 

@@ -59,10 +59,10 @@ def _prove(
         return rejection.refused(refusals)
     if not bench.case.failures:
         return rejection.never_red()
-    fixed = Executor(bench.rig, bench.survey, bench.case).check(changes)
+    fixed = Executor(bench).check(changes)
     if isinstance(fixed, Rejection):
         return fixed
-    prover = Prover(bench.rig, bench.survey, bench.case, bench.patches, bench.say)
+    prover = Prover(bench)
     proven = prover.prove(prover.shrink(changes, fixed, "", may_drop=False), fixed)
     return proven if isinstance(proven, Rejection) else (bench, proven)
 

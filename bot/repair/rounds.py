@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from selfdebug.bot.config import Config
 from selfdebug.bot.evidence.causes import as_cause
 from selfdebug.bot.inert import counted, single_line
 from selfdebug.bot.programmer.contract import Declined, Patch, Programmer, Unusable
@@ -12,6 +11,7 @@ from selfdebug.bot.repair import rejection
 from selfdebug.bot.repair.executor import Executor
 from selfdebug.bot.repair.guards.inspect import inspect_patch
 from selfdebug.bot.repair.guards.paths import check_paths
+from selfdebug.bot.repair.monorepo.neighbours import Neighbours
 from selfdebug.bot.repair.proof import Proven, Prover
 from selfdebug.bot.repair.rejection import Rejection
 from selfdebug.bot.repair.workbench import SandboxBench
@@ -34,13 +34,14 @@ def is_going_in_circles(history: Sequence[Round]) -> bool:
 
 
 class Rounds:
-    def __init__(self, programmer: Programmer, bench: SandboxBench, config: Config) -> None:
+    def __init__(self, programmer: Programmer, bench: SandboxBench, neighbours: Neighbours) -> None:
         self._programmer = programmer
         self._bench = bench
-        self._config = config
+        self._config = bench.config
+        self._neighbours = neighbours
         self._journal = bench.journal
-        self._executor = Executor(bench.rig, bench.survey, bench.case)
-        self._prover = Prover(bench.rig, bench.survey, bench.case, bench.patches, bench.say)
+        self._executor = Executor(bench)
+        self._prover = Prover(bench)
         self._tried: list[tuple[Changes, int, Rejection]] = []
 
     def run(self) -> RunRecord:

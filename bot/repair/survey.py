@@ -1,16 +1,17 @@
 """Finds out what is really red, before anything is spent on it."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from selfdebug.bot.config import Config
 from selfdebug.bot.errors import EnvironmentFault
 from selfdebug.bot.evidence.causes import as_cause, group_by_cause
 from selfdebug.bot.evidence.reports import match_tests
 from selfdebug.bot.evidence.roles import find_test_files
 from selfdebug.bot.evidence.tracebacks import LIMIT_KINDS
 from selfdebug.bot.inert import counted, single_line
-from selfdebug.bot.records.task import Cause, Failure
+from selfdebug.bot.records.task import Cause, Task
 from selfdebug.bot.repair.rig import Rig
 from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.contract import Recipe, SandboxError
@@ -57,8 +58,9 @@ class Survey:
 
 
 def take_survey(
-    rig: Rig, tree: SourceTree, reported: Sequence[Failure], say: Callable[[str], None]
+    rig: Rig, tree: SourceTree, task: Task, config: Config, say: Callable[[str], None]
 ) -> Survey:
+    reported = task.reported
     say(f"Running {rig.environment.recipe.test}")
     baseline = rig.run({})
     _require_a_usable(baseline, rig.environment.recipe)

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from selfdebug.bot.config import Config
 from selfdebug.bot.evidence.case import Case
 from selfdebug.bot.programmer.contract import Allowance
 from selfdebug.bot.records.run import Exchange
@@ -11,6 +12,7 @@ from selfdebug.bot.repair.guards.inspect import inspect_patch
 from selfdebug.bot.repair.journal import Journal
 from selfdebug.bot.repair.patches import PatchMaker
 from selfdebug.bot.repair.rig import Rig
+from selfdebug.bot.repair.snapshot import Snapshot
 from selfdebug.bot.repair.survey import Survey
 from selfdebug.sandbox.contract import Changes, Completed
 from selfdebug.sandbox.results import SuiteRun
@@ -22,8 +24,13 @@ class SandboxBench:
     survey: Survey
     rig: Rig
     policy: Policy
-    patches: PatchMaker
+    config: Config
+    snapshot: Snapshot
     journal: Journal
+
+    @property
+    def patches(self) -> PatchMaker:
+        return self.snapshot.patches
 
     def run_python(self, code: str) -> Completed:
         self.allowance()

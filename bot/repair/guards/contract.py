@@ -8,6 +8,8 @@ class Policy:
     protect: tuple[str, ...] = ()
     """Globs, in the manner of .gitignore, of more paths that no patch may change."""
     secrets: tuple[str, ...] = field(default=(), repr=False)
+    allow_packages: tuple[str, ...] = ()
+    """Patterns of the packages that a patch may add as dependencies."""
     edit_tests: bool = False
     """Existing tests and their data may change, short of being deleted, skipped or emptied."""
 
@@ -15,6 +17,6 @@ class Policy:
 @dataclass(frozen=True)
 class Refusal:
     rule: str
-    """One of path, size, protected, syntax, elision, gaming, hard_coding, secret, new_test."""
+    """The kind of fault, such as protected, syntax, gaming or secret."""
     message: str
     """One line for the programmer: what was refused, where, and why. It holds no secret."""

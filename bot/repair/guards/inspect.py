@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from selfdebug.bot.evidence.case import Case
 from selfdebug.bot.redaction import redact
 from selfdebug.bot.repair.guards.contract import Policy, Refusal
+from selfdebug.bot.repair.guards.dependencies import check_dependencies
 from selfdebug.bot.repair.guards.doctests import check_doctests
 from selfdebug.bot.repair.guards.edit import Edit, edits_of
 from selfdebug.bot.repair.guards.elision import check_elision
 from selfdebug.bot.repair.guards.facts import Facts
+from selfdebug.bot.repair.guards.foreign import check_foreign
 from selfdebug.bot.repair.guards.hardcoding import check_hard_coding
 from selfdebug.bot.repair.guards.leaks import check_leaks, check_text
 from selfdebug.bot.repair.guards.paths import check_paths
@@ -16,8 +18,10 @@ from selfdebug.bot.repair.guards.protected import is_test_material, why_fixed
 from selfdebug.bot.repair.guards.reproduction import check_new_test
 from selfdebug.bot.repair.guards.rigging import check_rigging
 from selfdebug.bot.repair.guards.shadowing import check_shadowing
+from selfdebug.bot.repair.guards.suppressions import check_suppressions
 from selfdebug.bot.repair.guards.syntax import check_syntax
 from selfdebug.bot.repair.guards.tampering import check_tampering
+from selfdebug.bot.repair.guards.tidying import mends_a_check
 from selfdebug.bot.repair.guards.weakening import check_weakening
 from selfdebug.sandbox.contract import Changes
 
@@ -65,7 +69,7 @@ def _check_repair(edit: Edit, case: Case, policy: Policy, facts: Facts) -> Itera
     is_test = is_test_material(edit, case)
     if reason := why_fixed(edit, case, policy):
         yield edit.refuse("protected", f"is protected: it {reason}; fix the code under test")
-    elif is_test and (edit.created or not policy.edit_tests):
+    elif is_test and (edit.created or not (policy.edit_tests or mends_a_check(edit, case))):
         problem = "is protected: it is a test, or serves only tests; fix the code under test"
         yield edit.refuse("protected", problem)
     elif broken := list(check_syntax(edit, case)):
@@ -73,6 +77,9 @@ def _check_repair(edit: Edit, case: Case, policy: Policy, facts: Facts) -> Itera
     else:
         yield from check_elision(edit)
         yield from check_doctests(edit, case, policy)
+        yield from check_suppressions(edit)
+        yield from check_dependencies(edit, case, policy)
+        yield from check_foreign(edit, case, policy)
         if is_test:
             yield from check_weakening(edit)
             return

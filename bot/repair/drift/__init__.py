@@ -1,0 +1,1 @@
+"""Failures that a new release of a dependency brought."""

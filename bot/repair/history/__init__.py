@@ -1,0 +1,1 @@
+"""What the commits since the last green one say about a failure."""

@@ -1,0 +1,1 @@
+"""Repos that hold several projects, each with its own recipe."""

@@ -1,0 +1,68 @@
+"""Extends a proof to the other projects that a patch touches."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from selfdebug.bot.inert import single_line
+from selfdebug.bot.repair import rejection
+from selfdebug.bot.repair.breaks import apparent_breaks, confirm_breaks
+from selfdebug.bot.repair.monorepo.layout import is_within
+from selfdebug.bot.repair.proof import Proven
+from selfdebug.bot.repair.rejection import Rejection
+from selfdebug.bot.repair.site import Site
+from selfdebug.sandbox.contract import SandboxError
+from selfdebug.sandbox.results import SuiteRun
+
+
+class Neighbours:
+    def __init__(self, sites: Sequence[Site], home: str) -> None:
+        """`home` is the folder of the project under repair."""
+        self._sites = sites
+        self._folders = [home, *(site.config.directory for site in sites)]
+        self._baselines: dict[str, SuiteRun] = {}
+
+    def prove(self, proven: Proven) -> Proven | Rejection:
+        for site in self._touched(proven):
+            folder = site.config.directory or "."
+            site.say(f"Running the tests of {folder}, which the patch touches")
+            try:
+                result = self._prove_in(site, folder, proven)
+            except SandboxError as error:
+                why = f"It touches {folder}, whose tests could not run: {single_line(str(error))}"
+                result = replace(proven, caveats=(*proven.caveats, why))
+            if isinstance(result, Rejection):
+                return result
+            proven = result
+        return proven
+
+    def _touched(self, proven: Proven) -> Iterator[Site]:
+        # A file outside every project may matter to any of them.
+        strays = any(
+            not any(is_within(path, folder) for folder in self._folders) for path in proven.changes
+        )
+        for site in self._sites:
+            if strays or any(is_within(p, used) for p in proven.changes for used in site.uses):
+                yield site
+
+    def _prove_in(self, site: Site, folder: str, proven: Proven) -> Proven | Rejection:
+        if folder not in self._baselines:
+            self._baselines[folder] = site.rig.run({})
+        before = self._baselines[folder]
+        if not before.passed:
+            raise SandboxError(before.problem or "none passes, even without the patch")
+        with site.rig.fresh() as rig:
+            after = rig.run(proven.changes)
+            suspects = apparent_breaks(before, after)
+            if broken := confirm_breaks(rig, proven.changes, suspects):
+                return rejection.regressed(after, broken)
+        proof = proven.proof
+        proof = replace(
+            proof,
+            projects=(*proof.projects, folder),
+            suite_ran=proof.suite_ran + len(after.passed | after.failed),
+            suite_total=proof.suite_total + len(after.results),
+            passed_before=proof.passed_before + len(before.passed),
+            already_failing=(*proof.already_failing, *sorted(after.failed - suspects)),
+            flaky=(*proof.flaky, *sorted(suspects)),
+        )
+        return replace(proven, proof=proof)

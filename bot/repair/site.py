@@ -1,0 +1,55 @@
+"""One project of the tree, with its sandbox and its survey, each made on first use."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from selfdebug.bot.config import Config
+from selfdebug.bot.records.task import Task
+from selfdebug.bot.repair.portable import portable
+from selfdebug.bot.repair.rebuilds import Rebuilds
+from selfdebug.bot.repair.rig import Rig
+from selfdebug.bot.repair.survey import Survey, take_survey
+from selfdebug.bot.tree import SourceTree
+from selfdebug.sandbox.contract import SandboxOptions, Source
+from selfdebug.sandbox.prepare import prepare
+
+
+@dataclass(kw_only=True)
+class Site:
+    config: Config
+    """With this project's recipe."""
+    uses: frozenset[str]
+    """The folders whose files its tests depend on, its own included."""
+    tree: SourceTree
+    source: Source
+    options: SandboxOptions
+    resources: ExitStack
+    _survey: Survey | None = field(default=None, init=False)
+
+    @property
+    def say(self) -> Callable[[str], None]:
+        return self.options.say
+
+    @cached_property
+    def rig(self) -> Rig:
+        recipe, options = self.config.recipe, self.options
+        if self.source.origin:
+            command, environ = portable(
+                recipe.test, self.source.origin, recipe.directory, options.host_env
+            )
+            recipe, options = replace(recipe, test=command), replace(options, host_env=environ)
+        enter = self.resources.enter_context
+        environment = enter(prepare(self.source, recipe, options))
+        rebuilds = enter(closing(Rebuilds(self.source, recipe, options)))
+        return Rig(environment, enter(environment.open()), rebuilds)
+
+    @property
+    def is_surveyed(self) -> bool:
+        return self._survey is not None
+
+    def survey(self, task: Task) -> Survey:
+        if self._survey is None:
+            self._survey = take_survey(self.rig, self.tree, task, self.config, self.say)
+        return self._survey

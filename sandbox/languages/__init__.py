@@ -1,0 +1,1 @@
+"""What differs from one language to the next: how to install, and how to run tests."""
