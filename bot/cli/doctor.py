@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
@@ -40,6 +41,8 @@ def command(
         findings[name] = finding
         if not as_json:
             console.print(_line(name, finding), soft_wrap=True)
+            for line in _details(finding):
+                console.print(line, soft_wrap=True)
     counts = Counter(finding.status for finding in findings.values())
     problems, warnings = counts[Status.PROBLEM], counts[Status.WARNING]
     if as_json:
@@ -56,3 +59,12 @@ def _line(name: str, finding: Finding) -> Text:
         (f"{name:<16}", "bold"),
         plain("; ".join(filter(None, (finding.detail, finding.remedy)))),
     )
+
+
+def _details(finding: Finding) -> Iterator[Text]:
+    for part in finding.parts:
+        yield Text.assemble(
+            f"{'':<11}{part.key:<14}", plain(part.value), plain(f"  ({part.origin})", "dim")
+        )
+    for gap in finding.gaps:
+        yield Text.assemble((f"{'':<11}{'not as in CI':<14}", "yellow"), plain(gap))

@@ -64,6 +64,10 @@ class Conditions:
     """As 3.12."""
     variables: tuple[str, ...] = ()
     """NAME=value, of those that the repo's config does not set."""
+    directory: str = ""
+    workflow: str = ""
+    job: str = ""
+    """The failed job of that workflow, whose steps and services were the recipe."""
     partial: bool = False
     """Something was left out, as too long or as a possible secret."""
 
@@ -73,7 +77,9 @@ class Conditions:
         record: RunRecord,
         variables: Mapping[str, str] | None = None,
         secrets: tuple[str, ...] = (),
+        job: tuple[str, str] = ("", ""),
     ) -> "Conditions | None":
+        """`job` is a workflow's path and a job's name."""
         if record.setting is None:
             return None
         room, variables = _MAX_CONDITIONS_LENGTH, variables or {}
@@ -87,12 +93,19 @@ class Conditions:
             room -= size
             return True
 
-        command = record.setting.test_command
-        test = command if fits(command) else ""
-        kept = tuple(filter(fits, sorted(f"{name}={value}" for name, value in variables.items())))
+        texts = (record.setting.test_command, record.setting.directory, *job)
+        test, directory, workflow, name = shown = tuple(t if fits(t) else "" for t in texts)
+        kept = tuple(filter(fits, sorted(f"{key}={value}" for key, value in variables.items())))
         version = re.match(r"[0-9]{1,2}\.[0-9]{1,2}", record.setting.python)
-        partial = test != command or len(kept) < len(variables)
-        return cls(test=test, python=version[0] if version else "", variables=kept, partial=partial)
+        return cls(
+            test=test,
+            python=version[0] if version else "",
+            variables=kept,
+            directory=directory,
+            workflow=workflow,
+            job=name,
+            partial=shown != texts or len(kept) < len(variables),
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,6 +20,17 @@ class Finding:
     status: Status
     detail: str
     remedy: str = ""
+    parts: tuple["Part", ...] = ()
+    gaps: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Part:
+    """One line of a recipe."""
+
+    key: str
+    value: str
+    origin: str
 
 
 def ok(detail: str) -> Finding:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +14,8 @@ from selfdebug.bot.repair.local import locate
 from selfdebug.bot.repair.snapshot import find_root
 from selfdebug.bot.settings import Settings
 from selfdebug.bot.setup import hosted, installed, machine
-from selfdebug.bot.setup.checks import Finding, attempt, from_fault, ok, warning
+from selfdebug.bot.setup.checks import Finding, Part, attempt, from_fault, ok, warning
+from selfdebug.bot.setup.recipe import check_recipe
 
 Named = tuple[str, Finding]
 
@@ -31,7 +31,9 @@ def examine(path: Path, settings: Settings) -> Iterator[Named]:
         return printable(single_line(redact(text, secrets), 600))
 
     for name, finding in _findings(path, settings):
-        yield name, replace(finding, detail=shown(finding.detail), remedy=shown(finding.remedy))
+        parts = tuple(Part(p.key, shown(p.value), shown(p.origin)) for p in finding.parts)
+        detail, remedy, *gaps = map(shown, (finding.detail, finding.remedy, *finding.gaps))
+        yield name, Finding(finding.status, detail, remedy, parts, tuple(gaps))
 
 
 def _findings(path: Path, settings: Settings) -> Iterator[Named]:
@@ -50,7 +52,7 @@ def _findings(path: Path, settings: Settings) -> Iterator[Named]:
 
     yield "engine", attempt(partial(machine.check_engine, config, settings))
     yield "config", in_repo(machine.check_config)
-    yield "recipe", in_repo(partial(machine.check_recipe, config=config))
+    yield "recipe", in_repo(partial(check_recipe, config=config, settings=settings))
     yield "model", attempt(partial(machine.check_model, config, settings))
     yield "workflow", in_repo(installed.check_workflow)
     yield from _on_github(root, settings)

@@ -6,10 +6,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from selfdebug.bot.errors import ConfigError
+from selfdebug.bot.evidence.workflows.document import read_file
 from selfdebug.bot.github.workflow import DEFAULT_ACTION, for_enterprise_server
 from selfdebug.bot.setup.checks import Finding, ok, problem, warning
 from selfdebug.bot.setup.hosted import Hosted
-from selfdebug.bot.setup.workflows import Workflow, Workflows, read_file, read_workflows
+from selfdebug.bot.setup.workflows import Workflow, Workflows, read_workflows
 from selfdebug.bot.text import decode
 
 _PLACEHOLDERS = (DEFAULT_ACTION, for_enterprise_server(DEFAULT_ACTION))

@@ -1,4 +1,4 @@
-"""The checks that need no GitHub: git, the sandbox, the config, the recipe and the model."""
+"""The checks that need no GitHub: git, the sandbox, the config and the model."""
 
 import re
 import tempfile
@@ -16,7 +16,6 @@ from selfdebug.bot.settings import Settings
 from selfdebug.bot.setup.checks import Finding, ok, problem, warning
 from selfdebug.sandbox.contract import Isolation, Recipe, SandboxOptions, Source
 from selfdebug.sandbox.prepare import prepare
-from selfdebug.sandbox.recipes.guess import guess_recipe
 
 GIT_FOR_REPAIRS = (2, 31)
 """The first to take config from the environment, which is how hooks are turned off."""
@@ -72,14 +71,6 @@ def check_config(root: Path) -> Finding:
     return ok(
         f"{present[0]} sets {counted(len(keys), 'key')}" if present else "none; defaults hold"
     )
-
-
-def check_recipe(root: Path, config: Config) -> Finding:
-    recipe = guess_recipe(root, config.recipe).recipe
-    setup = f"`{single_line(' && '.join(recipe.setup), 120)}`" if recipe.setup else "none"
-    setup += " (guessed)" * (config.setup is None)
-    test = f"`{single_line(recipe.test, 120)}`" + " (guessed)" * (not config.test)
-    return ok(f"test {test}, setup {setup}" + f", in {recipe.directory}" * bool(recipe.directory))
 
 
 def check_model(config: Config, settings: Settings) -> Finding:

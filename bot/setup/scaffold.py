@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from selfdebug.bot.config import CONFIG_PATHS, Config
 from selfdebug.bot.errors import ConfigError
+from selfdebug.bot.evidence.workflows.document import read_file
 from selfdebug.bot.github.addresses import origin_of, roots
 from selfdebug.bot.github.publish import ACTIONS_SETTING
 from selfdebug.bot.github.workflow import DEFAULT_ACTION, for_enterprise_server, render_workflow
@@ -16,7 +17,7 @@ from selfdebug.bot.repair.local import locate
 from selfdebug.bot.repair.snapshot import find_root
 from selfdebug.bot.setup.origin import Origin, own_origin
 from selfdebug.bot.setup.starter import starter_config
-from selfdebug.bot.setup.workflows import Workflows, read_file, read_workflows
+from selfdebug.bot.setup.workflows import Workflows, read_workflows
 from selfdebug.bot.text import decode
 from selfdebug.sandbox.contract import SandboxError
 from selfdebug.sandbox.recipes.guess import Guess, guess_recipe

@@ -18,8 +18,8 @@ _HEAD = """\
 # Settings for selfdebug. Every key is optional; its docs/configuration.md lists them all.
 """
 _GUESSED = """
-# Worked out from this repo's files, and again on every run. After red CI, the command in
-# CI's log is used. A key that you set here wins over both.
+# Worked out from this repo's files, and again on every run. What your CI workflow says
+# comes first (see `selfdebug doctor`). A key that you set here wins over both.
 """
 _NOT_GUESSED = """
 # No Python tests were found. Say how to install the repo and run its tests, as in:

@@ -6,10 +6,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from selfdebug.bot.errors import ConfigError
-from selfdebug.bot.yamlfile import MAX_BYTES, Value, read_yaml
+from selfdebug.bot.evidence.workflows.document import (
+    FOLDER,
+    items,
+    mapping,
+    read_document,
+    read_file,
+    text,
+    triggers,
+    workflow_paths,
+)
+from selfdebug.bot.evidence.workflows.roles import TEST_WORD
+from selfdebug.bot.yamlfile import Value
 
-FOLDER = ".github/workflows"
-MAX_FILES = 500
 OWN_NAME = "selfdebug"
 
 _BRANCH_EVENTS = {"push", "pull_request", "schedule", "workflow_dispatch", "repository_dispatch"}
@@ -19,7 +28,6 @@ _TASK_RUNNERS = {"tox", "nox"}
 _OTHER_TASKS = {"lint", "docs", "mypy", "typing", "format", "style", "pre-commit", "release"}
 _NOT_RUNNING = {"install", "add", "sync", "echo", "printf", "cd", "cp", "mv", "rm", "mkdir", "ls"}
 _NOT_RUNNING |= {"cat", "git", "if", "test", "ruff", "black", "flake8", "isort", "mypy", "pylint"}
-_TEST_WORD = re.compile(r"(?<![a-z])(?:py|unit|run)?test(?:s|ing|suite)?(?![a-z]|.?pypi)")
 _MAKE_TARGETS = {"check", "coverage", "cov", "ci"}
 
 
@@ -65,16 +73,8 @@ class Workflows:
 
 
 def read_workflows(root: Path) -> Workflows:
-    folder = root / FOLDER
-    try:
-        names = sorted(file.name for file in folder.iterdir()) if folder.is_dir() else []
-    except OSError as error:
-        raise ConfigError(f"cannot list {FOLDER}: {error.strerror}; make it readable") from error
-    paths = [f"{FOLDER}/{name}" for name in names if name.endswith((".yml", ".yaml"))]
-    if len(paths) > MAX_FILES:
-        raise ConfigError(f"{FOLDER} holds more than {MAX_FILES} workflows; remove unused ones")
     found, unreadable = [], {}
-    for path in paths:
+    for path in workflow_paths(root):
         try:
             found.append(parse_workflow(read_file(root, path), path))
         except ConfigError as error:
@@ -82,39 +82,24 @@ def read_workflows(root: Path) -> Workflows:
     return Workflows(_with_callers(found), unreadable)
 
 
-def read_file(root: Path, path: str) -> bytes:
-    """At most one byte more than the YAML reader takes, and never from outside the repo."""
-    file = root / path
-    try:
-        if not file.is_file() or not file.resolve().is_relative_to(root.resolve()):
-            raise ConfigError(f"{path} is not a plain file of the repo; make it one")
-        with file.open("rb") as stream:
-            return stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}; make it readable") from error
-
-
 def parse_workflow(data: bytes, path: str) -> Workflow:
-    document = _mapping(read_yaml(data, path))
-    jobs = {key: _mapping(job) for key, job in _mapping(document.get("jobs")).items()}
-    if not jobs:
-        raise ConfigError(f"{path} has no `jobs`, so it is no workflow; correct or remove it")
-    steps = [_mapping(step) for job in jobs.values() for step in _items(job.get("steps"))]
-    on, name = document.get("on"), _text(document.get("name"))
-    events = on if isinstance(on, dict) else dict.fromkeys(map(_text, _items(on)))
+    document = read_document(data, path)
+    jobs = {key: mapping(job) for key, job in mapping(document.get("jobs")).items()}
+    steps = [mapping(step) for job in jobs.values() for step in items(job.get("steps"))]
+    events, name = triggers(document), text(document.get("name"))
     titles = [name, PurePosixPath(path).stem, *jobs]
-    titles += [_text(job.get(key)) for job in jobs.values() for key in ("name", "uses")]
-    uses = (_text(job.get("uses")) for job in jobs.values())
-    listened = _items(_mapping(events.get("workflow_run")).get("workflows"))
+    titles += [text(job.get(key)) for job in jobs.values() for key in ("name", "uses")]
+    uses = (text(job.get("uses")) for job in jobs.values())
+    listened = items(mapping(events.get("workflow_run")).get("workflows"))
     return Workflow(
         path=path,
         name=name if name.strip() else path,
         on_branches=any(_is_branch_event(event, filters) for event, filters in events.items()),
         runs_tests=any(map(_speaks_of_tests, titles)) or any(map(_is_test_step, steps)),
         calls=tuple(used.removeprefix("./") for used in uses if used.startswith("./")),
-        listens_to=tuple(filter(None, map(_text, listened))),
+        listens_to=tuple(filter(None, map(text, listened))),
         own_steps=tuple(
-            (_text(step.get("uses")), _mapping(step.get("with")))
+            (text(step.get("uses")), mapping(step.get("with")))
             for step in steps
             if "uses" in step and OWN_NAME in f"{step['uses']} {step.get('id')}".lower()
         ),
@@ -130,18 +115,18 @@ def _with_callers(workflows: list[Workflow]) -> tuple[Workflow, ...]:
 
 
 def _is_branch_event(event: str, filters: Value) -> bool:
-    kinds = {key.removesuffix("-ignore") for key in _mapping(filters)}
+    kinds = {key.removesuffix("-ignore") for key in mapping(filters)}
     return event in _BRANCH_EVENTS and ("tags" not in kinds or "branches" in kinds)
 
 
 def _is_test_step(step: Mapping[str, Value]) -> bool:
     # An action that wraps a command, to retry it or give it a display, takes it as an input.
-    inputs = _mapping(step.get("with"))
-    script = "\n".join(map(_text, (step.get("run"), inputs.get("run"), inputs.get("command"))))
-    action = _text(step.get("uses")).partition("@")[0]
+    inputs = mapping(step.get("with"))
+    script = "\n".join(map(text, (step.get("run"), inputs.get("run"), inputs.get("command"))))
+    action = text(step.get("uses")).partition("@")[0]
     return (
         (action.startswith("./") and _speaks_of_tests(action))
-        or _text(step.get("name")).lower() in ("test", "tests", "run tests", "run the tests")
+        or text(step.get("name")).lower() in ("test", "tests", "run tests", "run the tests")
         or any(map(_is_test_command, _commands(script)))
     )
 
@@ -168,17 +153,5 @@ def _is_test_command(words: list[str]) -> bool:
     return False
 
 
-def _speaks_of_tests(text: str) -> bool:
-    return bool(_TEST_WORD.search(text.lower()))
-
-
-def _mapping(value: Value) -> dict[str, Value]:
-    return value if isinstance(value, dict) else {}
-
-
-def _items(value: Value) -> list[Value]:
-    return value if isinstance(value, list) else [value]
-
-
-def _text(value: Value) -> str:
-    return value if isinstance(value, str) else ""
+def _speaks_of_tests(words: str) -> bool:
+    return bool(TEST_WORD.search(words.lower()))

@@ -15,7 +15,7 @@ from selfdebug.sandbox.recipes.locks import locked_versions
 from selfdebug.sandbox.recipes.needs import Needs, name_of, named
 from selfdebug.sandbox.recipes.project import Project, read_project
 from selfdebug.sandbox.recipes.selection import lean_needs, read_declared, undeclared_imports
-from selfdebug.sandbox.recipes.survey import Survey, survey
+from selfdebug.sandbox.recipes.survey import Survey, is_aside, survey
 from selfdebug.sandbox.recipes.task_runners import Target, read_environment
 
 Setup = tuple[str, ...]
@@ -29,6 +29,8 @@ class Guess:
     """The files whose content decides the install, from the repo's root."""
     requirements: tuple[Requirement, ...]
     """What an existing environment must have to serve, the test runner included."""
+    test_files: tuple[str, ...] = ()
+    """From the recipe's directory, without examples and the like."""
     project_name: str
     requires_python: str
     fallback_setups: tuple[Setup, ...]
@@ -61,6 +63,7 @@ def guess_recipe(folder: Path, given: Recipe, target: Target | None = None) -> G
         recipe=replace(given, setup=setups[0], test=command, env={**variables, **given.env}),
         dependency_files=tuple(sorted({*files.consulted, *inputs_of(files, given.setup or ())})),
         requirements=(project.dependencies + needs + imported).requirements,
+        test_files=tuple(name for name in found.test_files if not is_aside(name)),
         project_name=project.name,
         requires_python=project.requires_python,
         fallback_setups=tuple(setups[1:]),

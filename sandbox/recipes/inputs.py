@@ -22,5 +22,3 @@ def inputs_of(folder: Folder, setup: Sequence[str]) -> Iterator[str]:
         listed = (name for name in folder.names(place) if _DECIDES_INSTALL.search(f"/{name}"))
         named = (posixpath.join(place, word) for word in words)
         yield from map(folder.shown, filter(folder.is_file, (*listed, *named)))
-
-

@@ -25,7 +25,10 @@ _HARMLESS = re.compile(
     r"cache|upload|codecov|coveralls|coverage|report|publish|annotat|harden-runner|lint|ruff"
     r"|pre-commit|psf/black|cancel|disk-space|problem-matcher"
 )
-_LANGUAGE = re.compile(r"setup-(node|go|java|dotnet|ruby|php|bun|deno)|(rust)-toolchain")
+_LANGUAGE = re.compile(
+    r"setup-(node|go|java|dotnet|ruby|php|bun|deno)\b|(rust|actions-rs)[-/]toolchain"
+)
+_SERVER = re.compile(r"postgres|mysql|mariadb|redis|mongo|elastic|rabbit|kafka|compose|localstack")
 _WRAPPER = re.compile(r"retry|xvfb|headless")
 _VERSION = re.compile(r"(?<![\d.])\d\.\d{1,2}(?!\d)")
 
@@ -40,6 +43,9 @@ class Effect:
     root: str = ""
     """Where it puts the repo, below the workspace."""
     gap: str = ""
+    language: str = ""
+    """Another than Python, whose toolchain it sets up."""
+    starts_server: bool = False
     spoils_setup: bool = False
     """The other steps rely on something that only CI has."""
 
@@ -64,7 +70,10 @@ def effect_of(uses: str, inputs: Mapping[str, str], read: Callable[[str], str]) 
     if name == "actions/download-artifact":
         return Effect(gap="it downloads what another job built", spoils_setup=True)
     if language := _LANGUAGE.search(name):
-        return Effect(gap=f"it sets up {language[1] or language[2]}, which is not Python")
+        which = language[1] or "rust"
+        return Effect(language=which, gap=f"this machine's {which} is used, whatever its version")
+    if _SERVER.search(name):
+        return Effect(gap=f"the action {name} starts a server, and is left out", starts_server=True)
     if _WRAPPER.search(name) and (script := inputs.get("command") or inputs.get("run")):
         return Effect(script=script)
     return Effect() if _HARMLESS.search(name) else Effect(gap=f"the action {name} is not known")

@@ -56,7 +56,9 @@ def _image(container: Table, scope: Scope, doubts: list[str]) -> str:
     if what := unknown_in(image):
         doubts.append(f"its image depends on {what}")
         return ""
-    unused = [key for key in ("credentials", "volumes", "command", "entrypoint") if key in container]
+    unused = [
+        key for key in ("credentials", "volumes", "command", "entrypoint") if key in container
+    ]
     doubts += (f"`{key}` is left out" for key in unused if image)
     return image
 

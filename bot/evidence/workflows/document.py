@@ -1,9 +1,43 @@
 """A workflow file's values, whatever shape their author gave them."""
 
+from pathlib import Path
+
 from selfdebug.bot.errors import ConfigError
-from selfdebug.bot.yamlfile import Value, read_yaml
+from selfdebug.bot.yamlfile import MAX_BYTES, Value, read_yaml
+
+FOLDER = ".github/workflows"
+MAX_FILES = 500
 
 Table = dict[str, Value]
+
+
+def workflow_paths(root: Path) -> list[str]:
+    folder = root / FOLDER
+    try:
+        names = sorted(file.name for file in folder.iterdir()) if folder.is_dir() else []
+    except OSError as error:
+        raise ConfigError(f"cannot list {FOLDER}: {error.strerror}; make it readable") from error
+    paths = [f"{FOLDER}/{name}" for name in names if name.endswith((".yml", ".yaml"))]
+    if len(paths) > MAX_FILES:
+        raise ConfigError(f"{FOLDER} holds more than {MAX_FILES} workflows; remove unused ones")
+    return paths
+
+
+def read_file(root: Path, path: str) -> bytes:
+    """At most one byte more than the YAML reader takes, and never from outside the repo."""
+    file = root / path
+    try:
+        if not file.is_file() or not file.resolve().is_relative_to(root.resolve()):
+            raise ConfigError(f"{path} is not a plain file of the repo; make it one")
+        with file.open("rb") as stream:
+            return stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}; make it readable") from error
+
+
+def triggers(document: Table) -> Table:
+    on = document.get("on")
+    return on if isinstance(on, dict) else dict.fromkeys(map(text, items(on)))
 
 
 def read_document(data: bytes, path: str) -> Table:

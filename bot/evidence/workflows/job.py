@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Generic, TypeVar
 
 from selfdebug.sandbox.contract import Service
@@ -60,12 +61,22 @@ class Known:
     script: str = ""
     """The failing step's script, as the log shows it."""
     command: str = ""
-    """The test command that the log shows."""
-    github: Mapping[str, str] = field(default_factory=dict)
-    """Values of the `github` context, such as `event_name`."""
+    """The command that the log shows."""
+    directory: str = ""
+    """The project whose job is wanted."""
     has_python: Callable[[str], bool] = lambda version: False
     read: Callable[[str], str] = lambda path: ""
     """A file of the repo, or nothing."""
+
+
+class Kind(Enum):
+    """What a job's command is, the most telling first."""
+
+    PYTHON = auto()
+    SCRIPT = auto()
+    FOREIGN = auto()
+    CHECK = auto()
+    NONE = auto()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +84,7 @@ class JobRecipe:
     origin: Origin
     name: str
     """As GitHub shows it, matrix values included."""
+    kind: Kind = Kind.NONE
     python: Sourced[str] | None = None
     setup: tuple[SetupStep, ...] = ()
     installs: bool = False
@@ -84,8 +96,10 @@ class JobRecipe:
     env: Mapping[str, Sourced[str]] = field(default_factory=dict)
     services: tuple[Sourced[Service], ...] = ()
     image: Sourced[str] | None = None
+    starts_server: bool = False
+    """A step that is left out starts a server, at which the variables may point."""
     gaps: tuple[Gap, ...] = ()
 
     @property
-    def runs_tests(self) -> bool:
-        return bool(self.test or self.target)
+    def folder(self) -> str:
+        return self.directory.value if self.directory else ""

@@ -131,7 +131,8 @@ def _tool_run(launch: Launch, rest: list[str]) -> Launch:
         return launch
     given = dict(options)
     name = re.split(r"[@=<>\[]", words[0].strip("'\""))[0]
-    package = given.get("--from") or given.get("--spec") or name
+    package = given.get("--from") or given.get("--spec") or words[0].removesuffix("@latest")
+    package = re.sub(r"@(?=\d)", "==", package)
     installs = (f"uv pip install {package}", *_additions(options))
     return replace(launch, words=(name, *words[1:]), installs=launch.installs + installs)
 
@@ -147,7 +148,9 @@ def _task(launch: Launch, tool: str, rest: list[str], variables: Mapping[str, st
     spaced = [part for w in own for part in re.split(r"(?<=^-e)(?=\w)|(?<=[a-z])=", w, maxsplit=1)]
     chosen = next((spaced[n + 1] for n, word in enumerate(spaced[:-1]) if word in flags), "")
     inline = dict(setting.split("=", 1) for setting in launch.settings)
-    chosen = chosen or next((inline.get(n, f"${n}") for n in names if n in {*inline, *variables}), "")
+    chosen = chosen or next(
+        (inline.get(n, f"${n}") for n in names if n in {*inline, *variables}), ""
+    )
     value = expand(chosen, variables)
     choices = (value or "").partition("(")[0].split(",")
     name = next((each for each in choices if not NOT_TESTS.search(each)), choices[0])

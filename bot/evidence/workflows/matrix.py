@@ -23,7 +23,7 @@ MAX_LEGS = 256
 MAX_COMBINATIONS = 4096
 """Before `exclude`."""
 MAX_DEPTH = 8
-_BOOLEANS = {"true": True, "false": False}
+BOOLEANS = {"true": True, "false": False}
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def as_named(leg: Leg, pattern: str, name: str) -> Leg | None:
         if end < 0:
             return None
         if what.startswith("matrix.") and what.count(".") == 1 and end:
-            values[what.removeprefix("matrix.")] = _BOOLEANS.get(rest[:end], rest[:end])
+            values[what.removeprefix("matrix.")] = BOOLEANS.get(rest[:end], rest[:end])
         rest = rest[end + len(after) :]
     is_whole = not isinstance(values, Partial) and not any(map(unknown_in, _flat(values)))
     return replace(leg, values=values, doubt="" if is_whole else leg.doubt)
@@ -109,7 +109,7 @@ def _evaluated(value: Any, scope: Scope, depth: int = 0) -> Any:
         return value
     value = value_of(value, scope) if scope else value
     if isinstance(value, str):
-        return _BOOLEANS.get(value.lower(), value)
+        return BOOLEANS.get(value.lower(), value)
     return _evaluated(value, {}, depth)
 
 

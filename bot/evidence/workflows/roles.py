@@ -19,10 +19,13 @@ class Role(Enum):
     INSTALL = auto()
     PREPARE = auto()
     TEST = auto()
+    FOREIGN_TEST = auto()
+    CHECK = auto()
+    """A linter, a formatter or a type checker."""
     SCRIPT = auto()
     """One of the repo's own scripts or make targets, which may do anything."""
     NEEDLESS = auto()
-    """Only checks or reports, or makes what a sandbox already has."""
+    """Only reports, or makes what a sandbox already has."""
     SYSTEM = auto()
     FOREIGN = auto()
     SERVER = auto()
@@ -41,13 +44,25 @@ _FOREIGN = _any_of(
     "npm npx yarn pnpm bun node deno cargo rustup go mvn mvnw gradle gradlew dotnet bundle gem "
     "composer php mix"
 )
+_FOREIGN_TEST = re.compile(
+    r"(?:cargo(?: \+\S+)? (?:test|nextest)|go test|gotestsum|node(?: \S+)*? --test|npm t"
+    r"|(?:npm|yarn|pnpm)(?: run)? test(?:[:-](?!lint|types)\S+)?|(?:npx )?(?:jest|vitest|mocha))(?!\S)"
+)
+_FOREIGN_INSTALL = re.compile(
+    r"(?:npm|yarn|pnpm) (?:ci|i|install|config)\b|yarn(?: -|$)|go (?:mod|get|build|version|env)\b"
+    r"|cargo (?:fetch|build|check)\b|rustup |node (?:-v|--version)"
+)
+TYPE_CHECKER = _any_of(r"mypy pyright basedpyright ty\scheck pyrefly (?:npx\s)?tsc")
+_LINTER = _any_of(
+    r"ruff black flake8 isort pylint pyflakes pycodestyle pydocstyle bandit codespell "
+    r"cargo\s(?:clippy|fmt) go\svet (?:npx\s)?(?:eslint|prettier) (?:npm|yarn|pnpm)(?:\srun)?\slint"
+)
 _SERVER = _any_of(
     r"psql createdb pg_isready mysql mysqladmin mariadb redis-cli mongosh alembic flask\sdb "
     r"(?:manage\.py|django-admin|django)\s(?:migrate|loaddata|runserver|createcachetable)"
 )
 _NEEDLESS = _any_of(
-    r"ruff black flake8 isort mypy pyright pylint pyflakes pycodestyle pydocstyle bandit ty "
-    r"codespell pre-commit prek safety pip-audit twine check-manifest sphinx-build mkdocs codecov "
+    r"pre-commit prek safety pip-audit twine check-manifest sphinx-build mkdocs codecov "
     r"coveralls coverage\s(?!run)\w+ venv virtualenv deactivate sleep gh exit "
     r"(?:source|\.)\s\S*(?:activate|env) git\s(?:status|log|diff|fetch|show) "
     r"(?:uv\s)?pip\s(?:list|freeze|check|show|cache|debug|config) uv\s(?:venv|python|tree|cache|lock)"
@@ -69,7 +84,7 @@ _OTHER_PLACE = re.compile(r" (?:--system|--user|(?:--python|-p)[ =](?:\$\([^)]*+
 
 
 def role_of(launch: Launch) -> Role:
-    command = " ".join(_bare(launch.words))
+    command = bare_command(launch.words)
     if launch.target:
         asked = f"{launch.target.name} {launch.target.script}".lower()
         return Role.NEEDLESS if NOT_TESTS.search(asked) else Role.TEST
@@ -77,8 +92,12 @@ def role_of(launch: Launch) -> Role:
         return Role.TEST
     if _SYSTEM.search(command):
         return Role.SYSTEM
+    if _FOREIGN_TEST.match(command[:500]):
+        return Role.FOREIGN_TEST
+    if (_LINTER.match(command) or TYPE_CHECKER.match(command)) and "--version" not in command:
+        return Role.CHECK
     if _FOREIGN.match(command):
-        return Role.FOREIGN
+        return Role.NEEDLESS if _FOREIGN_INSTALL.match(command) else Role.FOREIGN
     if _SERVER.match(command) or command.endswith("&"):
         return Role.SERVER
     if _is_needless(command):
@@ -103,16 +122,19 @@ def in_sandbox(statement: str) -> str:
     statement = _VERSIONED_PYTHON.sub("python", _OWN_ENVIRONMENT.sub("", statement))
     if "\n" not in statement and _INSTALLS.search(statement):
         statement = _OTHER_PLACE.sub("", statement)
+    # A lock names the index that it was made with, which need not be ours. Its versions still hold.
+    if statement.startswith("uv sync"):
+        statement = re.sub(r" --(?:locked|frozen)\b", "", statement)
     # An exact sync would remove pip, which later steps may call.
     return re.sub(r"\buv sync\b(?! --inexact)", "uv sync --inexact", statement)
 
 
-def _bare(words: Sequence[str]) -> list[str]:
+def bare_command(words: Sequence[str]) -> str:
     """Without the interpreter before a module or a script, and without the program's folder."""
     if words[1:] and PYTHON.fullmatch(program_of(words[0])):
         is_module = words[1] in ("-m", "-Im")
         words = words[2:] if is_module else words if words[1].startswith("-") else words[1:]
-    return [program_of(words[0]), *words[1:]] if words else []
+    return " ".join([program_of(words[0]), *words[1:]]) if words else ""
 
 
 def _is_needless(command: str) -> bool:

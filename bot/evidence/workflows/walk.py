@@ -29,6 +29,7 @@ MAX_STEPS = 200
 MAX_STATEMENTS = 1000
 MAX_VARIABLES = 200
 _WRITES = re.compile(r""">> *+["']?\$\{?GITHUB_(ENV|PATH)\b""")
+_ASKS_PYTHON = re.compile(r"uv (?:python (?:install|pin)|(?:venv|sync).*? --python) (.+)")
 _SHELLS = ("", "bash", "sh")
 
 Variables = Mapping[str, Sourced[str]]
@@ -56,6 +57,14 @@ class Statement:
     """With what the script has exported so far. Values may hold placeholders."""
     variables: Mapping[str, str]
     """What the shell knows here."""
+
+    @property
+    def is_launched(self) -> bool:
+        return self.launch.command.split() != self.text.split()
+
+    @property
+    def shown(self) -> str:
+        return single_line(self.text, 80)
 
 
 Move = Statement | Sourced[Effect]
@@ -90,7 +99,9 @@ class Walk:
     def _with(self, env: Variables) -> dict[str, Any]:
         return {**self._scope, "env": {name: each.value for name, each in env.items()}}
 
-    def _laid_over(self, env: Variables, declared: Value, origin: Origin) -> dict[str, Sourced[str]]:
+    def _laid_over(
+        self, env: Variables, declared: Value, origin: Origin
+    ) -> dict[str, Sourced[str]]:
         if isinstance(declared, str):
             self._gap("`env` is computed", origin)
         scope, pairs = self._with(env), list(mapping(declared).items())
@@ -125,7 +136,9 @@ class Walk:
             self._gap(f"its script is over {MAX_TEXT:,} characters, so it is left out", origin)
         else:
             self._script(
-                Step(number=number, origin=origin, title=title, script=script, folder=folder, env=env)
+                Step(
+                    number=number, origin=origin, title=title, script=script, folder=folder, env=env
+                )
             )
 
     def _action(self, step: Table, scope: Scope, origin: Origin) -> str:
@@ -182,7 +195,7 @@ class Walk:
     def _side_effects(self, statement: str, variables: Mapping[str, str], origin: Origin) -> None:
         if tool := tool_fetched_by(statement):
             self.moves.append(Sourced(Effect(tool=tool), origin))
-        if asked := re.match(r"uv (?:python (?:install|pin)|(?:venv|sync).*? --python) (.+)", statement):
+        if asked := _ASKS_PYTHON.match(statement):
             version = expand("".join(words_of(asked[1])[:1]), variables)
             self.moves.append(Sourced(Effect(python=version or ""), origin))
         if not (write := _WRITES.search(statement)):

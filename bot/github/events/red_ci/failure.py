@@ -1,10 +1,14 @@
 """From a run's failed jobs to what it takes to see the same failure here."""
 
+import base64
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
+from urllib.parse import quote
 
 from selfdebug.bot.config import Config
+from selfdebug.bot.evidence.logs.commands import find_test_commands
 from selfdebug.bot.evidence.reports import match_tests
 from selfdebug.bot.github.client import Json
 from selfdebug.bot.github.events.context import Context
@@ -21,7 +25,7 @@ from selfdebug.bot.github.events.red_ci.runs import (
 from selfdebug.bot.github.faults import Refused
 from selfdebug.bot.records.run import RunRecord
 from selfdebug.bot.records.task import Task
-from selfdebug.bot.repair.reported import config_like_ci
+from selfdebug.bot.repair.reported import FailedJob, config_like_ci, for_job
 from selfdebug.sandbox.toolchain.interpreters import HostPythons, satisfies
 
 _RUNS_OF_A_COMMIT = 50
@@ -34,9 +38,9 @@ class CiFailure:
     """What the jobs that ran one command, and failed in the same tests, have to say."""
 
     task: Task
-    """Names no test if CI's command hung or died first."""
+    """Names no test if CI's command is a check, or hung or died first."""
     config: Config
-    """The repo's config, with CI's command, variables and Python where it sets none."""
+    """The repo's config, with CI's job, command, variables and Python where it sets none."""
     merge_into: str = ""
     """The commit into which CI merged the head, if it did."""
     notes: tuple[str, ...] = ()
@@ -45,8 +49,8 @@ class CiFailure:
 
 
 def ci_for_pull(context: Context, pull_json: Json) -> CiFailure | None:
-    """What the latest failed run of a PR's head says; None if none tells of failed tests."""
-    pull, seen = RedPull.of(pull_json), set[tuple[int, str]]()
+    """What the latest failed run of a PR's head says of failed tests, or else of a check."""
+    pull, seen, checks = RedPull.of(pull_json), set[tuple[int, str]](), list[CiFailure]()
     path = f"/repos/{context.repo}/actions/runs"
     try:
         items = context.hub.pages(path, key="workflow_runs", head_sha=pull.head)
@@ -57,17 +61,19 @@ def ci_for_pull(context: Context, pull_json: Json) -> CiFailure | None:
             seen.add(kind)
             counts = run.conclusion in RED and not is_own_workflow(context, run)
             legs = read_legs(context, run) if counts and is_watched_workflow(context, run) else []
-            if failures := failures_of(context, Place(run, pull), legs):
-                return failures[0]
+            for failure in failures_of(context, Place(run, pull), legs):
+                if failure.leg.is_test_failure:
+                    return failure
+                checks.append(failure)
     except Refused as refusal:
         if refusal.status not in (403, 404):  # Actions is off, or closed to this token.
             raise
-    return None
+    return next(iter(checks), None)
 
 
 def failures_of(context: Context, place: Place, legs: Sequence[Leg]) -> list[CiFailure]:
-    """One for each way in which tests failed; those likeliest to be reproduced come first."""
-    tested = [leg for leg in legs if leg.is_test_failure]
+    """One for each way in which jobs failed; those likeliest to be reproduced come first."""
+    tested = [leg for leg in legs if leg.is_test_failure or leg.is_check_failure]
     if not tested:
         return []
     pythons = HostPythons(context.settings.environ, ())
@@ -76,17 +82,27 @@ def failures_of(context: Context, place: Place, legs: Sequence[Leg]) -> list[CiF
 
     def unlikeness(leg: Leg) -> tuple[int, ...]:
         report = leg.report
-        lacks = (leg.system != "Linux", not report.test_command, report.python not in at_hand)
-        return *lacks, -len(report.failures)
+        lacks = (leg.system != "Linux", not leg.command, report.python not in at_hand)
+        return leg.is_check_failure, *lacks, -len(report.failures)
 
     leaders: dict[tuple[str, frozenset[str]], Leg] = {}
     for leg in sorted(tested, key=unlikeness):
-        command = context.config.test or leg.report.test_command
+        command = _own_test(context.config, leg) or leg.command
         leaders.setdefault((command, frozenset(f.test for f in leg.report.failures)), leg)
     merge_into, notes = _merged_base(context, place, tested)
+    trusted = _default_branch_file(context, place.run.path) if place.run.from_fork else b""
     failures = []
     for leg in leaders.values():
         config, lacking = _config(context.config, leg, leg.report.python in at_hand)
+        job = FailedJob(
+            workflow=place.run.path,
+            name=leg.name,
+            script=leg.report.step,
+            command="" if _own_test(context.config, leg) else config.test,
+            variables=frozenset(config.env.keys() - context.config.env.keys()),
+            trusted_workflow=trusted,
+        )
+        config = for_job(config, job)
         task = Task(reported=leg.report.failures)
         failures.append(
             CiFailure(
@@ -118,7 +134,11 @@ def unchecked(legs: Sequence[Leg], failure: CiFailure, record: RunRecord) -> tup
     tests, named = record.cause.tests if record.cause else (), []
     for leg in legs:
         report = leg.report
-        alike = report.failures == failure.task.reported and leg.is_test_failure
+        alike = report.failures == failure.task.reported and (
+            leg.command == failure.leg.command
+            if failure.leg.is_check_failure
+            else leg.is_test_failure
+        )
         if not (leg.unread or alike or match_tests(report.failures, tests)):
             continue
         differences = [
@@ -138,10 +158,25 @@ def unchecked(legs: Sequence[Leg], failure: CiFailure, record: RunRecord) -> tup
     )
 
 
+def _own_test(own: Config, leg: Leg) -> str:
+    """The config's `test`, unless it cannot show what failed in this job."""
+    is_foreign = leg.command != leg.report.test_command
+    if leg.is_check_failure or (is_foreign and find_test_commands(own.test, own.env)):
+        return ""
+    return own.test
+
+
+def _default_branch_file(context: Context, path: str) -> bytes:
+    if not re.fullmatch(r"\.github/workflows/[^/]+\.ya?ml", path):
+        return b""
+    file = context.hub.find(f"/repos/{context.repo}/contents/{quote(path)}")
+    return base64.b64decode(file.get("content") or "") if isinstance(file, dict) else b""
+
+
 def _config(own: Config, leg: Leg, python_at_hand: bool) -> tuple[Config, tuple[str, ...]]:
-    config = config_like_ci(own, leg.report)
-    if own.directory and not own.test:  # CI's command starts from the repo's root.
-        config = config.overridden(test=config.test.removeprefix(f"cd {own.directory} && "))
+    # CI's command starts from the repo's root.
+    test = _own_test(own, leg) or leg.command.removeprefix(f"cd {own.directory} && ")
+    config = config_like_ci(own, leg.report).overridden(test=test)
     if own.python or own.image or not leg.report.python:
         return config, ()
     if python_at_hand:

@@ -4,11 +4,13 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from selfdebug.bot.errors import GitHubError, SelfdebugError
 from selfdebug.bot.evidence.logs.archives import combine
 from selfdebug.bot.evidence.reports import MAX_BYTES, Report, Trouble, read_stream
+from selfdebug.bot.evidence.workflows.failed import check_command, foreign_test_command
 from selfdebug.bot.github.client import Json
 from selfdebug.bot.github.events.context import Context
 from selfdebug.bot.github.events.red_ci.runs import RED, Run
@@ -20,6 +22,7 @@ MAX_LOGS = 20
 MAX_ARTIFACTS = 10
 MAX_ARTIFACT_BYTES = 20 * 2**20
 _PYTHON_RUNNERS = ("", "pytest", "unittest", "doctest")
+_OTHER_RUNNERS = ("cargo", "go", "node", "tap")
 _CUT_SHORT = (Trouble.TIMEOUT, Trouble.CRASH, Trouble.STARTUP)
 _LIKELY_RESULTS = re.compile(r"unit|test|result|report", re.IGNORECASE)
 _OUT_OF_TIME = {
@@ -41,17 +44,30 @@ class Leg:
 
     @property
     def is_test_failure(self) -> bool:
-        """Python tests failed; or their command hung or died before it could name one."""
+        """Tests that we can run failed; or their command hung or died before it could name one."""
         report = self.report
         if report.failures:
-            return report.runner in _PYTHON_RUNNERS
+            return report.runner in _PYTHON_RUNNERS or bool(self.command)
         return bool(report.test_command) and report.trouble in _CUT_SHORT
+
+    @property
+    def is_check_failure(self) -> bool:
+        """A linter, a formatter or a type checker failed."""
+        return bool(self.command) and not (self.report.failures or self.is_test_failure)
+
+    @cached_property
+    def command(self) -> str:
+        """The one that failed, if it can be run again here."""
+        report = self.report
+        if report.failures and report.runner not in _PYTHON_RUNNERS:
+            return foreign_test_command(report) if report.runner in _OTHER_RUNNERS else ""
+        return check_command(report) or report.test_command
 
     @property
     def says(self) -> str:
         said = self.unread or self.report.summary
         if self.report.failures and not self.is_test_failure:
-            said = f"its {self.report.runner} tests failed, and selfdebug repairs Python tests"
+            said = f"its {self.report.runner} tests failed, and selfdebug cannot run those"
         return f"{self.name}: {single_line(said, 300)}"
 
 
@@ -76,7 +92,7 @@ def read_legs(context: Context, run: Run, jobs: Sequence[Json] | None = None) ->
 def _bare(job: Json, unread: str = "") -> Leg:
     labels = " ".join(map(str, job.get("labels") or ())).lower()
     system = next((name for word, name in _SYSTEMS.items() if word in labels), "Linux")
-    return Leg(name=single_line(job.get("name") or "a job", 100), system=system, unread=unread)
+    return Leg(name=single_line(job.get("name") or "a job", 200), system=system, unread=unread)
 
 
 def _read_leg(context: Context, job: Json) -> Leg:

@@ -113,6 +113,10 @@ def _repair(context: Context, place: Place, legs: list[Leg], failure: CiFailure)
         with rerun(context, checkout, failure, fork_pull) as found:
             if isinstance(found, RunRecord):
                 return Repaired(found)
+            if failure.leg.is_check_failure and not found.causes:
+                raise SelfdebugError(
+                    f"`{failure.leg.command}` passes here; pin the tool's version in the workflow"
+                )
             if not (failure.task.reported or found.causes):
                 raise SelfdebugError(
                     f"the run shows no failed test ({failure.leg.says}), and none hangs or dies "

@@ -1,0 +1,110 @@
+"""Builds the environment by the workflow's recipe, and gives up the parts that cannot be had."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+
+from selfdebug.bot.config import Config
+from selfdebug.bot.inert import single_line
+from selfdebug.bot.repair.recipe import Machine, Resolved, resolve
+from selfdebug.bot.repair.reported import job_of
+from selfdebug.sandbox.contract import (
+    Environment,
+    Recipe,
+    SandboxError,
+    SandboxOptions,
+    Source,
+    Toolchain,
+)
+from selfdebug.sandbox.prepare import prepare
+from selfdebug.sandbox.recipes.guess import guess_recipe
+from selfdebug.sandbox.toolchain.choice import existing_environment
+from selfdebug.sandbox.toolchain.interpreters import HostPythons
+
+_GAPS_SAID = 5
+
+
+@contextmanager
+def prepare_like_ci(
+    source: Source, given: Recipe, options: SandboxOptions, config: Config
+) -> Iterator[tuple[Environment, Recipe]]:
+    """As `prepare`, with the workflow's part filled in. The recipe is the one that it was given."""
+    resolved = resolve(source.folder, given, config, machine_for(source, options))
+    failed = job_of(config) is not None
+    if resolved.job and resolved.origins:
+        options.say(f"Taking {', '.join(resolved.origins)} from {resolved.job.origin}")
+    for gap in resolved.gaps[:_GAPS_SAID] if failed or resolved.origins else ():
+        options.say(f"Unlike CI: {single_line(gap)}")
+    with ExitStack() as held:
+        yield _first_that_works(held, source, given, resolved, options, failed=failed)
+
+
+def machine_for(source: Source, options: SandboxOptions) -> Machine:
+    pythons = HostPythons(options.host_env, (source.folder, *filter(None, [source.origin])))
+    may_pull = options.toolchain is Toolchain.IMAGE
+    return Machine(
+        has_python=lambda version: may_pull or any(pythons.matching(version)),
+        has_environment=partial(_has_environment, source, options, pythons),
+        trusts_images=options.index_credentials,
+    )
+
+
+def _has_environment(
+    source: Source, options: SandboxOptions, pythons: HostPythons, recipe: Recipe
+) -> bool:
+    if options.toolchain is Toolchain.IMAGE or recipe.image:
+        return False
+    try:
+        guess = guess_recipe(source.folder, recipe)
+    except SandboxError:
+        return False
+    found = existing_environment(source, recipe, guess, pythons, options.host_env)
+    # A repo's own environment is trusted to have all but the plugins that a command adds.
+    plugins = [each for each in guess.requirements if each.name.startswith("pytest-")]
+    return found is not None and not (recipe.test and found.lacking(plugins))
+
+
+def _first_that_works(
+    held: ExitStack,
+    source: Source,
+    given: Recipe,
+    resolved: Resolved,
+    options: SandboxOptions,
+    *,
+    failed: bool,
+) -> tuple[Environment, Recipe]:
+    recipe, errors = resolved.recipe, []
+    while True:
+        try:
+            with ExitStack() as attempt:
+                environment = attempt.enter_context(prepare(source, recipe, options))
+                if recipe.services != given.services and not failed:
+                    with environment.open():  # Only this shows that they start.
+                        pass
+                held.push(attempt.pop_all())
+                return environment, recipe
+        except SandboxError as error:
+            errors.append(error)
+            shown = {single_line(c, 10_000)[:200]: c for c in recipe.setup or ()}
+            step = next((c for text, c in shown.items() if f"`{text}`" in str(error)), "")
+            if origin := resolved.steps.get(step):
+                errors = [SandboxError(f"In {origin}: {error}", error.output)]
+                if failed:
+                    raise errors[0] from error
+            leaner, how = _leaner(recipe, given, step_failed=bool(step), failed=failed)
+            if leaner == recipe:
+                raise (errors[-1] if failed else errors[0]) from None
+            options.say(f"{str(error).rpartition(';')[0] or error}; {how}")
+            recipe = leaner
+
+
+def _leaner(
+    recipe: Recipe, given: Recipe, *, step_failed: bool, failed: bool
+) -> tuple[Recipe, str]:
+    if step_failed and recipe.setup != given.setup:
+        return replace(recipe, setup=given.setup), "installing as the repo's files suggest"
+    if (recipe.image, recipe.python) != (given.image, given.python):
+        leaner = replace(recipe, image=given.image, python=given.python)
+        return leaner, "trying without the workflow's Python or container"
+    return recipe if failed else given, "going on without the workflow"

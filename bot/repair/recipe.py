@@ -1,0 +1,231 @@
+"""Works out a recipe: the config's keys first, then the workflow, then the repo's files."""
+
+import posixpath
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from selfdebug.bot.config import Config
+from selfdebug.bot.errors import ConfigError
+from selfdebug.bot.evidence.workflows.document import read_file
+from selfdebug.bot.evidence.workflows.installs import MACHINE_VARIABLE, as_command, from_folder
+from selfdebug.bot.evidence.workflows.job import Gap, JobRecipe, Kind, Known, Origin
+from selfdebug.bot.evidence.workflows.reader import find_test_job, read_job
+from selfdebug.bot.repair.reported import FailedJob, job_of
+from selfdebug.bot.text import decode
+from selfdebug.sandbox.contract import Recipe, SandboxError
+from selfdebug.sandbox.recipes.guess import Guess, guess_recipe
+
+_SELECTS = re.compile(
+    r"(?<!python) -[km]|--(?:ignore|deselect|splits|group|shard|test-group|tag|exclude-tag|lf\b)"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine:
+    """What can be had where the tests will run."""
+
+    has_python: Callable[[str], bool]
+    has_environment: Callable[[Recipe], bool] = lambda recipe: False
+    """Whether one that is already installed serves this recipe."""
+    trusts_images: bool = True
+    """False for a fork, which could name any image that the operator's login can pull."""
+
+
+@dataclass
+class Resolved:
+    recipe: Recipe
+    """What is still empty is left to the guess."""
+    job: JobRecipe | None = None
+    origins: dict[str, Origin] = field(default_factory=dict)
+    """Of the keys that the workflow gave."""
+    steps: dict[str, Origin] = field(default_factory=dict)
+    """Of the setup commands that are its steps."""
+    gaps: list[str] = field(default_factory=list)
+
+    def take(self, key: str, value: Any, origin: Origin) -> None:
+        self.recipe = replace(self.recipe, **{key: value})
+        self.origins[key] = origin
+
+    def pass_over(self, what: str, origin: Origin) -> None:
+        self.gaps.append(str(Gap(what, origin)))
+
+
+def resolve(root: Path, given: Recipe, config: Config, machine: Machine) -> Resolved:
+    """`given` holds the config's own keys. With no failed job, only what cannot hurt is taken."""
+    failed, resolved = job_of(config), Resolved(given)
+    try:
+        job = _job(root, given, failed, machine, resolved.gaps)
+    except ConfigError as error:
+        return Resolved(given, gaps=[str(error)])
+    if job is None:
+        return resolved
+    resolved.job = job
+    resolved.gaps += map(str, job.gaps)
+    is_own = not failed and machine.has_environment(given)
+    if failed:
+        is_whole = _take_failed_command(resolved, job, failed)
+    else:
+        plain = _guess(root, given)
+        if not _is_about(job, given, plain):
+            resolved.pass_over("the job is left out, as it tests another project", job.origin)
+            return resolved
+        is_whole = _take_command(root, resolved, job, plain, machine if is_own else None)
+    _take_surroundings(resolved, job, failed, has_services="services" in config.model_fields_set)
+    if not is_own and (failed or given.setup is None):
+        _take_toolchain(resolved, job, machine)
+    if not is_own and given.setup is None:
+        _take_setup(root, resolved, job, is_whole=is_whole)
+    return resolved
+
+
+def _job(
+    root: Path, given: Recipe, failed: FailedJob | None, machine: Machine, gaps: list[str]
+) -> JobRecipe | None:
+    known = Known(has_python=cache(machine.has_python), read=partial(_text, root))
+    if failed:
+        known = replace(known, job=failed.name, script=failed.script, command=failed.command)
+        job = read_job(read_file(root, failed.workflow), failed.workflow, known)
+    else:
+        known = replace(known, command=given.test, directory=given.directory)
+        if (found := find_test_job(root, known, gaps)) is None:
+            return None
+        job = found
+    if machine.trusts_images or not (job.services or job.image):
+        return job
+    with suppress(ConfigError):
+        if failed:
+            home = read_job(failed.trusted_workflow, failed.workflow, Known(job=failed.name))
+            return replace(job, services=home.services, image=home.image)
+    gaps.append(
+        str(Gap("the services and the container that a fork names are left out", job.origin))
+    )
+    return replace(job, services=(), image=None, starts_server=bool(job.services))
+
+
+def _text(root: Path, path: str) -> str:
+    try:
+        return decode(read_file(root, path))
+    except ConfigError:
+        return ""
+
+
+def _guess(root: Path, recipe: Recipe, job: JobRecipe | None = None) -> Guess | None:
+    try:
+        return guess_recipe(root, recipe, job.target.value if job and job.target else None)
+    except SandboxError:
+        return None  # `prepare` says why, if that still matters then.
+
+
+def _take_failed_command(resolved: Resolved, job: JobRecipe, failed: FailedJob) -> bool:
+    """Whether the job's own command is run. The folder goes with the command."""
+    given = resolved.recipe
+    if given.test != failed.command or given.directory not in ("", job.folder):
+        return bool(job.test and job.test.value == given.test)
+    if job.directory:
+        resolved.take("directory", job.folder, job.directory.origin)
+    if job.test:
+        resolved.take("test", from_folder(job.test.value, job.folder), job.test.origin)
+    return True
+
+
+def _is_about(job: JobRecipe, given: Recipe, plain: Guess | None) -> bool:
+    if given.directory:
+        return job.folder == given.directory
+    if plain is None or (job.test and job.test.value == given.test):
+        return True
+    if job.kind is Kind.FOREIGN:
+        return not plain.test_files
+    return not job.folder or all(name.startswith(f"{job.folder}/") for name in plain.test_files)
+
+
+def _take_command(
+    root: Path, resolved: Resolved, job: JobRecipe, plain: Guess | None, own: Machine | None
+) -> bool:
+    """Whether the job's own command is run. `own` has an environment that must go on serving."""
+    given, origin = resolved.recipe, job.test.origin if job.test else job.origin
+    command = from_folder(job.test.value, job.folder) if job.test else ""
+    if given.test and given.test != command:
+        return False
+    wanted = replace(given, test=command, directory=job.folder)
+    if plain and not given.test:
+        why = ""
+        if job.kind is not Kind.PYTHON:
+            why = "may do more than run tests"
+        elif command and _leaves_tests_out(wanted, plain):
+            why = "leaves some tests out"
+        elif own and not own.has_environment(wanted):
+            why = "needs more than the environment at hand has"
+        if why:
+            resolved.pass_over(f"`{command}` {why}, so it is used only after red CI", origin)
+            return False
+    if job.directory and not given.directory and (root / job.folder).is_dir():
+        resolved.take("directory", job.folder, job.directory.origin)
+    if command and not given.test:
+        resolved.take("test", command, origin)
+    return True
+
+
+def _leaves_tests_out(wanted: Recipe, plain: Guess) -> bool:
+    files = [posixpath.join(plain.recipe.directory, name) for name in plain.test_files]
+
+    def below(word: str) -> set[str]:
+        path = word.strip("'\"").partition("::")[0].partition("*")[0].removesuffix(".py")
+        dotted = path if path.startswith(".") else path.replace(".", "/")
+        start = posixpath.normpath(posixpath.join(wanted.directory, dotted))
+        return {name for name in files if start == "." or name.startswith(start)}
+
+    named = set[str]().union(*map(below, wanted.test.split()[1:100]))
+    return bool(_SELECTS.search(wanted.test)) or "::" in wanted.test or 0 < len(named) < len(files)
+
+
+def _take_surroundings(
+    resolved: Resolved, job: JobRecipe, failed: FailedJob | None, *, has_services: bool
+) -> None:
+    given = resolved.recipe
+    if job.services and not has_services:
+        resolved.take("services", tuple(each.value for each in job.services), job.origin)
+    lacks_server = job.starts_server or (job.services and not given.services and has_services)
+    if lacks_server and not failed:
+        resolved.pass_over("its variables are left out, as they may point at a server", job.origin)
+        return
+    from_log = failed.variables if failed else frozenset()
+    own = {name: value for name, value in given.env.items() if name not in from_log}
+    logged = {k: v for k, v in given.env.items() if not MACHINE_VARIABLE.fullmatch(k)}
+    # The workflow wins over the log, whose ports and paths are those of CI's machine.
+    written = {name: from_folder(each.value, given.directory) for name, each in job.env.items()}
+    resolved.recipe = replace(resolved.recipe, env=logged | written | own)
+    if written.keys() - own.keys():
+        resolved.origins["env"] = job.origin
+
+
+def _take_toolchain(resolved: Resolved, job: JobRecipe, machine: Machine) -> None:
+    if job.image and not resolved.recipe.image and job.kind is not Kind.FOREIGN:
+        resolved.take("image", job.image.value, job.image.origin)
+    if job.python and not (resolved.recipe.python or resolved.recipe.image):
+        if machine.has_python(version := job.python.value):
+            resolved.take("python", version, job.python.origin)
+        else:
+            resolved.pass_over(
+                f"Python {version} is not here, so another is used", job.python.origin
+            )
+
+
+def _take_setup(root: Path, resolved: Resolved, job: JobRecipe, *, is_whole: bool) -> None:
+    recipe = resolved.recipe
+    resolved.steps = {as_command(s, recipe.directory, recipe.env): s.origin for s in job.setup}
+    steps = tuple(as_command(step, recipe.directory, recipe.env) for step in job.setup)
+    if job.installs and is_whole:
+        resolved.take("setup", steps, job.origin)
+    elif (steps or job.target) and (guess := _guess(root, recipe, job)):
+        rest = guess.recipe.setup or ()
+        resolved.take("setup", steps + rest if job.installs else rest + steps, job.origin)
+        if job.target:
+            resolved.recipe = replace(resolved.recipe, env=guess.recipe.env)
+            # An environment of a task runner may run only some of the tests.
+            if not recipe.test and not _leaves_tests_out(guess.recipe, guess):
+                resolved.take("test", guess.recipe.test, job.target.origin)

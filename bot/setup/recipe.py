@@ -1,0 +1,72 @@
+"""The recipe that a repair would use here, and where each part of it comes from."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from selfdebug.bot.config import Config
+from selfdebug.bot.inert import counted, single_line
+from selfdebug.bot.redaction import redact, secrets_in
+from selfdebug.bot.repair.like_ci import machine_for
+from selfdebug.bot.repair.recipe import Resolved, resolve
+from selfdebug.bot.settings import Settings
+from selfdebug.bot.setup.checks import Finding, Part, from_fault, ok, warning
+from selfdebug.sandbox.contract import Recipe, SandboxError, SandboxOptions, Source
+from selfdebug.sandbox.recipes.guess import guess_recipe
+
+_CONFIG, _GUESSED = "the config", "guessed from the repo's files"
+
+
+def check_recipe(root: Path, config: Config, settings: Settings) -> Finding:
+    """As for a fresh clone: an environment that the user has is not looked at."""
+    options = SandboxOptions(cache=settings.home / "cache", host_env=settings.environ)
+    machine = machine_for(Source(folder=root), options)
+    resolved = resolve(
+        root, config.recipe, config, replace(machine, has_environment=lambda _: False)
+    )
+    try:
+        recipe = guess_recipe(root, resolved.recipe).recipe
+    except SandboxError as error:
+        recipe, finding = resolved.recipe, from_fault(error)
+    else:
+        setup = counted(len(recipe.setup), "command") if recipe.setup else "none"
+        detail = f"test `{single_line(recipe.test, 120)}`, setup {setup}"
+        remedy = "if the tests need what is named below, set it in .github/selfdebug.yml"
+        finding = warning(detail, remedy) if resolved.gaps else ok(detail)
+    return replace(
+        finding, parts=tuple(_parts(recipe, resolved, config)), gaps=tuple(resolved.gaps)
+    )
+
+
+def _parts(recipe: Recipe, resolved: Resolved, config: Config) -> Iterator[Part]:
+    def origin(key: str) -> str:
+        own = key in config.model_fields_set and getattr(config, key) != ""
+        return str(resolved.origins.get(key) or (_CONFIG if own else _GUESSED))
+
+    job = resolved.job
+    if job:
+        yield Part("job", job.name, job.origin.file)
+    for key in ("image", "python", "directory"):
+        if value := getattr(recipe, key):
+            yield Part(key, value, origin(key))
+    by_runner = ""
+    if job and job.target:
+        target = job.target.value
+        by_runner = (
+            f"{target.tool}'s {target.name or 'base environment'}, run by {job.target.origin}"
+        )
+    for command in recipe.setup or ():
+        rest = _CONFIG if config.setup else by_runner if "setup" in resolved.origins else ""
+        lines = "; ".join(command.split("\n"))
+        yield Part("setup", lines, str(resolved.steps.get(command) or rest or _GUESSED))
+    if recipe.test:
+        yield Part(
+            "test", recipe.test, ("test" in resolved.origins and by_runner) or origin("test")
+        )
+    for name, value in recipe.env.items():
+        written = job.env.get(name) if job and "env" in resolved.origins else None
+        source = _CONFIG if name in config.env else written.origin if written else _GUESSED
+        yield Part("env", f"{name}={redact(value, secrets_in({name: value}))}", str(source))
+    for service in recipe.services:
+        ports = "".join(f", port {port}" for port in service.ports)
+        yield Part("service", f"{service.name}: {service.image}{ports}", origin("services"))
