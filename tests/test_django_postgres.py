@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from selfdebug.bot.records.run import Outcome
+from selfdebug.bot.records.run import Outcome, Reason
 from selfdebug.sandbox.contract import Isolation
 from tests.support.images import postgres_image
 from tests.support.model import edit
@@ -106,4 +106,14 @@ def test_the_patch_is_proven_against_a_database_that_is_clean_for_each_run(tmp_p
     assert f"+{right}" in record.patch
     assert "['both', 'one'] != ['both']" in model.prompts[0]
     assert (record.flaky, record.remaining, model.unused) == ((), (), 0)
-    print(record.proof)
+    assert [one.verdict for one in record.rounds] == ["still_failing", "proven"]
+    assert (record.proof.green_runs, record.proof.suite_ran) == (3, 2)
+
+
+def test_a_database_that_does_not_start_costs_no_token(stats, model, repair):
+    record = repair(stats, services={"db": {"image": postgres_image()}})
+
+    assert (record.outcome, record.reason) == (Outcome.ERROR, Reason.ENVIRONMENT)
+    assert "The service db exited" in record.message and "`services.db`" in record.message
+    assert "a new database needs a password" in record.details
+    assert model.prompts == []

@@ -6,18 +6,21 @@ from dataclasses import replace
 import pytest
 
 from selfdebug.bot.records.run import Outcome
+from selfdebug.bot.repair.journal import Watcher
 from selfdebug.sandbox.contract import Isolation, SandboxError
 from tests.sandbox.boxes import BUBBLEWRAP, DOCKER, make_wheel, prepared, says
-from tests.support.indexes import SPELLINGS, USER, index_server
+from tests.support.indexes import PASSWORD, SPELLINGS, USER, index_server
 from tests.support.model import edit
-from tests.support.repos import make_repo
+from tests.support.red_ci import RED, red_pull
+from tests.support.repos import make_repo, write_files
 
 DUMP = """
 import os, pathlib
 
 def dump():
-    files = [path for path in pathlib.Path.home().rglob("*") if path.is_file()]
-    return repr((dict(os.environ), {str(path): path.read_bytes()[:9999] for path in files}))
+    files = [*pathlib.Path.home().rglob("*"), *pathlib.Path("/proc").glob("[0-9]*/cmdline")]
+    seen = {str(path): path.read_bytes()[:9999] for path in files if path.is_file()}
+    return repr((dict(os.environ), seen))
 """
 SHOP = {
     "spy.py": DUMP,
@@ -54,9 +57,11 @@ def index(tmp_path):
 
 
 @pytest.fixture
-def settings(settings, index, request):
+def settings(settings, index, request, tmp_path):
+    """The login is in a file, so that no masking of variables can hide a leak."""
+    write_files(tmp_path, {"pip.conf": f"[global]\nindex-url = {index.with_login}/simple\n"})
     environ = {name: value for name, value in settings.environ.items() if "INDEX" not in name}
-    environ["PIP_INDEX_URL"] = f"{index.with_login}/simple"
+    environ["PIP_CONFIG_FILE"] = str(tmp_path / "pip.conf")
     return replace(settings, environ=environ, isolation=Isolation(request.param))
 
 
@@ -68,11 +73,14 @@ def leaks(text):
 @pytest.mark.parametrize("settings", [BUBBLEWRAP, DOCKER], indirect=True)
 def test_the_repair_is_proven_and_the_password_is_nowhere(tmp_path, settings, model, repair):
     model.will_reply(FIX)
+    log = []
 
-    record = repair(make_repo(tmp_path / "shop", SHOP), **RECIPE)
+    record = repair(make_repo(tmp_path / "shop", SHOP), watcher=Watcher(say=log.append), **RECIPE)
 
     assert record.outcome == Outcome.FIXED, record
-    assert leaks(repr(record) + "".join(model.prompts)) == []
+    assert "VIRTUAL_ENV" in model.prompts[0] and "Installing: python setup.py" in log
+    assert leaks(repr(record) + "".join(model.prompts + log)) == []
+    assert not any("host's network" in line for line in log)
     kept = {path: path.read_bytes() for path in settings.home.rglob("*") if path.is_file()}
     [seen] = [content for path, content in kept.items() if path.name == "seen-by-setup"]
     assert b"PIP_INDEX_URL" in seen
@@ -97,6 +105,38 @@ def test_urls_in_the_repo_work_and_a_fork_gets_neither_login_nor_cache(kind, tmp
     with (
         pytest.raises(SandboxError, match=f"fork's code gets no login .* {index.address};"),
         prepared(kind, tmp_path, files, options={"index_credentials": False}, **same),
+    ):
+        pass
+    assert {login for _, _, login in index.seen} == {None}
+
+
+@pytest.mark.slow
+def test_the_run_of_a_forks_pull_request_sends_no_login(github, selfdebug, index, tmp_path):
+    repo, pull = red_pull(github, fork=True)
+    repo.push("main", {".github/selfdebug.yml": "setup: [uv pip install rates]\ntest: pytest\n"})
+    repo.fail_ci(RED, pull=pull)
+    environ = dict.fromkeys(NO_OTHER_INDEX, "") | {
+        "PIP_INDEX_URL": f"{index.with_login}/simple",
+        "GITHUB_API_URL": github.api_url,
+        "GITHUB_SERVER_URL": github.server_url,
+        "GITHUB_TOKEN": github.token("maintainer"),
+    }
+    url = f"{repo.html_url}/actions/runs/{repo.runs[-1].id}"
+
+    done = selfdebug.fix(tmp_path, "--run", url, "--json", **environ)
+
+    assert done.returncode == 2 and "a fork's code gets no login" in done.stdout, done.stderr
+    assert {login for _, _, login in index.seen} == {None}
+    assert leaks(done.stdout + done.stderr) == []
+
+
+@pytest.mark.parametrize("installer", ["uv pip", "pip"])
+def test_an_index_that_only_the_repo_names_gets_no_login(isolation, tmp_path, index, installer):
+    write_files(tmp_path, {"netrc": f"machine 127.0.0.1 login {USER} password {PASSWORD}"})
+    setup = (f"{installer} install {index.url}/files/rates-1.0-py3-none-any.whl",)
+    with (
+        pytest.raises(SandboxError, match=r"wants a login.*PIP_EXTRA_INDEX_URL"),
+        prepared(isolation, tmp_path, setup=setup, host_env={"NETRC": str(tmp_path / "netrc")}),
     ):
         pass
     assert {login for _, _, login in index.seen} == {None}

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 # Where a repo names indexes and packages by URL.
 NAMES_URLS = re.compile(r"\.(txt|in|pip|sh|toml|cfg|ini|lock)$|(^|/)Makefile$")
 NOT_FOUND = re.compile(r"\b40[13]\b|No matching distribution|No solution found|Unable to find")
+WANTS_LOGIN = re.compile(r"\b401 (Unauthorized|Client Error|Error, Credentials)")
+HOST_OF_MACHINE = "host.docker.internal"
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,16 @@ class Access:
     def blame(self, output: str) -> str:
         """Cause and remedy, if a step seems to have failed for want of a private index."""
         if self.forwarder and self.forwarder.trouble:
-            return f"the package index {self.forwarder.trouble}; check its URL and login"
+            return f"the package index {self.forwarder.trouble}"
         if self.index.withheld and NOT_FOUND.search(output):
             return (
                 f"a fork's code gets no login for the package index {self.index.withheld[0]}; "
                 "review it, and push it to a branch of the repo itself"
+            )
+        if WANTS_LOGIN.search(output):
+            return (
+                "a server wants a login, and gets one only as an index that you name; "
+                "give its URL and login in PIP_EXTRA_INDEX_URL"
             )
         return ""
 
@@ -75,15 +82,17 @@ def open_access(index: Index, stage: Stage) -> Iterator[Access]:
         return
     from selfdebug.sandbox.install.forwarder import forwarding
 
-    with forwarding(index, _host_address(stage)) as forwarder:
+    with forwarding(index, **_host_place(stage)) as forwarder:
         yield Access(index.behind(forwarder.routes), forwarder)
 
 
-def _host_address(stage: Stage) -> str:
+def _host_place(stage: Stage) -> dict[str, str]:
     """Where a container finds the host without being let onto the host's network."""
     if stage.launcher.isolation != Isolation.DOCKER:
-        return ""
+        return {}
     from selfdebug.sandbox.isolation.engine import Engine
 
     assert isinstance(stage.launcher, Engine)
-    return stage.launcher.bridge_address()
+    if stage.launcher.is_in_machine:
+        return {"name": HOST_OF_MACHINE}
+    return {"address": stage.launcher.bridge_address()}

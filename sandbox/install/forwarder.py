@@ -34,14 +34,15 @@ class Forwarder(ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 4 * CONNECTIONS
 
-    def __init__(self, index: Index, host: str) -> None:
-        super().__init__((host, 0), Handler)
-        self.index, self.host = index, host
+    def __init__(self, index: Index, address: str, name: str) -> None:
+        super().__init__((address, 0), Handler)
+        self.index = index
         # Other users of this machine, and other installs, can reach the port too.
         self.key: str | None = secrets.token_hex(16)
-        self.routes = Routes(f"http://{host}:{self.server_address[1]}/{self.key}", index.private)
+        base = f"http://{name or address}:{self.server_address[1]}/{self.key}"
+        self.routes = Routes(base, index.private)
         self.trouble = ""
-        """How an index last let us down."""
+        """How an index last let us down, and the remedy."""
         self.redirected: set[tuple[Origin | None, str]] = set()
         """Paths that an index itself has sent the install to."""
         self.session = requests.Session()
@@ -70,7 +71,8 @@ class Handler(BaseHTTPRequestHandler):
         elif server.routes.allows(origin, path) or (origin, path) in server.redirected:
             self._forward(origin, path, f"{origin.url}/{rest}")
         else:
-            self._reply(HTTPStatus.FORBIDDEN)
+            # A code host's public repos and files share its origin, and need no login.
+            self._reply(HTTPStatus.FOUND, {"Location": f"{origin.url}/{rest}"})
 
     do_HEAD = do_GET  # noqa: N815
 
@@ -96,7 +98,11 @@ class Handler(BaseHTTPRequestHandler):
                 cert=index.client_certificate or None,
             )
         except (OSError, ValueError) as error:
-            server.trouble = f"{origin.address} cannot be reached ({type(error).__name__})"
+            remedy = "check its URL, and the proxy settings"
+            if isinstance(error, requests.exceptions.SSLError):
+                remedy = "name its CA bundle in SSL_CERT_FILE, and check any client certificate"
+            cause = f"cannot be reached ({type(error).__name__})"
+            server.trouble = f"{origin.address} {cause}; {remedy}"
             self._reply(HTTPStatus.BAD_GATEWAY)
             return
         with answer:
@@ -114,20 +120,22 @@ class Handler(BaseHTTPRequestHandler):
             self._reply(status, {"Location": self.server.routes.link(url, target)})
         elif status >= HTTPStatus.MULTIPLE_CHOICES:
             if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-                self.server.trouble = f"{origin.address} refused its login ({status})"
+                remedy = "check its URL, and renew the login"
+                self.server.trouble = f"{origin.address} refused its login ({status}); {remedy}"
             # An error page may quote the request.
             self._reply(status)
         elif ("html" in kind or "json" in kind) and not _is_file(url):
-            self._send_page(url, kind, answer)
+            self._send_page(origin, url, kind, answer)
         else:
             self._stream(answer)
 
-    def _send_page(self, url: str, kind: str, answer: requests.Response) -> None:
+    def _send_page(self, origin: Origin, url: str, kind: str, answer: requests.Response) -> None:
         body = bytearray()
         for chunk in answer.iter_content(CHUNK):
             body += chunk
             if len(body) > LARGEST_PAGE:
-                self.server.trouble = f"sent a page of more than {LARGEST_PAGE >> 20} MiB"
+                cause = f"sent a page of more than {LARGEST_PAGE >> 20} MiB"
+                self.server.trouble = f"{origin.address} {cause}; check its URL"
                 self._reply(HTTPStatus.BAD_GATEWAY)
                 return
         page = self.server.routes.page(url, kind, bytes(body))
@@ -165,12 +173,12 @@ def _is_file(url: str) -> bool:
 
 
 @contextmanager
-def forwarding(index: Index, host: str = "") -> Iterator[Forwarder]:
-    """Serve on `host` if that is an address of ours, else on loopback."""
+def forwarding(index: Index, *, address: str = "", name: str = "") -> Iterator[Forwarder]:
+    """Serve on `address` if it is one of ours, else on loopback, which installs know as `name`."""
     bound = None
     with suppress(OSError):
-        bound = Forwarder(index, host) if host else None
-    with bound or Forwarder(index, LOOPBACK) as server, server.session:
+        bound = Forwarder(index, address, name) if address else None
+    with bound or Forwarder(index, LOOPBACK, name) as server, server.session:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
             yield server

@@ -1,5 +1,6 @@
 """How a forwarder's addresses stand for those of private indexes, and what it may fetch there."""
 
+import codecs
 import html
 import json
 import os
@@ -35,12 +36,15 @@ class Routes:
         return URL_START.sub(lambda found: self._local(found[0]) or found[0], text)
 
     def localise_file(self, content: bytes) -> bytes:
-        text = content.decode("latin-1")
+        # PowerShell saves `pip freeze` as UTF-16.
+        is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        encoding = "utf-16" if is_wide else "latin-1"
+        text = content.decode(encoding, "replace")
         local = self.localise(text)
         if local == text:
             return content
         # uv would insist on a login of its own.
-        return ALWAYS_LOG_IN.sub('authenticate = "auto"', local).encode("latin-1")
+        return ALWAYS_LOG_IN.sub('authenticate = "auto"', local).encode(encoding)
 
     def restore(self, text: str) -> str:
         """Name the indexes themselves again, for people to read."""

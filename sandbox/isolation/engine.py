@@ -1,6 +1,7 @@
 """Isolation by a Docker engine, or by anything that serves its API."""
 
 import io
+import ipaddress
 import struct
 import sys
 import tarfile
@@ -50,6 +51,8 @@ class Engine:
         info = self.api.info()
         self._security = " ".join(info.get("SecurityOptions") or [])
         self.runs_host_programs = sys.platform == "linux"
+        self.is_in_machine = sys.platform != "linux" or "Desktop" in info.get("OperatingSystem", "")
+        """Whether containers run in a virtual machine, whose networks are not the host's."""
 
     def close(self) -> None:
         self.api.close()
@@ -81,10 +84,11 @@ class Engine:
 
     def bridge_address(self) -> str:
         """The host's address on the network where containers install, if it has one."""
-        with suppress(*ENGINE_ERRORS, LookupError, TypeError):
-            for subnet in self.api.inspect_network("bridge")["IPAM"]["Config"]:
-                if "." in subnet.get("Gateway", ""):
-                    return str(subnet["Gateway"])
+        with suppress(*ENGINE_ERRORS, LookupError, TypeError, ValueError):
+            for pool in self.api.inspect_network("bridge")["IPAM"]["Config"]:
+                if "." in pool["Subnet"]:
+                    # An engine may leave the gateway out until its second start.
+                    return str(pool.get("Gateway") or ipaddress.ip_network(pool["Subnet"])[1])
         return ""
 
     @contextmanager

@@ -9,7 +9,7 @@ from selfdebug.sandbox.install.forwarder import forwarding
 from selfdebug.sandbox.install.index import read_index
 from selfdebug.sandbox.install.routes import Routes
 from selfdebug.sandbox.install.upstream import origin_of
-from tests.support.indexes import BASIC, PASSWORD, SPELLINGS, USER, index_server
+from tests.support.indexes import BASIC, PASSWORD, SPELLINGS, USER, index_server, make_certificate
 from tests.support.repos import write_files
 
 INDEX = "https://index.invalid/simple"
@@ -93,6 +93,13 @@ def test_only_urls_on_the_origin_itself_are_led_to_the_forwarder(tmp_path):
     assert routes.localise(text) == f"-i L/0/a {others}"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_requirements_file_keeps_its_encoding(tmp_path, encoding):
+    routes = Routes("L", settings(tmp_path, PIP_INDEX_URL="https://token@index.invalid").private)
+    content = f"# caf\xe9\r\n-i {INDEX}\r\n".encode(encoding)
+    assert routes.localise_file(content) == "# caf\xe9\r\n-i L/0/simple\r\n".encode(encoding)
+
+
 def test_links_are_rewritten_in_both_formats(index, local):
     links = [f"{index.with_login}/f/a.whl#sha256=1", "/f/a.whl?b=1&copy=2", "../../f/a.whl"]
     links += [f"//{index.address}/f/a.whl", "https://other.invalid/a.whl"]
@@ -131,18 +138,50 @@ def test_a_redirect_takes_the_login_to_no_other_host(index, local):
         ("POST", "KEY/0/simple/a/", 501),
         ("GET", "/guess/0/simple/a/", 404),
         ("GET", "KEY/1/simple/a/", 404),
-        ("GET", "KEY/0/api/token", 403),
-        ("GET", "KEY/0/api/token?a.whl", 403),
-        ("GET", "KEY/0/api/token;a.whl", 403),
-        ("GET", "KEY/0/simple/%2e%2e/api/token", 403),
+        ("GET", "KEY/0/api/token", 302),
+        ("GET", "KEY/0/api/token?a.whl", 302),
+        ("GET", "KEY/0/api/token;a.whl", 302),
+        ("GET", "KEY/0/simple/%2e%2e/api/token", 302),
     ],
 )
-def test_nothing_but_downloads_reaches_the_index(index, local, method, path, status):
+def test_nothing_but_downloads_is_forwarded(index, local, method, path, status):
     parts = urlsplit(local.removesuffix("/0"))
     connection = HTTPConnection(parts.netloc)
     connection.request(method, path.replace("KEY", parts.path))
     assert (connection.getresponse().status, index.seen) == (status, [])
     connection.close()
+
+
+def test_other_pages_of_the_server_are_fetched_without_the_login(index, local):
+    assert fetch(f"{local}/team/tool.git/info/refs?service=a").status_code == 401
+    assert index.seen == [("GET", "/team/tool.git/info/refs?service=a", None)]
+
+
+@pytest.mark.parametrize(
+    ("trust", "status"),
+    [({"PIP_CERT": "ca.pem"}, 200), ({"SSL_CERT_FILE": "ca.pem"}, 200), ({}, 502)],
+)
+def test_the_forwarder_checks_tls_and_keeps_the_client_certificate(tmp_path, trust, status):
+    both = make_certificate(tmp_path)
+    host_env = {name: str(tmp_path / file) for name, file in trust.items()}
+    with index_server(is_private=False, certificate=both) as index:
+        index.serve("/simple/a/")
+        found = settings(tmp_path, PIP_INDEX_URL=index.url, PIP_CLIENT_CERT=str(both), **host_env)
+        with forwarding(found) as forwarder:
+            assert fetch(forwarder.routes.localise(f"{index.url}/simple/a/")).status_code == status
+    assert ("SSL_CERT_FILE" in forwarder.trouble) == (status == 502)
+
+    (home := tmp_path / "inside").mkdir()
+    found.behind(forwarder.routes).variables(home, "/h", str)
+    assert not any("PRIVATE KEY" in path.read_text() for path in home.iterdir())
+
+
+def test_an_engine_in_a_virtual_machine_is_given_a_name_for_loopback(index, tmp_path):
+    found = settings(tmp_path, PIP_INDEX_URL=index.with_login)
+    with forwarding(found, name="host.invalid") as forwarder:
+        inside, (address, port) = found.behind(forwarder.routes).settings, forwarder.server_address
+    assert inside["PIP_INDEX_URL"].startswith(f"http://host.invalid:{port}/")
+    assert (address, inside["PIP_TRUSTED_HOST"]) == ("127.0.0.1", "host.invalid")
 
 
 def test_an_error_page_is_not_passed_on(index, local):

@@ -161,8 +161,14 @@ def test_a_service_is_confined_and_the_host_is_not_on_its_network(tmp_path, api,
         status = ask(sandbox, "grep -E 'CapBnd|NoNewPrivs' /proc/1/status", (name, 7000))
         assert status.split() == ["CapBnd:", "00000000000004eb", "NoNewPrivs:", "1"]
 
+        # No name is looked up beyond the network.
+        assert caps["Dns"] == api.inspect_container(network["Name"])["HostConfig"]["Dns"]
+        assert caps["Dns"] == ["127.0.0.1"]
+
         subnet = network["IPAM"]["Config"][0]["Subnet"]
         bridge = api.inspect_network("bridge")["IPAM"]["Config"][0]["Subnet"]
+        with pytest.raises(OSError, match="assign"):
+            socket.create_server((subnet.rpartition(".")[0] + ".1", 0))
         # Where the host would be on this network, and where it is on the default one.
         for host in (cidr.rpartition(".")[0] + ".1" for cidr in (subnet, bridge)):
             address = host, own.getsockname()[1]

@@ -40,7 +40,7 @@ fi
 if [ ! -s "$PGDATA/PG_VERSION" ]; then
     : "${POSTGRES_PASSWORD:?a new database needs a password}" "${POSTGRES_USER:=postgres}"
     echo "$POSTGRES_PASSWORD" > /tmp/password
-    initdb -U "$POSTGRES_USER" --pwfile /tmp/password -E UTF8 --auth-local trust --auth-host md5
+    initdb -U "$POSTGRES_USER" --pwfile /tmp/password -E UTF8 --auth trust
     echo "host all all all scram-sha-256" >> "$PGDATA/pg_hba.conf"
     pg_ctl -w -o "-c listen_addresses=''" start
     [ "${POSTGRES_DB:=$POSTGRES_USER}" = postgres ] || createdb -U "$POSTGRES_USER" "$POSTGRES_DB"

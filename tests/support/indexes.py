@@ -1,6 +1,8 @@
 """A package index on loopback that wants a login."""
 
 import base64
+import ssl
+import subprocess
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -33,12 +35,18 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class IndexServer(ThreadingHTTPServer):
-    def __init__(self, is_private):
+    def __init__(self, is_private, certificate):
         super().__init__(("127.0.0.1", 0), Handler)
+        if certificate:
+            tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=certificate)
+            tls.load_cert_chain(certificate)
+            tls.verify_mode = ssl.CERT_REQUIRED
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        scheme = "https" if certificate else "http"
         self.is_private, self.pages, self.seen = is_private, {}, []
         self.address = f"127.0.0.1:{self.server_port}"
-        self.url = f"http://{self.address}"
-        self.with_login = f"http://{USER}:{QUOTED}@{self.address}"
+        self.url = f"{scheme}://{self.address}"
+        self.with_login = f"{scheme}://{USER}:{QUOTED}@{self.address}"
 
     def serve(self, path, body=b"", status=200, **headers):
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
@@ -51,9 +59,20 @@ class IndexServer(ThreadingHTTPServer):
         self.serve(f"/files/{file.name}", file.read_bytes())
 
 
+def make_certificate(folder):
+    """One file with a key and a certificate for loopback, which is its own authority."""
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=index"
+    command += " -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out ca.pem"
+    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    both = folder / "both.pem"
+    both.write_text((folder / "key.pem").read_text() + (folder / "ca.pem").read_text())
+    return both
+
+
 @contextmanager
-def index_server(is_private=True):
-    with IndexServer(is_private) as server:
+def index_server(is_private=True, certificate=None):
+    """With `certificate`, it serves TLS, and wants that same certificate from its clients."""
+    with IndexServer(is_private, certificate) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield server
