@@ -12,7 +12,12 @@ from typing import Any
 from selfdebug.bot.config import Config
 from selfdebug.bot.errors import ConfigError
 from selfdebug.bot.evidence.workflows.document import read_file
-from selfdebug.bot.evidence.workflows.installs import MACHINE_VARIABLE, as_command, from_folder
+from selfdebug.bot.evidence.workflows.installs import (
+    MACHINE_VARIABLE,
+    ON_CI,
+    as_command,
+    from_folder,
+)
 from selfdebug.bot.evidence.workflows.job import Gap, JobRecipe, Kind, Known, Origin
 from selfdebug.bot.evidence.workflows.reader import find_test_job, read_job
 from selfdebug.bot.repair.reported import FailedJob, job_of
@@ -198,7 +203,10 @@ def _take_surroundings(
     logged = {k: v for k, v in given.env.items() if not MACHINE_VARIABLE.fullmatch(k)}
     # The workflow wins over the log, whose ports and paths are those of CI's machine.
     written = {name: from_folder(each.value, given.directory) for name, each in job.env.items()}
-    resolved.recipe = replace(resolved.recipe, env=logged | written | own)
+    on_ci = ON_CI if job.kind is Kind.SCRIPT and "test" in resolved.origins else {}
+    if failed:
+        on_ci = {"CI": "true", **on_ci}
+    resolved.recipe = replace(resolved.recipe, env=on_ci | logged | written | own)
     if written.keys() - own.keys():
         resolved.origins["env"] = job.origin
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from selfdebug.bot.config import Config
+from selfdebug.bot.evidence.workflows.installs import ON_CI
 from selfdebug.bot.inert import counted, single_line
 from selfdebug.bot.redaction import redact, secrets_in
 from selfdebug.bot.repair.like_ci import machine_for
@@ -52,9 +53,9 @@ def _parts(recipe: Recipe, resolved: Resolved, config: Config) -> Iterator[Part]
     by_runner = ""
     if job and job.target:
         target = job.target.value
-        by_runner = (
-            f"{target.tool}'s {target.name or 'base environment'}, run by {job.target.origin}"
-        )
+        asked = " ".join(filter(None, (target.tool, target.name, target.script)))
+        yield Part("runner", asked, str(job.target.origin))
+        by_runner = f"{target.tool}'s settings"
     for command in recipe.setup or ():
         rest = _CONFIG if config.setup else by_runner if "setup" in resolved.origins else ""
         lines = "; ".join(command.split("\n"))
@@ -66,6 +67,7 @@ def _parts(recipe: Recipe, resolved: Resolved, config: Config) -> Iterator[Part]
     for name, value in recipe.env.items():
         written = job.env.get(name) if job and "env" in resolved.origins else None
         source = _CONFIG if name in config.env else written.origin if written else _GUESSED
+        source = "as on GitHub's runners" if source == _GUESSED and name in ON_CI else source
         yield Part("env", f"{name}={redact(value, secrets_in({name: value}))}", str(source))
     for service in recipe.services:
         ports = "".join(f", port {port}" for port in service.ports)

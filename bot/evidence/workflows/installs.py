@@ -18,6 +18,8 @@ MACHINE_VARIABLE = re.compile(
     r"|UV_(?:PYTHON\w*|SYSTEM_PYTHON|PROJECT_ENVIRONMENT)|(?:POETRY_VIRTUALENVS|PIPENV|SELFDEBUG)_\w+"
 )
 """These place things on CI's machine, and would lead out of a sandbox's environment."""
+ON_CI = {"CI": "true", "GITHUB_ACTIONS": "true"}
+"""A repo's scripts ask for these, and without them make an environment of their own."""
 _NEEDS_BASH = re.compile(
     r"\[\[|\b(?:source|pushd|popd|pipefail)\b|[<=]\(|&>|<<<|\$\{\w++[/^,:]|\{\w*+,| == "
 )
@@ -104,11 +106,12 @@ def _as_step(statements: list[Statement]) -> SetupStep | None:
         if each.launch.words or each.role is Role.STATE:
             lines.append(each.launch.command if each.is_launched else each.text)
     step = statements[0].step
+    on_ci = ON_CI if any(each.role is Role.SCRIPT for each in statements) else {}
     return SetupStep(
         script="\n".join(map(in_sandbox, lines)),
         origin=step.origin,
         folder=step.folder,
-        env={name: each.value for name, each in usable(step.env).items()},
+        env=on_ci | {name: each.value for name, each in usable(step.env).items()},
     )
 
 

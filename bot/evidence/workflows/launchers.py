@@ -26,6 +26,7 @@ _CHOOSERS = {
     "tox": (("-e", "-f", "-m"), ("TOXENV", "TOX_ENV")),
     "nox": (("-s", "-e", "--session", "--sessions"), ("NOXSESSION",)),
 }
+_COMPUTED = re.compile(r"\$(?:\w++|\{[^}]*+\}*+|\([^)]*+\)?)")
 
 Options = list[tuple[str, str]]
 
@@ -152,10 +153,13 @@ def _task(launch: Launch, tool: str, rest: list[str], variables: Mapping[str, st
         (inline.get(n, f"${n}") for n in names if n in {*inline, *variables}), ""
     )
     value = expand(chosen, variables)
-    choices = (value or "").partition("(")[0].split(",")
+    # Of `$PYTHON-tests`, the factor that is spelt out still holds.
+    spelt = _COMPUTED.sub("", chosen).strip("'\"-") if value is None else value
+    choices = spelt.partition("(")[0].split(",")
     name = next((each for each in choices if not NOT_TESTS.search(each)), choices[0])
     arguments = tuple(filter(None, (expand(word, variables) for word in rest[len(own) + 1 :])))
-    doubt = f"which environment {tool} picks is not known, so its base one is read"
+    read = f"{name} is" if name else "its base settings are"
+    doubt = f"which environment {tool} picks is not wholly known, so {read} read"
     doubts = (doubt,) if value is None or (tool == "tox" and not value) else ()
     # What launched the task runner installed it, and nothing that the tests need.
     target = Target(tool, name.strip(), arguments=arguments)

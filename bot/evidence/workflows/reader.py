@@ -40,7 +40,7 @@ _SCOPE = {
 _LIKELY_FILE = re.compile(r"test|\bci\b|python|build|main")
 _ON_CHANGES = {"push", "pull_request", "workflow_call"}
 _SYSTEMS = {"windows": "Windows", "macos": "macOS"}
-_UNUSUAL = re.compile(r"pypy|graal|\dt\b|-dev\b|nightly|lowest|min\b|main\b|^true$")
+_UNUSUAL = re.compile(r"pypy|graal|\dt\b|-dev\b|nightly|beta|alpha|lowest|min\b|main\b|^true$")
 
 Ranked = tuple[tuple[int, ...], JobRecipe]
 
