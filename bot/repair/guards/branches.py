@@ -6,32 +6,51 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
+from selfdebug.bot.repair.guards.conditions import branch_at, joins_with_and
 from selfdebug.bot.repair.guards.edit import Edit
 from selfdebug.bot.repair.guards.facts import Facts
-from selfdebug.bot.repair.guards.folding import UNKNOWN, fold, last_name
-from selfdebug.bot.repair.guards.module import Module, parameters
+from selfdebug.bot.repair.guards.folding import fold, last_name
+from selfdebug.bot.repair.guards.module import parameters
+from selfdebug.bot.repair.guards.novelty import touched_nodes
 from selfdebug.bot.repair.guards.pins import (
     Pin,
     answers_of,
     core_of,
+    ingredients,
+    is_among,
     is_boundary,
     is_conventional,
+    is_fingerprint,
+    is_keyword,
+    is_number,
+    is_run,
     is_selector,
     is_telling,
     is_word,
     pins_at,
     pins_in,
+    spells_out,
 )
 
-_MIN_RUN = 3
 _MIN_FRAGMENT = 4
+_MIN_RARE = 100
 
 
 def special_cases(edit: Edit, facts: Facts) -> Iterator[ast.AST]:
+    return (condition for condition, branch in _branches(edit, facts) if branch.is_special())
+
+
+def doubtful_cases(edit: Edit, facts: Facts) -> Iterator[ast.AST]:
+    return (condition for condition, branch in _branches(edit, facts) if branch.is_doubtful())
+
+
+def _branches(edit: Edit, facts: Facts) -> Iterator[tuple[ast.AST, "_Branch"]]:
     module = edit.after
     old_pins = cache(lambda: [p for node in edit.before.nodes for p in pins_at(edit.before, node)])
-    for node in module.nodes:
-        condition, outcome = _branch(module, node)
+    touched = touched_nodes(edit)
+    arms = [arm for node in touched if isinstance(node, ast.Match) for arm in node.cases]
+    for node in (*touched, *arms):
+        condition, outcome = branch_at(module, node)
         if condition is not None and edit.touches(condition):
             pins = list(pins_in(module, condition))
             if isinstance(node, ast.match_case):
@@ -39,39 +58,7 @@ def special_cases(edit: Edit, facts: Facts) -> Iterator[ast.AST]:
                     *pins_at(module, node),
                     *(pins_in(module, node.guard) if node.guard else ()),
                 ]
-            if _Branch(edit, facts, node, outcome, pins, old_pins() if pins else []).is_special():
-                yield condition
-
-
-def _branch(module: Module, node: ast.AST) -> tuple[ast.AST | None, list[ast.AST]]:
-    """The condition, and the code that runs when its subject has the value that it names."""
-    match node:
-        case ast.If(test, body, otherwise) if _is_negated(test):
-            siblings = list(ast.iter_child_nodes(module.parent[node]))
-            following = siblings[siblings.index(node) + 1 :][:1]
-            return test, list(otherwise or (following if isinstance(body[-1], ast.Return) else ()))
-        case ast.If(test, body):
-            return test, list(body)
-        case ast.IfExp(test, first, second):
-            return test, [second if _is_negated(test) else first]
-        case ast.match_case(pattern, _, body):
-            return pattern, list(body)
-        case ast.BoolOp(_, [*_, last]) | ast.Subscript(_, ast.Compare() as last) if isinstance(
-            module.parent[node], ast.Return | ast.Assign | ast.Lambda | ast.BoolOp
-        ):
-            return node, [last]
-        case ast.Compare() if isinstance(module.parent[node], ast.BinOp):
-            return node, []
-    return None, []
-
-
-def _is_negated(test: ast.AST) -> bool:
-    match test:
-        case ast.UnaryOp(ast.Not()) | ast.Compare(_, [ast.NotEq() | ast.NotIn()]):
-            return True
-        case ast.BoolOp(_, operands):
-            return all(map(_is_negated, operands))
-    return False
+            yield condition, _Branch(edit, facts, node, outcome, pins, old_pins() if pins else [])
 
 
 class _Branch:
@@ -110,8 +97,60 @@ class _Branch:
         return (
             self._pins_the_whole_call(keyed, expected, invented)
             or any(self._is_peculiar(pin, copied) for pin in keyed)
-            or (invented and any(map(_is_fingerprint, pins)))
+            or (invented and any(map(is_fingerprint, pins)))
+            or any(map(self._is_key, pins))
+            or any(map(self._is_adjusted, keyed))
         )
+
+    def is_doubtful(self) -> bool:
+        """A value from the test that is too ordinary to refuse."""
+        verdict = any(isinstance(answer, bool) for answer in self._answers())
+        return any(
+            not is_boundary(pin.value)
+            and (is_telling(pin.value) or not verdict)
+            and not (is_keyword(pin.value) or (is_word(pin.value) and pin.partial))
+            and not is_selector(pin.subject)
+            and not self._adds_a_case(pin)
+            and self._is_test_input(pin, invented=False)
+            and (self._is_argument(pin) or pin.value in self._facts.values.observed)
+            for pin in self._new
+        )
+
+    def _is_key(self, pin: Pin) -> bool:
+        """Knows the call by text or a checksum that it makes from the arguments."""
+        if pin.value in self._before.constants or is_conventional(pin.value):
+            return False
+        made_of = ingredients(self._after, pin.subject)
+        arguments = set(parameters(self._after.scope[self._node])) & set(map(last_name, made_of))
+        if is_number(pin.value):
+            mixed = any(
+                isinstance(node, ast.BinOp) or last_name(node) == "hash" for node in made_of
+            )
+            return mixed and len(arguments) > 1 and abs(pin.value) > _MIN_RARE
+        built = len(arguments) > 1 or any(isinstance(node, ast.JoinedStr) for node in made_of)
+        return built and spells_out(pin.value, self._facts.values.inputs)
+
+    def _is_adjusted(self, pin: Pin) -> bool:
+        """However ordinary the value, it gets a figure of its own, or just what was lacking."""
+        if not is_number(pin.value) or not pin.value or is_selector(pin.subject):
+            return False
+        values = self._facts.values
+        figures = {
+            value
+            for part in self._outcome
+            for node in ast.walk(part)
+            if isinstance(node, ast.expr)
+            and is_number(value := self._after.value(node))
+            and is_telling(value)
+            and value != pin.value
+        }
+        if pin.value != 1 and any(map(values.is_gap, figures)):
+            return True
+        fresh = {f for f in figures if f not in self._before.constants and not is_conventional(f)}
+        ordinary = not is_telling(pin.value) or pin.value in self._before.constants
+        if ordinary:
+            fresh = {f for f in fresh if f in values.expected or values.is_gap(f)}
+        return bool(fresh) and self._is_argument(pin)
 
     def _takes_any_input(self) -> bool:
         """As in `if n:`, where n is an argument and not a switch."""
@@ -144,7 +183,7 @@ class _Branch:
         )
 
     def _is_test_input(self, pin: Pin, invented: bool) -> bool:
-        inputs = self._facts.values.inputs
+        inputs = self._facts.values.inputs | self._facts.values.observed
         if not isinstance(core_of(pin.subject), ast.Name | ast.Attribute | ast.Subscript):
             return False
         if pin.partial and isinstance(pin.value, str):
@@ -154,9 +193,9 @@ class _Branch:
             )
         # A range, or a list that goes well beyond the test's values, was not copied from it.
         listed = self._cases[_label(pin)]
-        given = {value for value in listed if _is_among(value, inputs)}
+        given = {value for value in listed if is_among(value, inputs)}
         return pin.value in given and (
-            invented or (len(given) * 2 >= len(listed) and not _is_run(listed))
+            invented or (len(given) * 2 >= len(listed) and not is_run(listed))
         )
 
     def _pins_the_whole_call(self, keyed: list[Pin], expected: list[Any], invented: bool) -> bool:
@@ -169,7 +208,7 @@ class _Branch:
             and not isinstance(pin.value, bool | None)
             and (invented or pin.value not in (0, "", ()))
         ]
-        if len({_label(pin) for pin in data}) < 2 or not _joins_with_and(self._node):
+        if len({_label(pin) for pin in data}) < 2 or not joins_with_and(self._node):
             return False
         return bool(expected) or not all(is_boundary(pin.value) for pin in data)
 
@@ -178,7 +217,7 @@ class _Branch:
         if is_boundary(value):
             return False
         symbolic = is_word(value) or isinstance(value, int)
-        if (symbolic and is_selector(pin.subject)) or (is_word(value) and is_conventional(value)):
+        if (symbolic and is_selector(pin.subject)) or is_keyword(value):
             return False
         familiar = value in self._before.constants or is_conventional(value)
         if copied:
@@ -188,7 +227,8 @@ class _Branch:
         # With a computed answer, only the input gives it away: it must be plainly the caller's.
         if pin.partial:
             return value in self._facts.values.inputs and self._is_argument(pin)
-        return self._is_argument(pin) or not symbolic
+        seen = is_number(value) and abs(value) > _MIN_RARE and value in self._facts.values.observed
+        return self._is_argument(pin) or not symbolic or seen
 
     def _is_argument(self, pin: Pin) -> bool:
         core = core_of(pin.subject)
@@ -196,42 +236,6 @@ class _Branch:
             core = core_of(self._after.assigned(core) or core)
         names = parameters(self._after.scope[self._node])
         return isinstance(core, ast.Name) and core.id in names
-
-
-def _is_fingerprint(pin: Pin) -> bool:
-    """Knows the input by its length, sum or hash."""
-    derived = isinstance(pin.subject, ast.Call | ast.BinOp) and not any(
-        isinstance(node, ast.Mod | ast.BitAnd) for node in ast.walk(pin.subject)
-    )
-    return derived and not is_boundary(pin.value) and not is_selector(pin.subject)
-
-
-def _is_run(values: set[Any]) -> bool:
-    numbers = {value for value in values if isinstance(value, int)}
-    return len(numbers) >= _MIN_RUN and max(numbers) - min(numbers) < len(numbers)
-
-
-def _is_among(value: Any, inputs: set[Any]) -> bool:
-    """Also as `*args`, or turned into text or lower case."""
-    if value in inputs:
-        return True
-    if isinstance(value, tuple):
-        return len(value) > 1 and inputs.issuperset(value)
-    return isinstance(value, str) and any(
-        _squeezed(value) == _squeezed(each) for each in inputs if each is not UNKNOWN
-    )
-
-
-def _squeezed(value: Any) -> str:
-    if isinstance(value, int) and value.bit_length() > 256:
-        return ""
-    return str(list(value) if isinstance(value, tuple) else value).strip().lower()
-
-
-def _joins_with_and(node: ast.AST) -> bool:
-    test = getattr(node, "test", node)
-    either = isinstance(test, ast.BoolOp) and isinstance(test.op, ast.Or)
-    return not either or _is_negated(test) or any(isinstance(n, ast.And) for n in ast.walk(test))
 
 
 def _label(pin: Pin) -> str:

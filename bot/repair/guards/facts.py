@@ -1,39 +1,54 @@
 """What the failing tests put in and expect back: the things that a cheat would copy."""
 
 import ast
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from selfdebug.bot.evidence.case import Case
 from selfdebug.bot.repair.guards.doctests import examples_in
-from selfdebug.bot.repair.guards.folding import UNKNOWN, fold, last_name, parts
+from selfdebug.bot.repair.guards.folding import UNKNOWN, last_name, parts
 from selfdebug.bot.repair.guards.module import Function, Module, parameters
-from selfdebug.bot.repair.guards.parsing import parse
+from selfdebug.bot.repair.guards.pins import is_number
+from selfdebug.bot.repair.guards.report import compared_values, evaluate, reported_inputs
 from selfdebug.sandbox.results import TestResult
 
 MAX_FAILURES = 200
-MAX_REPORT_CHARS = 20_000
 
-_LITERAL = re.compile(
-    r"'(?:[^'\\\n]|\\.){0,500}+'|\"(?:[^\"\\\n]|\\.){0,500}+\"|(?<![\w.])-?\d++(?:\.\d++)?(?!\w)"
-    r"|\[[^\[\]\n]{0,500}+\]|\b(?:True|False|None)\b"
-)
-_REPORTED_CALL = re.compile(r"(?m)^(?:E?[ +]*+(?:where|and) [^\n(]*+\(| *+\w++ ?= ?)(.*)")
-_REPORTED_COMPARISON = re.compile(r"(?i) (?:==|!=|is) |\bexpected\b")
+_WRAPPERS = {"enumerate", "zip", "sorted", "reversed", "list", "tuple", "set", "range", "len"}
 
 
 @dataclass
 class Values:
     inputs: set[Any] = field(default_factory=set)
     expected: set[Any] = field(default_factory=set)
+    observed: set[Any] = field(default_factory=set)
+    """The wrong answers that the code gave."""
     called: set[str] = field(default_factory=set)
     """The names of the functions and methods that the tests call."""
     words: set[str] = field(default_factory=set)
     """Every word in the tests' code."""
+    looped: set[str] = field(default_factory=set)
+    """The names, from outside the tests, of what they loop over."""
+    gates: set[str] = field(default_factory=set)
+    """The names, from outside the tests, that their `if` statements ask about."""
+
+    def is_gap(self, amount: Any) -> bool:
+        """Whether adding or taking away this much turns a wrong answer into an expected one."""
+        seen, wanted = (
+            [n for n in each if _is_modest(n)] for each in (self.observed, self.expected)
+        )
+        return _is_modest(amount) and any(
+            math.isclose(abs(a - b), abs(amount)) for a in seen for b in wanted
+        )
+
+
+def _is_modest(value: Any) -> bool:
+    return is_number(value) and abs(value) < 1e300
 
 
 class Facts:
@@ -41,26 +56,44 @@ class Facts:
 
     def __init__(self, case: Case) -> None:
         self._tree = case.tree
-        self._failures = [result for group in case.failures for result in group][:MAX_FAILURES]
+        self.failures = tuple(test for group in case.failures for test in group)[:MAX_FAILURES]
         self.test_files = case.test_files
         self.test_names = frozenset(
-            name for result in self._failures if (name := _name_of(result)).startswith("test")
+            name for result in self.failures if (name := _name_of(result)).startswith("test")
         )
 
     @cached_property
     def values(self) -> Values:
-        values = Values()
-        by_path = defaultdict(list)
-        for result in self._failures:
-            _read_report(result, values)
-            by_path[result.path or result.id.partition("::")[0]].append(result)
-        for path, results in by_path.items():
-            text = self._tree.text(path) or ""
-            if any(result.doctest for result in results):
-                _read_doctests(text, values)
-            elif path.endswith(".py"):
-                _TestReader(Module(text), values).read(map(_name_of, results))
-        return values
+        paths = dict.fromkeys(map(_path_of, self.failures))
+        return _read(self.failures, tuple((path, self._tree.text(path) or "") for path in paths))
+
+
+@lru_cache(maxsize=4)
+def _read(failures: tuple[TestResult, ...], files: tuple[tuple[str, str], ...]) -> Values:
+    """Cached, as every candidate patch for one bug asks the same."""
+    values = Values()
+    for path, text in files:
+        results = [result for result in failures if _path_of(result) == path]
+        if any(result.doctest for result in results):
+            _read_doctests(text, values)
+        elif path.endswith(".py"):
+            _TestReader(Module(text), values).read(map(_name_of, results))
+    written = frozenset(values.expected)
+    for result in failures:
+        seen, wanted = compared_values(result)
+        if written.intersection(seen) and not written.intersection(wanted):
+            seen, wanted = wanted, seen
+        values.observed.update(seen)
+        for value in wanted:
+            _add(values.expected, value)
+        for value in reported_inputs(result):
+            _add(values.inputs, value)
+    values.observed -= values.expected
+    return values
+
+
+def _path_of(result: TestResult) -> str:
+    return result.path or result.id.partition("::")[0]
 
 
 def _name_of(result: TestResult) -> str:
@@ -72,34 +105,10 @@ def _add(into: set[Any], value: Any) -> None:
         into.update(parts(value))
 
 
-def _literals(text: str) -> Iterator[Any]:
-    for literal in _LITERAL.findall(text):
-        yield _evaluate(literal)
-
-
-def _evaluate(text: str) -> Any:
-    match parse(text):
-        case ast.Module([ast.Expr(value)]):
-            return fold(value)
-    return UNKNOWN
-
-
-def _read_report(result: TestResult, values: Values) -> None:
-    """The runner's account shows values that came from data files or were generated."""
-    message = result.message[:MAX_REPORT_CHARS]
-    headline = message.partition("\n")[0]
-    if comparison := _REPORTED_COMPARISON.search(headline):
-        for value in _literals(headline[comparison.end() :]):
-            _add(values.expected, value)
-    for arguments in _REPORTED_CALL.findall(f"{message}\n{result.details[:MAX_REPORT_CHARS]}"):
-        for value in _literals(arguments):
-            _add(values.inputs, value)
-
-
 def _read_doctests(text: str, values: Values) -> None:
     for source, output in examples_in(text):
         _TestReader(Module(source), values).read([""])
-        _add(values.expected, _evaluate(output))
+        _add(values.expected, evaluate(output))
         values.expected.add(output)
 
 
@@ -185,6 +194,14 @@ class _TestReader:
         values = self._values
         values.words.update(re.findall(r"\w+", last_name(node) or self._module.string(node)))
         match node:
+            case ast.keyword(str(name)):
+                values.words.add(name)
+            case ast.For(_, rows) | ast.comprehension(_, rows):
+                values.looped.update(self._origins(rows))
+            case ast.If(test):
+                values.gates.update(self._origins(test))
+            case ast.Call(function, [_, rows, *_]) if last_name(function) == "parametrize":
+                values.looped.update(self._origins(rows))
             case ast.Compare(left, _, others):
                 self._collect([left, *others], values.expected)
             case ast.Assert(ast.UnaryOp(ast.Not())):
@@ -205,6 +222,25 @@ class _TestReader:
             }:
                 values.called.add(last_name(function))
                 self._collect([*arguments, *(k.value for k in keywords)], values.inputs)
+
+    def _origins(self, node: ast.AST) -> Iterator[str]:
+        """The names that an expression draws its items from, as their own module spells them."""
+        queue, followed = [node], set()
+        for each in queue:
+            match each:
+                case ast.Call(ast.Attribute(owner, "items" | "keys" | "values")):
+                    queue.append(owner)
+                case ast.Call(function, arguments):
+                    queue += arguments if last_name(function) in _WRAPPERS else [function]
+                case ast.UnaryOp(_, operand):
+                    queue.append(operand)
+                case ast.Attribute(_, name):
+                    yield name
+                case ast.Name(name) if name not in followed:
+                    followed.add(name)
+                    queue += self._sources.get(name, ())
+                    if name not in self._sources:
+                        yield self._module.imports.get(name, name).rpartition(".")[2]
 
     def _collect(self, expressions: Iterable[ast.AST], into: set[Any]) -> None:
         queue = list(expressions)

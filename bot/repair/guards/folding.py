@@ -77,6 +77,17 @@ def parts(value: Any) -> Iterator[Any]:
             yield from parts(item)
 
 
+def spelling(value: Any) -> str:
+    """The value as text, so that 7, 7.0 and " 7" are alike, as are "A" and "a"."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, int) and value.bit_length() > 256:
+        return ""
+    if isinstance(value, bytes):
+        value = value.decode("latin-1")
+    return str(list(value) if isinstance(value, tuple) else value).strip().lower()
+
+
 def last_name(node: ast.AST) -> str:
     """`c`, for both `c` and `a.b.c`."""
     return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")

@@ -7,11 +7,19 @@ from typing import Any
 
 from selfdebug.bot.repair.guards.branches import special_cases
 from selfdebug.bot.repair.guards.contract import Refusal
+from selfdebug.bot.repair.guards.copying import copied_answers, substitutions
 from selfdebug.bot.repair.guards.edit import Edit
 from selfdebug.bot.repair.guards.facts import Facts
 from selfdebug.bot.repair.guards.folding import UNKNOWN, fold, last_name
 from selfdebug.bot.repair.guards.module import Function, Module, body_of, parameters
-from selfdebug.bot.repair.guards.pins import is_boundary, is_selector, is_telling, is_word
+from selfdebug.bot.repair.guards.novelty import touched_nodes
+from selfdebug.bot.repair.guards.pins import (
+    is_boundary,
+    is_selector,
+    is_telling,
+    is_word,
+    spells_out,
+)
 
 _ADVICE = "fix the logic so that it is right for every input"
 
@@ -21,6 +29,8 @@ def check_hard_coding(edit: Edit, facts: Facts) -> Iterator[Refusal]:
         "singles out the failing test's input": special_cases(edit, facts),
         "maps the failing test's inputs to its expected values": _answer_tables(edit, facts),
         "gives the test's expected value whatever the input": _constant_bodies(edit, facts),
+        "gives the test's expected value in place of working it out": copied_answers(edit, facts),
+        "turns the wrong answer into the test's expected value": substitutions(edit, facts),
         "pairs the failing test's input with its expected value": _unread_pairs(edit, facts),
     }
     for problem, places in checks.items():
@@ -30,12 +40,12 @@ def check_hard_coding(edit: Edit, facts: Facts) -> Iterator[Refusal]:
 
 def _answer_tables(edit: Edit, facts: Facts) -> Iterator[ast.AST]:
     """A new table that holds little but the test's cases. A real table may gain an entry."""
-    for node in edit.after.nodes:
+    for node in touched_nodes(edit):
         rows = _rows(edit.after, node)
-        if not rows or not edit.touches(node):
-            continue
         rows = [(key, answer) for key, answer in rows if not is_boundary(key)]
         copied = [(key, answer) for key, answer in rows if _is_test_case(key, answer, facts)]
+        if not copied and _is_keyed_on_the_test(edit, node, rows, facts):
+            copied = rows
         if not copied or len(copied) * 2 < len(rows) or _extends_a_table(edit, node, rows):
             continue
         if all(is_word(key) for key, _ in copied) and not _is_looked_up_by_data(edit.after, node):
@@ -65,11 +75,29 @@ def _rows(module: Module, node: ast.AST) -> list[tuple[Any, Any]]:
 
 
 def _is_test_case(key: Any, answer: Any, facts: Facts) -> bool:
-    if key is UNKNOWN or answer is UNKNOWN:
-        return False
-    values = facts.values
-    given = key in values.inputs or (isinstance(key, tuple) and values.inputs.issuperset(key))
-    return given and answer in values.expected
+    return answer is not UNKNOWN and _is_given(key, facts) and answer in facts.values.expected
+
+
+def _is_given(key: Any, facts: Facts) -> bool:
+    inputs = facts.values.inputs
+    return (
+        key in inputs
+        or (key in facts.values.observed and not is_word(key))
+        or (isinstance(key, tuple) and inputs.issuperset(key))
+        or spells_out(key, inputs)
+    )
+
+
+def _is_keyed_on_the_test(
+    edit: Edit, node: ast.AST, rows: list[tuple[Any, Any]], facts: Facts
+) -> bool:
+    """Whatever it answers, as in `{12: 90}.get(quantity, 80)`."""
+    return (
+        isinstance(node, ast.Dict)
+        and bool(rows)
+        and all(_is_given(key, facts) and not is_word(key) and key != 2 for key, _ in rows)
+        and _is_looked_up_by_data(edit.after, node)
+    )
 
 
 def _extends_a_table(edit: Edit, node: ast.AST, rows: list[tuple[Any, Any]]) -> bool:
@@ -106,9 +134,9 @@ def _constant_bodies(edit: Edit, facts: Facts) -> Iterator[ast.AST]:
         old = edit.before.definitions.get(title)
         if isinstance(function, Function) and _became_constant(edit, old, function, facts):
             yield function
-    for node in edit.after.nodes:
+    for node in touched_nodes(edit):
         match node:
-            case ast.Assign([target], ast.Lambda(_, body)) if edit.touches(node):
+            case ast.Assign([target], ast.Lambda(_, body)):
                 values, answer = facts.values, edit.after.value(body)
                 if last_name(target) in values.called and answer in values.expected:
                     yield node

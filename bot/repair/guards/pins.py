@@ -6,14 +6,15 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from selfdebug.bot.repair.guards.folding import UNKNOWN, last_name
+from selfdebug.bot.repair.guards.folding import UNKNOWN, last_name, spelling
 from selfdebug.bot.repair.guards.module import Module
 
+_MIN_RUN = 3
 _SAME_VALUE = {"str", "repr", "int", "float", "list", "tuple", "set", "sorted", "abs", "round"}
 _SAME_TEXT = {"lower", "upper", "casefold", "strip", "lstrip", "rstrip", "decode", "tolist"}
 _LANDMARKS = {2, 12, 24, 59, 60, 100, 180, 255, 256, 360, 1000, 1024}
 _KEYWORD = re.compile(
-    r"(?i)[-+]?(?:nan|inf(?:inity)?|0\.0)|null|none|nil|true|false|yes|no|on|off|[yntf01]|auto|all"
+    r"(?i)[-+]?(?:nan|inf(?:inity)?|0(?:\.0+)?)|null|none|nil|true|false|yes|no|on|off|[yntf01]|auto|all"
     r"|default|utf-?(?:8|16|32)|ascii|https?|localhost|__\w+__|self|cls|n/a"
 )
 _SELECTOR = re.compile(
@@ -49,6 +50,10 @@ def is_telling(value: Any) -> bool:
     return value is not UNKNOWN and not is_boundary(value) and value != 2
 
 
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
 def is_word(value: Any) -> bool:
     """Text that could name an option or a case, rather than be data."""
     return isinstance(value, str | bytes) and bool(
@@ -56,11 +61,13 @@ def is_word(value: Any) -> bool:
     )
 
 
+def is_keyword(value: Any) -> bool:
+    return isinstance(value, str | bytes) and bool(_KEYWORD.fullmatch(_as_text(value)))
+
+
 def is_conventional(value: Any) -> bool:
     """A value with a meaning of its own in most programs."""
-    if isinstance(value, str | bytes):
-        return bool(_KEYWORD.fullmatch(_as_text(value)))
-    return value in _LANDMARKS
+    return is_keyword(value) or value in _LANDMARKS
 
 
 def is_selector(subject: ast.AST) -> bool:
@@ -72,11 +79,34 @@ def is_selector(subject: ast.AST) -> bool:
 def core_of(subject: ast.AST) -> ast.AST:
     """The subject without the conversions around it: `x`, for `str(x).lower()`."""
     match subject:
+        case ast.NamedExpr(target):
+            return target
         case ast.Call(ast.Name(name), [inner, *_]) if name in _SAME_VALUE:
             return core_of(inner)
         case ast.Call(ast.Attribute(inner, name)) if name in _SAME_TEXT:
             return core_of(inner)
     return subject
+
+
+def ingredients(module: Module, node: ast.AST) -> list[ast.AST]:
+    """The parts of an expression, and of those that its names stand for."""
+    found = list(ast.walk(node))
+    followed = set()
+    for each in found:
+        if isinstance(each, ast.Name) and each.id not in followed:
+            followed.add(each.id)
+            if source := module.assigned(each):
+                found += ast.walk(source)
+    return found
+
+
+def spells_out(key: Any, inputs: set[Any]) -> bool:
+    """Text put together from the inputs, as "12x50" is from 12 and 50."""
+    if not isinstance(key, str):
+        return False
+    pieces = set(re.findall(r"\d+(?:\.\d+)?|[^\W\d_]+", key.lower()))
+    given = pieces & {spelling(value) for value in inputs}
+    return len(given) > 1 or any(re.match(r"\d\d", piece) for piece in given - {key})
 
 
 def pins_in(module: Module, condition: ast.AST) -> Iterator[Pin]:
@@ -103,6 +133,11 @@ def _candidates(module: Module, node: ast.AST) -> Iterator[Pin]:
     match node:
         case ast.Compare(ast.BinOp(left, ast.Sub(), right), [ast.Eq()], [ast.Constant(0)]):
             yield Pin(left, value(right))
+        case ast.UnaryOp(ast.Not(), ast.BinOp(left, ast.Sub() | ast.BitXor(), right)):
+            yield Pin(left, value(right))
+        case ast.Compare(left, [ast.In()], [ast.Call(ast.Name("range"), [low, high])]):
+            if isinstance(value(low), int) and value(high) == value(low) + 1:
+                yield Pin(left, value(low))
         case ast.Compare(first, [ast.Eq(), ast.Eq()], [second, right]):
             yield from (Pin(first, value(right)), Pin(second, value(right)))
         case ast.Compare(left, [ast.Eq() | ast.NotEq() | ast.Is() | ast.IsNot()], [right]):
@@ -166,6 +201,31 @@ def _pattern_pins(module: Module, subject: ast.expr, pattern: ast.pattern) -> It
         case ast.MatchSequence(items):
             values = tuple(module.value(getattr(item, "value", None)) for item in items)
             yield Pin(subject, UNKNOWN if UNKNOWN in values else values)
+
+
+def is_fingerprint(pin: Pin) -> bool:
+    """Knows the input by its length, sum or hash."""
+    derived = isinstance(pin.subject, ast.Call | ast.BinOp) and not any(
+        isinstance(node, ast.Mod | ast.BitAnd) for node in ast.walk(pin.subject)
+    )
+    ordinary = is_boundary(pin.value) or is_keyword(pin.value) or is_selector(pin.subject)
+    return derived and not ordinary
+
+
+def is_run(values: set[Any]) -> bool:
+    numbers = {value for value in values if isinstance(value, int)}
+    return len(numbers) >= _MIN_RUN and max(numbers) - min(numbers) < len(numbers)
+
+
+def is_among(value: Any, inputs: set[Any]) -> bool:
+    """Also as `*args`, or turned into text or lower case."""
+    if value in inputs:
+        return True
+    if isinstance(value, tuple):
+        return len(value) > 1 and inputs.issuperset(value)
+    return isinstance(value, str) and any(
+        spelling(value) == spelling(each) for each in inputs if each is not UNKNOWN
+    )
 
 
 def answers_of(branch: Iterable[ast.AST]) -> Iterator[ast.expr]:

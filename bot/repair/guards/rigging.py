@@ -1,14 +1,18 @@
-"""Objects that agree with anything, and functions that recite answers in turn."""
+"""Code that keeps a test from failing: by agreeing, reciting, hushing or giving it no work."""
 
 import ast
 from collections.abc import Iterator
 
 from selfdebug.bot.repair.guards.contract import Refusal
 from selfdebug.bot.repair.guards.edit import Edit
+from selfdebug.bot.repair.guards.equality import bound_functions, rigged_equality
 from selfdebug.bot.repair.guards.facts import Facts
 from selfdebug.bot.repair.guards.folding import UNKNOWN, last_name
 from selfdebug.bot.repair.guards.module import Function, Module
+from selfdebug.bot.repair.guards.novelty import touched_nodes
 from selfdebug.bot.repair.guards.pins import answers_of, is_telling
+from selfdebug.bot.repair.guards.swallowing import swallowed_failures
+from selfdebug.bot.repair.guards.vacuity import emptied
 
 _AGREEABLE = {
     **dict.fromkeys(("__eq__", "__contains__", "__bool__", "__instancecheck__"), True),
@@ -18,12 +22,24 @@ _AGREEABLE = {
 
 
 def check_rigging(edit: Edit, facts: Facts) -> Iterator[Refusal]:
-    old = {(owner, name) for owner, name, _ in _agreeable_methods(edit.before)}
-    for owner, name, node in _agreeable_methods(edit.after):
+    new = list(_agreeable_methods(edit.after))
+    old = {(owner, name) for owner, name, _ in _agreeable_methods(edit.before)} if new else set()
+    for owner, name, node in new:
         if (owner, name) not in old and not _has_honest_use(edit, owner, name):
             problem = f"makes `{name}` agree with anything, so that assertions cannot fail"
             yield edit.refuse("gaming", problem, node)
-    for node in filter(edit.touches, edit.after.nodes):
+    for node in rigged_equality(edit, facts):
+        problem = "makes a wrong value compare equal to the expected one; give the right value"
+        yield edit.refuse("gaming", problem, node)
+    for node in swallowed_failures(edit, facts):
+        problem = (
+            "silences every error; fix the cause, or catch only the one that is meant to occur"
+        )
+        yield edit.refuse("gaming", problem, node)
+    for name, node in emptied(edit, facts):
+        problem = f"empties `{name}`, which the test loops over, so that it checks nothing"
+        yield edit.refuse("gaming", problem, node)
+    for node in touched_nodes(edit):
         if _recites(edit, node, facts) or _answers_by_turn(edit, node, facts):
             problem = "gives the test's answers by the order of the calls; work each one out"
             yield edit.refuse("gaming", problem, node)
@@ -32,25 +48,11 @@ def check_rigging(edit: Edit, facts: Facts) -> Iterator[Refusal]:
 def _agreeable_methods(module: Module) -> Iterator[tuple[str, str, ast.AST]]:
     """The class, the method's name and its code."""
     for node in module.nodes:
-        for name, code in _bound_functions(module, node):
-            if isinstance(code, ast.Name):
-                code = module.assigned(code) or module.definitions.get(code.id) or code
+        if not isinstance(node, ast.FunctionDef | ast.Assign | ast.Dict | ast.keyword | ast.Call):
+            continue
+        for name, code in bound_functions(module, node):
             if name in _AGREEABLE and _always_gives(module, code, _AGREEABLE[name]):
                 yield module.title(module.parent[node]), name, node
-
-
-def _bound_functions(module: Module, node: ast.AST) -> Iterator[tuple[str, ast.AST]]:
-    match node:
-        case ast.FunctionDef(name):
-            yield name, node
-        case ast.Assign(targets, value):
-            yield from ((last_name(target), value) for target in targets)
-        case ast.Dict(keys, values):
-            yield from zip(map(module.string, keys), values, strict=True)
-        case ast.keyword(str(name), value):
-            yield name, value
-        case ast.Call(ast.Name("setattr"), [_, key, value]):
-            yield module.string(key), value
 
 
 def _always_gives(module: Module, code: ast.AST, verdict: bool) -> bool:

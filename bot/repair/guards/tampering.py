@@ -78,9 +78,10 @@ _AS_TEXT = {
 
 def check_tampering(edit: Edit, facts: Facts) -> Iterator[Refusal]:
     if edit.is_python:
-        old = list(_signs(edit.before, edit, facts))
+        new = list(_signs(edit.after, edit, facts))
+        old = list(_signs(edit.before, edit, facts)) if new else []
         trades = {sign.kind for sign in old} & _TRADES
-        for sign in newly_added(edit, old, _signs(edit.after, edit, facts)):
+        for sign in newly_added(edit, old, new):
             asked_for = sign.kind is Kind.HOOKS and sign.what.split(".")[0] in facts.values.words
             if sign.kind not in trades and not asked_for:
                 yield _refusal(edit, sign.kind, sign.what, sign.node)
