@@ -68,6 +68,7 @@ class Conditions:
     workflow: str = ""
     job: str = ""
     """The failed job of that workflow, whose steps and services were the recipe."""
+    event: str = ""
     partial: bool = False
     """Something was left out, as too long or as a possible secret."""
 
@@ -77,9 +78,9 @@ class Conditions:
         record: RunRecord,
         variables: Mapping[str, str] | None = None,
         secrets: tuple[str, ...] = (),
-        job: tuple[str, str] = ("", ""),
+        job: tuple[str, str, str] = ("", "", ""),
     ) -> "Conditions | None":
-        """`job` is a workflow's path and a job's name."""
+        """`job` is a workflow's path, a job's name and the event that started it."""
         if record.setting is None:
             return None
         room, variables = _MAX_CONDITIONS_LENGTH, variables or {}
@@ -94,7 +95,7 @@ class Conditions:
             return True
 
         texts = (record.setting.test_command, record.setting.directory, *job)
-        test, directory, workflow, name = shown = tuple(t if fits(t) else "" for t in texts)
+        test, directory, workflow, name, event = shown = tuple(t if fits(t) else "" for t in texts)
         kept = tuple(filter(fits, sorted(f"{key}={value}" for key, value in variables.items())))
         version = re.match(r"[0-9]{1,2}\.[0-9]{1,2}", record.setting.python)
         return cls(
@@ -104,6 +105,7 @@ class Conditions:
             directory=directory,
             workflow=workflow,
             job=name,
+            event=event,
             partial=shown != texts or len(kept) < len(variables),
         )
 

@@ -93,7 +93,9 @@ def _job(
 ) -> JobRecipe | None:
     known = Known(has_python=cache(machine.has_python), read=partial(_text, root))
     if failed:
-        known = replace(known, job=failed.name, script=failed.script, command=failed.command)
+        known = replace(
+            known, job=failed.name, event=failed.event, script=failed.script, command=failed.command
+        )
         job = read_job(read_file(root, failed.workflow), failed.workflow, known)
     else:
         known = replace(known, command=given.test, directory=given.directory)

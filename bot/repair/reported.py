@@ -16,6 +16,7 @@ class FailedJob:
     """The file's path in the repo."""
     name: str
     """As GitHub shows it, matrix values included."""
+    event: str = "push"
     script: str = ""
     """Of the step that failed."""
     command: str = ""

@@ -46,6 +46,7 @@ class Effect:
     language: str = ""
     """Another than Python, whose toolchain it sets up."""
     starts_server: bool = False
+    may_install: bool = False
     spoils_setup: bool = False
     """The other steps rely on something that only CI has."""
 
@@ -53,7 +54,7 @@ class Effect:
 def effect_of(uses: str, inputs: Mapping[str, str], read: Callable[[str], str]) -> Effect:
     name = uses.partition("@")[0].strip().lower()
     if name.startswith("./"):
-        return Effect(gap=f"the local action {uses} is not run")
+        return Effect(gap=f"the local action {uses} is not run", may_install=True)
     if name == "actions/checkout":
         return _checkout(inputs)
     if name in _SET_UP_PYTHON:
@@ -76,7 +77,9 @@ def effect_of(uses: str, inputs: Mapping[str, str], read: Callable[[str], str]) 
         return Effect(gap=f"the action {name} starts a server, and is left out", starts_server=True)
     if _WRAPPER.search(name) and (script := inputs.get("command") or inputs.get("run")):
         return Effect(script=script)
-    return Effect() if _HARMLESS.search(name) else Effect(gap=f"the action {name} is not known")
+    if _HARMLESS.search(name):
+        return Effect()
+    return Effect(gap=f"the action {name} is not known", may_install=True)
 
 
 def python_version(asked: str) -> tuple[str, str]:

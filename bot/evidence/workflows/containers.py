@@ -74,7 +74,7 @@ def _service(name: str, container: Table, scope: Scope, doubts: list[str]) -> Se
         if option == "--health-cmd":
             health = value
         elif option in ("-e", "--env") and "=" in value:
-            env.update([value.split("=", 1)])
+            key, _, env[key] = value.partition("=")
         elif option in ("-p", "--publish"):
             published.append(value)
         elif not option.startswith(_IGNORED_OPTIONS):

@@ -28,6 +28,8 @@ _RUNNER_VARIABLE = re.compile(
 )
 _RUNNER_VALUES = {"RUNNER_TEMP": "/tmp", "RUNNER_OS": "Linux"}
 INSTALLING = re.compile(r"install|dependenc|deps|requirements|bootstrap|set ?up|init|sync")
+_GETS_RUNNER = re.compile(r"(?:install|set ?up) (?:hatch|tox|nox|pipx|uv)")
+_OTHER_INSTALLER = re.compile(r"conda|mamba|pixi|python3-\w")
 _CHECKING = re.compile(rf"{NOT_TESTS.pattern}|\b(?:checks?|coverage)\b")
 
 
@@ -66,13 +68,21 @@ def setup_of(
     if tools:
         path = 'export PATH="$PATH:$HOME/.local/bin"\n'
         steps = [replace(step, script=path + step.script) for step in steps]
-    return (*tools, *steps), any(map(_installs, kept))
+    return (*tools, *steps), any(map(_installs, kept)) and not any(map(_installs_unseen, before))
+
+
+def _installs_unseen(move: Move) -> bool:
+    if isinstance(move, Statement):
+        return move.role is Role.SYSTEM and bool(_OTHER_INSTALLER.search(move.text))
+    return move.value.may_install
 
 
 def _is_needed(statement: Statement) -> bool:
     if statement.role not in (Role.SCRIPT, Role.PREPARE):
         return statement.role is Role.INSTALL
     words, title = statement.launch.command.lower(), statement.step.title.lower()
+    if _GETS_RUNNER.fullmatch(title):
+        return False
     if _installs(statement):
         return True
     is_check = statement.role is Role.SCRIPT and (
@@ -100,7 +110,7 @@ def _as_step(statements: list[Statement]) -> SetupStep | None:
         statements.pop()
     if not statements:
         return None
-    lines = []
+    lines: list[str] = []
     for each in statements:
         lines += each.launch.installs
         if each.launch.words or each.role is Role.STATE:

@@ -62,6 +62,7 @@ class Known:
     """The failing step's script, as the log shows it."""
     command: str = ""
     """The command that the log shows."""
+    event: str = "push"
     directory: str = ""
     """The project whose job is wanted."""
     has_python: Callable[[str], bool] = lambda version: False

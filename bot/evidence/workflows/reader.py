@@ -32,11 +32,6 @@ from selfdebug.bot.inert import single_line
 MAX_JOBS = 100
 MAX_SEARCHED = 40
 MAX_LEGS_READ = 12
-# What is not here, `secrets` above all, is never given a value.
-_SCOPE = {
-    "github": Partial(workspace=WORKSPACE),
-    "runner": Partial(os="Linux", arch="X64", temp="/tmp", debug=""),
-}
 _LIKELY_FILE = re.compile(r"test|\bci\b|python|build|main")
 _ON_CHANGES = {"push", "pull_request", "workflow_call"}
 _SYSTEMS = {"windows": "Windows", "macos": "macOS"}
@@ -87,7 +82,12 @@ def _ranked(data: bytes, path: str, known: Known, inputs: Table | None) -> list[
     jobs = {key: mapping(job) for key, job in mapping(document["jobs"]).items()}
     if len(jobs) > MAX_JOBS:
         raise ConfigError(f"{path} has more than {MAX_JOBS} jobs; split it")
-    scope = {**_SCOPE, "inputs": Partial(_default_inputs(document) | _typed(inputs or {}))}
+    # What is not here, `secrets` above all, is never given a value.
+    scope = {
+        "github": Partial(workspace=WORKSPACE, event_name=known.event),
+        "runner": Partial(os="Linux", arch="X64", temp="/tmp", debug=""),
+        "inputs": Partial(_default_inputs(document) | _typed(inputs or {})),
+    }
     if known.job:
         choices = _named(jobs, scope, known.job)
     else:

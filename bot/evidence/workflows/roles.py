@@ -46,7 +46,8 @@ _FOREIGN = _any_of(
 )
 _FOREIGN_TEST = re.compile(
     r"(?:cargo(?: \+\S+)? (?:test|nextest)|go test|gotestsum|node(?: \S+)*? --test|npm t"
-    r"|(?:npm|yarn|pnpm)(?: run)? test(?:[:-](?!lint|types)\S+)?|(?:npx )?(?:jest|vitest|mocha))(?!\S)"
+    r"|(?:npm|yarn|pnpm)(?: run)? test(?:[:-](?!lint|types)\S+)?"
+    r"|(?:npx )?(?:jest|vitest|mocha))(?!\S)"
 )
 _FOREIGN_INSTALL = re.compile(
     r"(?:npm|yarn|pnpm) (?:ci|i|install|config)\b|yarn(?: -|$)|go (?:mod|get|build|version|env)\b"
@@ -65,14 +66,15 @@ _NEEDLESS = _any_of(
     r"pre-commit prek safety pip-audit twine check-manifest sphinx-build mkdocs codecov "
     r"coveralls coverage\s(?!run)\w+ venv virtualenv deactivate sleep gh exit "
     r"(?:source|\.)\s\S*(?:activate|env) git\s(?:status|log|diff|fetch|show) "
-    r"(?:uv\s)?pip\s(?:list|freeze|check|show|cache|debug|config) uv\s(?:venv|python|tree|cache|lock)"
-    r" (?:poetry|pdm)\s(?:config|env|check|show|info|list|use|venv|lock|self) hatch\s\w+ "
+    r"(?:uv\s)?pip\s(?:list|freeze|check|show|cache|debug|config) "
+    r"uv\s(?:venv|python|tree|cache|lock) "
+    r"(?:poetry|pdm)\s(?:config|env|check|show|info|list|use|venv|lock|self) hatch\s\w+ "
     r"manage\.py\s(?:check|makemigrations) pipx\s\w+ uv\stool"
 )
 _PRINTS = _any_of("echo printf ls cat pwd env printenv which uname df tree date whoami")
 _INSTALLS = re.compile(
-    r"\b(?:pip3?|poetry|pdm|pipenv|flit|uv|rye|setup\.py)(?: +-\S+){0,3} +(?:install|sync|develop)\b"
-    r"|\bpip-sync\b"
+    r"\b(?:pip3?|poetry|pdm|pipenv|flit|uv|rye|setup\.py)(?: +-\S+){0,3} +"
+    r"(?:install|sync|develop)\b|\bpip-sync\b"
 )
 _NOT_FOR_TESTS = re.compile(r"(?:pip|uv|pipx|virtualenv|hatch|nox|tox[\w-]*|codecov|coveralls)\b.*")
 _GETS_TOOL = re.compile(r"(?:pipx|uv tool) install|(?:curl|wget) ")

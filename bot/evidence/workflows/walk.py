@@ -23,11 +23,12 @@ from selfdebug.bot.evidence.workflows.launchers import Launch, unwrap
 from selfdebug.bot.evidence.workflows.roles import Role, role_of, tool_fetched_by
 from selfdebug.bot.evidence.workflows.shell import ASSIGNMENT, expand, statements, words_of
 from selfdebug.bot.inert import single_line
-from selfdebug.bot.yamlfile import Value
+from selfdebug.bot.yamlfile import Value, read_yaml
 
 MAX_STEPS = 200
 MAX_STATEMENTS = 1000
 MAX_VARIABLES = 200
+MAX_ACTION_DEPTH = 2
 _WRITES = re.compile(r""">> *+["']?\$\{?GITHUB_(ENV|PATH)\b""")
 _ASKS_PYTHON = re.compile(r"uv (?:python (?:install|pin)|(?:venv|sync).*? --python) (.+)")
 _SHELLS = ("", "bash", "sh")
@@ -75,7 +76,7 @@ class Walk:
         self._job, self._origin, self._known = job, origin, known
         self._outputs = Partial()
         self._scope = {**scope, "steps": self._outputs}
-        self._root = ""
+        self._root, self._count, self._depth = "", 0, 0
         self._defaults: Table = {}
         for holder in (document, job):
             self._defaults |= mapping(mapping(holder.get("defaults")).get("run"))
@@ -85,13 +86,17 @@ class Walk:
             self._env = self._laid_over(self._env, holder.get("env"), origin)
 
     def through_steps(self) -> list[Move]:
-        for number, step in enumerate(items(self._job.get("steps"))):
-            if number == MAX_STEPS or len(self.moves) >= MAX_STATEMENTS:
+        self._steps(self._job.get("steps"))
+        return self.moves
+
+    def _steps(self, steps: Value) -> None:
+        for step in items(steps):
+            self._count += 1
+            if self._count > MAX_STEPS or len(self.moves) >= MAX_STATEMENTS:
                 limits = f"{MAX_STEPS} steps and {MAX_STATEMENTS:,} commands"
                 self._gap(f"only a job's first {limits} are read", self._origin)
                 break
-            self._step(number, mapping(step))
-        return self.moves
+            self._step(self._count, mapping(step))
 
     def _gap(self, what: str, origin: Origin) -> None:
         self.moves.append(Sourced(Effect(gap=what), origin))
@@ -144,12 +149,32 @@ class Walk:
     def _action(self, step: Table, scope: Scope, origin: Origin) -> str:
         uses = text(step.get("uses"))
         inputs = {key: fill(text(value), scope) for key, value in mapping(step.get("with")).items()}
+        if uses.startswith("./") and self._composite(uses, inputs):
+            return ""
         effect = effect_of(uses, inputs, self._known.read)
         self.moves.append(Sourced(effect, origin))
         self._root = effect.root or self._root
         if "cache" in uses or "setup-" in uses:  # A sandbox starts cold.
             self._outputs[text(step.get("id"))] = Partial(outputs=Partial({"cache-hit": "false"}))
         return effect.script
+
+    def _composite(self, uses: str, inputs: Mapping[str, str]) -> bool:
+        """Walks the steps of one of the repo's own actions, if it is made of steps."""
+        paths = (posixpath.join(uses, name) for name in ("action.yml", "action.yaml"))
+        source = next(filter(None, map(self._known.read, paths)), "")
+        if self._depth == MAX_ACTION_DEPTH or len(source) > MAX_TEXT:
+            return False
+        action = mapping(read_yaml(source.encode(), uses))
+        if not (steps := mapping(action.get("runs")).get("steps")):
+            return False
+        declared = mapping(action.get("inputs")).items()
+        defaults = {k: fill(text(mapping(v).get("default")), self._scope) for k, v in declared}
+        outer = self._scope, self._defaults, self._depth
+        self._scope = {**self._scope, "inputs": {**defaults, **inputs}}
+        self._defaults, self._depth = {}, self._depth + 1
+        self._steps(steps)
+        self._scope, self._defaults, self._depth = outer
+        return True
 
     def _in_repo(self, folder: str) -> str:
         return moved(".", posixpath.relpath(moved("/", folder), moved("/", self._root)))

@@ -13,7 +13,7 @@ def conditions_of(context: Context, record: RunRecord, config: Config) -> Condit
     """`config` is the one that the record's tests ran under."""
     added = dict(config.env.items() - context.config.env.items())
     job = job_of(config)
-    named = (job.workflow, job.name) if job else ("", "")
+    named = (job.workflow, job.name, job.event) if job else ("", "", "")
     return Conditions.of(record, added, context.settings.secrets, named)
 
 
@@ -32,6 +32,7 @@ def config_under(conditions: Conditions, config: Config) -> Config:
     job = FailedJob(
         workflow=conditions.workflow,
         name=conditions.job,
+        event=conditions.event,
         command="" if proven.test == config.test else proven.test,
         variables=frozenset(variables),
     )

@@ -124,14 +124,14 @@ def test_run_that_passed_on_a_later_attempt_is_flaky(github, skips):
 @pytest.mark.parametrize(
     ("job", "word"),
     [
-        (Job(output="calc.py:1:1: F401 `os` imported but unused", command="ruff check"), "lint"),
+        (Job(output="calc.py:1:1: F401 `os` is unused", command="pre-commit run -a"), "lint"),
         (Job(output="ERROR: No matching distribution found", command="pip install x"), "Install"),
-        (Job(output="--- FAIL: TestAdd (0.00s)\nFAIL\n", command="go test"), "Python tests"),
+        (Job(output="--- FAIL: TestAdd (0.00s)\nFAIL\n", command="make all"), "cannot run those"),
         (Job(output=None), "is lost"),
         (Job(log=bytes(range(32)) * 99), "not text"),
     ],
 )
-def test_failure_that_is_no_python_test_is_only_summed_up(github, skips, job, word):
+def test_failure_that_cannot_be_run_again_is_only_summed_up(github, skips, job, word):
     repo, pull = red_pull(github)
 
     assert word in skips(repo, repo.fail_ci(jobs=[job], pull=pull))
@@ -262,7 +262,35 @@ def test_only_the_latest_run_of_a_workflow_speaks_for_a_pull(github, read):
     assert read(repo, pull).task.reported
 
     repo.fail_ci(pull=pull, conclusion="success")
+    assert read(repo, pull).config.test == "ruff check"
+
+    repo.fail_ci(pull=pull, conclusion="success", workflow="Lint")
     assert read(repo, pull) is None
+
+
+@pytest.mark.parametrize(
+    ("script", "output", "command"),
+    [
+        ("uv run ruff check .\nuv run mypy .", "a.py:1:1: F401 `os` is unused", "ruff check ."),
+        ("ruff check .\npython -m mypy .", "a.py:1: error: Bad  [misc]", "python -m mypy ."),
+        (
+            "cd api && black --check . && flake8",
+            "would reformat a.py",
+            "cd api && black --check . && flake8",
+        ),
+        ("go vet ./...\ngo test ./...", "--- FAIL: TestAdd (0.00s)\nFAIL\n", "go test ./..."),
+    ],
+)
+def test_a_check_or_another_languages_tests_give_their_command(
+    github, read, script, output, command
+):
+    repo, pull = red_pull(github)
+    repo.fail_ci(output, pull=pull, command=script)
+
+    failure = read(repo, pull)
+
+    assert failure.config.test == command
+    assert bool(failure.task.reported) == command.startswith("go")
 
 
 def test_next_red_run_opens_the_pull_request_that_was_refused(github, bot, skips):

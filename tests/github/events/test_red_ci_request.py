@@ -53,7 +53,9 @@ def test_other_urls_are_refused(url, word):
 
 def test_job_with_no_failed_test_is_a_one_line_error(github, fix):
     repo = red_main(github)
-    repo.fail_ci(jobs=[Job("test", RED), Job("lint", "Found 1 error.", command="ruff check")])
+    repo.fail_ci(
+        jobs=[Job("test", RED), Job("lint", "Found 1 error.", command="pre-commit run -a")]
+    )
 
     done = fix(repo, end=f"/job/{repo.runs[-1].jobs[1].id}")
 

@@ -97,6 +97,7 @@ def failures_of(context: Context, place: Place, legs: Sequence[Leg]) -> list[CiF
         job = FailedJob(
             workflow=place.run.path,
             name=leg.name,
+            event=place.run.event,
             script=leg.report.step,
             command="" if _own_test(context.config, leg) else config.test,
             variables=frozenset(config.env.keys() - context.config.env.keys()),

@@ -1,0 +1,152 @@
+"""A repo whose tests run only as its workflow says, from red to a proven pull request."""
+
+import json
+
+import pytest
+
+from selfdebug.bot.config import Config
+from selfdebug.bot.github import markers
+from selfdebug.bot.github.events.conditions import config_under
+from selfdebug.bot.repair.journal import Watcher
+from selfdebug.bot.repair.repairer import Repairer
+from tests.support.model import edit
+from tests.support.repos import make_repo, write_files
+
+CI = ".github/workflows/ci.yml"
+WORKFLOW = """
+    name: CI
+    on: push
+    jobs:
+      test:
+        runs-on: ubuntu-latest
+        strategy:
+          matrix:
+            region: [north, south]
+        defaults:
+          run:
+            working-directory: shop
+        env:
+          CENTS: 100
+          TOKEN: ${{ secrets.TOKEN }}
+        steps:
+          - uses: actions/checkout@v6
+          - name: Install the rates
+            run: |
+              python tools/pack_rates.py ${{ matrix.region }}
+              pip install --no-index rates-1-py3-none-any.whl
+            working-directory: .
+          - run: python -m unittest
+"""
+SHOP = {
+    CI: WORKFLOW,
+    "tools/pack_rates.py": """
+        import sys, zipfile
+
+        percent = {"north": 0, "south": 20}[sys.argv[1]]
+        with zipfile.ZipFile("rates-1-py3-none-any.whl", "w") as wheel:
+            wheel.writestr("rates.py", f"PERCENT = {percent}")
+            wheel.writestr("rates-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: rates\\nVersion: 1")
+            wheel.writestr("rates-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true")
+            wheel.writestr("rates-1.dist-info/RECORD", "")
+        """,
+    "shop/prices.py": """
+        import rates
+
+
+        def with_tax(cents):
+            return cents - cents * rates.PERCENT // 100
+        """,
+    "shop/test_prices.py": """
+        import os, unittest
+
+        import rates
+        from prices import with_tax
+
+
+        class Prices(unittest.TestCase):
+            def test_tax(self):
+                self.assertEqual(with_tax(int(os.environ["CENTS"])), 100 + rates.PERCENT)
+        """,
+}
+RED = f"""F
+{"=" * 70}
+FAIL: test_tax (test_prices.Prices.test_tax)
+{"-" * 70}
+Traceback (most recent call last):
+AssertionError: 80 != 120
+
+{"-" * 70}
+Ran 1 test in 0.001s
+
+FAILED (failures=1)
+"""
+JOB = {"command": "python -m unittest", "matrix": {"region": "south"}, "python": None}
+TAXED = "    return cents {} cents * rates.PERCENT // 100"
+FIX = edit("shop/prices.py", TAXED.format("-"), TAXED.format("+"), "The tax is taken off.")
+BROKEN = WORKFLOW.replace("python tools/pack_rates.py", "python tools/gone.py")
+
+
+def test_the_failed_job_is_the_recipe_now_and_for_later_proofs(
+    github, model, bot, settings, tmp_path
+):
+    repo = github.create_repo("acme/shop", SHOP)
+    model.will_reply(FIX)
+
+    handover = bot.run(repo, repo.fail_ci(RED, **JOB))
+
+    assert handover.outcome == "fixed", handover.summary
+    [pull] = repo.pulls
+    assert TAXED.format("+") in repo.read(pull.head, "shop/prices.py")
+    marker = markers.read(pull.body)
+    config = config_under(marker.conditions, Config())
+    clone = repo.clone(tmp_path / "clone")
+    with Repairer(clone, config, settings, name=repo.full_name, own_checkout=False) as later:
+        assert tuple(test.id for test in later.survey().red) == marker.tests
+
+
+def test_a_failing_step_is_an_error_that_costs_no_token(github, model, bot):
+    repo = github.create_repo("acme/shop", SHOP | {CI: BROKEN})
+    records = []
+
+    handover = bot.run(repo, repo.fail_ci(RED, **JOB), watcher=Watcher(saved=records.append))
+
+    record = records[-1]
+    assert (handover.outcome, record.reason, model.requests) == ("error", "environment", [])
+    assert 'step "Install the rates"' in record.message and "`setup`" in record.message
+    assert "can't open file" in record.details
+
+
+@pytest.mark.parametrize("part", ["install", "container"])
+def test_with_no_failed_job_the_guess_takes_over(selfdebug, tmp_path, part):
+    if part == "container" and selfdebug.sandbox[1] == "docker":
+        selfdebug.sandbox[1] = "none"
+    job = {
+        "install": "steps: [run: python tools/setup.py, ",
+        "container": "container: ci, steps: [",
+    }
+    text = f"jobs: {{test: {{{job[part]}run: python -m unittest]}}}}"
+    test = "import unittest\nclass A(unittest.TestCase):\n    def test_it(self): pass"
+    repo = make_repo(tmp_path / "repo", {CI: text, "test_it.py": test})
+
+    # No environment is at hand, not even through PATH.
+    done = selfdebug.fix(repo, VIRTUAL_ENV="", PATH="/usr/bin:/bin")
+
+    said = {"install": "as the repo's files suggest", "container": "without the workflow's"}
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert said[part] in " ".join((done.stdout + done.stderr).split())
+
+
+def test_doctor_says_where_each_part_comes_from(selfdebug, tmp_path):
+    repo = make_repo(tmp_path / "shop", SHOP)
+    write_files(repo, {".github/selfdebug.yml": "env: {OWN: 1}"})
+
+    done = selfdebug("doctor", repo, *selfdebug.sandbox, "--json")
+
+    [recipe] = [check for check in json.loads(done.stdout)["checks"] if check["name"] == "recipe"]
+    parts = {(part["key"], part["value"]): part["origin"] for part in recipe["parts"]}
+    install = "python tools/pack_rates.py north; pip install --no-index rates-1"
+    [origin] = [o for (key, value), o in parts.items() if key == "setup" and install in value]
+    assert origin == f'{CI}, job test, step "Install the rates"'
+    assert parts["directory", "shop"] == f'{CI}, job test, step "python -m unittest"'
+    assert (parts["env", "CENTS=100"], parts["env", "OWN=1"]) == (f"{CI}, job test", "the config")
+    assert recipe["gaps"] == [f"TOKEN depends on secrets.TOKEN, and is left unset ({CI}, job test)"]
