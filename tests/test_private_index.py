@@ -1,6 +1,7 @@
 """A repo that needs a package from an index with a login, from red to a proven patch."""
 
 import os
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -8,11 +9,11 @@ import pytest
 from selfdebug.bot.records.run import Outcome
 from selfdebug.bot.repair.journal import Watcher
 from selfdebug.sandbox.contract import Isolation, SandboxError
-from tests.sandbox.boxes import BUBBLEWRAP, DOCKER, make_wheel, prepared, says
+from tests.sandbox.boxes import BASE_PYTHON, BUBBLEWRAP, DOCKER, make_wheel, prepared, says
 from tests.support.indexes import PASSWORD, SPELLINGS, USER, index_server
 from tests.support.model import edit
 from tests.support.red_ci import RED, red_pull
-from tests.support.repos import make_repo, write_files
+from tests.support.repos import OWN_VENV, make_repo, write_files
 
 DUMP = """
 import os, pathlib
@@ -108,6 +109,33 @@ def test_urls_in_the_repo_work_and_a_fork_gets_neither_login_nor_cache(kind, tmp
     ):
         pass
     assert {login for _, _, login in index.seen} == {None}
+
+
+def test_a_locked_uv_project_installs_from_its_named_index(isolation, tmp_path, index):
+    project = f"""
+        [project]
+        name = "shop"
+        version = "1"
+        dependencies = ["rates"]
+        [tool.uv.sources]
+        rates = {{ index = "ours" }}
+        [[tool.uv.index]]
+        name = "ours"
+        url = "{index.url}/simple"
+        authenticate = "always"
+        """
+    login = {"UV_INDEX_OURS_USERNAME": USER, "UV_INDEX_OURS_PASSWORD": PASSWORD}
+    tree = write_files(tmp_path / "tree", {"pyproject.toml": project})
+    lock = [OWN_VENV / "bin/uv", "lock", "-q", "--no-cache", "--python", BASE_PYTHON]
+    subprocess.run(lock, cwd=tree, env=login, check=True)
+    host_env = NO_OTHER_INDEX | login | {"UV_INDEX": f"ours={index.url}/simple"}
+    with (
+        prepared(
+            isolation, tmp_path, setup=("uv sync --locked",), host_env=host_env
+        ) as environment,
+        environment.open() as sandbox,
+    ):
+        assert says(sandbox, "python -c 'import rates; print(rates.TAX)'") == "0.25"
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ from urllib.parse import urljoin, urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter
+from requests.auth import HTTPBasicAuth
 from urllib3.exceptions import HTTPError
 
 from selfdebug.sandbox.install.index import Index
@@ -89,7 +90,7 @@ class Handler(BaseHTTPRequestHandler):
                 self.command,
                 url,
                 headers=headers,
-                auth=(login[0].encode(), login[1].encode()) if login else None,
+                auth=HTTPBasicAuth(login[0].encode(), login[1].encode()) if login else None,
                 allow_redirects=False,
                 stream=True,
                 timeout=QUIET_SECONDS,

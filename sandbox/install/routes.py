@@ -3,11 +3,11 @@
 import codecs
 import html
 import json
-import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from urllib.parse import unquote, urljoin, urlsplit, urlunsplit
 
 from selfdebug.sandbox.install.upstream import Login, Origin, Upstream, origin_of
@@ -64,7 +64,8 @@ class Routes:
         """One server may hold several indexes, each with its own login."""
 
         def nearness(upstream: Upstream) -> int:
-            return len(os.path.commonprefix([upstream.path.split("/"), path.split("/")]))
+            pairs = zip(upstream.path.split("/"), path.split("/"), strict=False)
+            return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
         known = [one for one in self.upstreams if one.origin == origin and one.login]
         return max(known, key=nearness).login if known else None

@@ -41,8 +41,8 @@ class Container:
         self._health = "has not finished"
         self._closed = plan.ports
 
-    def start(self, saved: Path | None) -> None:
-        """Start from the image, with the volumes that `save` wrote to `saved`, if given."""
+    def create(self, saved: Path | None) -> None:
+        """Make it from the image, with the volumes that `save` wrote to `saved`, if given."""
         endpoint = self._api.create_endpoint_config(aliases=[self.plan.host])
         with self._explained("start"):
             self._api.create_container(
@@ -62,6 +62,9 @@ class Container:
             for volume, archive in self._archives(saved) if saved else ():
                 with archive.open("rb") as data:
                     self._api.put_archive(self._name, str(PurePosixPath(volume).parent), data)
+
+    def start(self) -> None:
+        with self._explained("start"):
             self._api.start(self._name)
 
     def is_ready(self, accepts: Callable[[str, int], bool]) -> bool:

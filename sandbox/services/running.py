@@ -3,6 +3,7 @@
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
@@ -57,12 +58,19 @@ class Services:
             self._containers.pop()
 
     def _launch(self, saved: Path | None) -> None:
-        self.close()
-        limits = self._options.limits
-        self._containers = [Container(self._engine, p, self.network, limits) for p in self._plans]
-        for container in self._containers:
-            container.start(saved)
-        waiting, started = self._containers, time.monotonic()
+        limits, old = self._options.limits, self._containers
+        new = [Container(self._engine, plan, self.network, limits) for plan in self._plans]
+        self._containers = old + new
+        # A container takes its host name only once started, so the two may overlap until then.
+        with ThreadPoolExecutor() as pool:
+            for container in old:
+                pool.submit(container.remove)
+            for container in new:
+                container.create(saved)
+        self._containers = new
+        for container in new:
+            container.start()
+        waiting, started = new, time.monotonic()
         while waiting := [one for one in waiting if not one.is_ready(self._gateway.accepts)]:
             waited = time.monotonic() - started
             if self._options.cancelled():

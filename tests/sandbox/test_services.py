@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 import uuid
-from contextlib import closing, nullcontext
+from contextlib import closing
 
 import pytest
 
@@ -96,6 +96,11 @@ def parts(api, name):
     return {found["Names"][0].lstrip("/"), network, volume["Name"]}
 
 
+def networks_of(api, name):
+    listed = api.containers(all=True, filters={"name": name})
+    return [network for found in listed for network in found["NetworkSettings"]["Networks"]]
+
+
 def everything(api):
     containers = {found["Names"][0].lstrip("/") for found in api.containers(all=True)}
     return containers | {found["Name"] for found in api.networks() + api.volumes()["Volumes"]}
@@ -115,19 +120,21 @@ def test_tests_reach_each_service_by_name_and_on_localhost(kind, tmp_path):
 
 
 @needs_images
-def test_a_reset_drops_what_tests_wrote_and_no_sandbox_sees_anothers(tmp_path):
+def test_each_reset_and_each_sandbox_gets_a_clean_and_healthy_service(tmp_path):
     look = "cat /data/note /note; echo $STARTED"
-    with prepared("docker", tmp_path, services=(notes(),)) as environment:
-        with environment.open() as sandbox:
-            born, first = ask(sandbox, "cat /data/born"), ask(sandbox, look)
-            ask(sandbox, "echo volume > /data/note; echo layer > /note")
-            assert ask(sandbox, look) == f"volume\nlayer\n{first}"
-            with environment.open() as other:
-                assert ask(other, "cat /data/note /note /data/born") == born
-            sandbox.reset({})
-            [second] = ask(sandbox, look).split()
-            assert second != first
-            assert ask(sandbox, "cat /data/born") == born, "the volume is set up only once"
+    service = notes(health="echo >> /tries; test $(wc -l < /tries) -ge 3")
+    with prepared("docker", tmp_path, services=(service,)) as env, env.open() as sandbox:
+        assert ask(sandbox, "wc -l < /tries") == "3", "tests wait for the health command"
+        born, first = ask(sandbox, "cat /data/born"), ask(sandbox, look)
+        ask(sandbox, "echo volume > /data/note; echo layer > /note")
+        assert ask(sandbox, look) == f"volume\nlayer\n{first}"
+        with env.open() as other:
+            assert ask(other, "cat /data/note /note /data/born") == born
+        sandbox.reset({})
+        assert ask(sandbox, "wc -l < /tries") == "3"
+        [second] = ask(sandbox, look).split()
+        assert second != first
+        assert ask(sandbox, "cat /data/born") == born, "the volume is set up only once"
 
 
 @needs_images
@@ -144,6 +151,8 @@ def test_a_reset_after_no_command_keeps_the_containers(tmp_path, api, name):
         sandbox.reset({})
         assert ask(sandbox, "cat /data/born", (name, 7000)) != born
         assert len(before & everything(api)) == 1, "only the network stays"
+        last = parts(api, name)
+    assert last & everything(api) == set()
 
 
 @needs_images
@@ -172,16 +181,10 @@ def test_a_service_is_confined_and_the_host_is_not_on_its_network(tmp_path, api,
         # Where the host would be on this network, and where it is on the default one.
         for host in (cidr.rpartition(".")[0] + ".1" for cidr in (subnet, bridge)):
             address = host, own.getsockname()[1]
-            code = f"import socket; s = socket.socket(); s.settimeout(1); print(s.connect_ex({address}))"
+            code = "import socket; s = socket.socket(); s.settimeout(1); "
+            code += f"print(s.connect_ex({address}))"
             assert int(python(sandbox, code).output) != 0
             assert int(ask(sandbox, f'python3 -c "{code}"', (name, 7000))) != 0
-
-
-@needs_images
-def test_tests_wait_for_the_health_command(tmp_path):
-    service = notes(health="echo >> /tries; test $(wc -l < /tries) -ge 3")
-    with prepared("docker", tmp_path, services=(service,)) as env, env.open() as sandbox:
-        assert ask(sandbox, "wc -l < /tries") == "3"
 
 
 @needs_images
@@ -189,12 +192,14 @@ def test_tests_wait_for_the_health_command(tmp_path):
     ("fields", "seconds", "words", "log"),
     [
         ({"env": {"BROKEN": "1"}}, 120, r"exited 1; .*`services.\w+`", "no password was given"),
-        ({"health": "exit 3"}, 6, r"not ready .*exited 3.*`services.\w+.health`", "starting"),
+        ({"health": "exit 3"}, 10, r"not ready .*exited 3.*`services.\w+.health`", "starting"),
         ({"ports": {1: 7000, 2: 7002}}, 1, r"not ready .*7002.*`services.\w+.ports`", ""),
     ],
 )
 def test_a_service_that_does_not_come_up_is_named(tmp_path, api, name, fields, seconds, words, log):
     options = {"limits": Limits(service_seconds=seconds)}
+    networks = []
+    options["cancelled"] = lambda: networks.extend(networks_of(api, name))
     with (
         prepared("docker", tmp_path, services=(notes(name, **fields),), options=options) as env,
         pytest.raises(SandboxError, match=f"service {name} .*{words}") as caught,
@@ -203,14 +208,14 @@ def test_a_service_that_does_not_come_up_is_named(tmp_path, api, name, fields, s
         pass
     assert log in caught.value.output and "\n" not in str(caught.value)
     assert not api.containers(all=True, filters={"name": name})
+    assert everything(api).isdisjoint(networks) and (networks or "env" in fields)
 
 
 @needs_images
 def test_a_service_that_dies_under_a_test_is_named_and_a_reset_brings_it_back(tmp_path):
-    wait = "import time\nwhile not socket.socket().connect_ex(('notes', 7000)): time.sleep(0.1)"
     with prepared("docker", tmp_path, services=(notes(),)) as env, env.open() as sandbox:
         with pytest.raises(SandboxError, match="service notes exited 1") as caught:
-            python(sandbox, ASK.format(address=("notes", 7000), script="quit") + wait)
+            python(sandbox, ASK.format(address=("notes", 7000), script="quit"))
             wait_until(lambda: says(sandbox, ":"))
         assert "told to quit" in caught.value.output
         sandbox.reset({})
@@ -259,19 +264,17 @@ def test_health_comes_from_the_recipe_else_the_image_else_the_ports(
 
 
 @needs_images
-@pytest.mark.parametrize("ending", [None, Cancelled])
-def test_no_container_volume_or_network_is_left(ending, tmp_path, api, name):
+def test_a_cancelled_run_leaves_no_container_volume_or_network(tmp_path, api, name):
     options = {"cancelled": lambda: bool(processes_named(name * 2))}
     with (
-        pytest.raises(ending) if ending else nullcontext(),
+        pytest.raises(Cancelled),
         prepared("docker", tmp_path, services=(notes(name),), options=options) as environment,
         environment.open() as sandbox,
     ):
         made = parts(api, name)
         with prepared("docker", tmp_path / "another run"):
             assert made <= everything(api)
-        if ending:
-            sandbox.run(["sh", "-c", f"sleep 600; : {name * 2}"])
+        sandbox.run(["sh", "-c", f"sleep 600; : {name * 2}"])
     assert made & everything(api) == set()
     assert list(tmp_path.glob("cache/*/*")) == []
 
