@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from selfdebug.sandbox import files
+from selfdebug.sandbox.checks import with_checks
 from selfdebug.sandbox.contract import (
     Environment,
     Isolation,
@@ -50,6 +51,7 @@ def available_isolation(host_env: Mapping[str, str]) -> Isolation | None:
 @contextmanager
 def prepare(source: Source, recipe: Recipe, options: SandboxOptions) -> Iterator[Environment]:
     _check_directory(source.folder, recipe.directory)
+    recipe = with_checks(source.folder, recipe)
     guess = guess_recipe(source.folder, recipe)
     with ExitStack() as held:
         launcher = held.enter_context(open_launcher(options.isolation, options.host_env))
