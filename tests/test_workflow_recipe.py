@@ -45,7 +45,8 @@ SHOP = {
         percent = {"north": 0, "south": 20}[sys.argv[1]]
         with zipfile.ZipFile("rates-1-py3-none-any.whl", "w") as wheel:
             wheel.writestr("rates.py", f"PERCENT = {percent}")
-            wheel.writestr("rates-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: rates\\nVersion: 1")
+            facts = "Metadata-Version: 2.1\\nName: rates\\nVersion: 1"
+            wheel.writestr("rates-1.dist-info/METADATA", facts)
             wheel.writestr("rates-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true")
             wheel.writestr("rates-1.dist-info/RECORD", "")
         """,

@@ -194,7 +194,7 @@ def _take_surroundings(
     resolved: Resolved, job: JobRecipe, failed: FailedJob | None, *, has_services: bool
 ) -> None:
     given = resolved.recipe
-    if job.services and not has_services:
+    if job.services and not has_services and job.kind is not Kind.CHECK:
         resolved.take("services", tuple(each.value for each in job.services), job.origin)
     lacks_server = job.starts_server or (job.services and not given.services and has_services)
     if lacks_server and not failed:

@@ -53,7 +53,7 @@ class Leg:
     @property
     def is_check_failure(self) -> bool:
         """A linter, a formatter or a type checker failed."""
-        return bool(self.command) and not (self.report.failures or self.is_test_failure)
+        return bool(check_command(self.report))
 
     @cached_property
     def command(self) -> str:
