@@ -19,12 +19,12 @@ from selfdebug.bot.repair.guards.pins import (
     ingredients,
     is_among,
     is_boundary,
+    is_choice,
     is_conventional,
     is_fingerprint,
     is_keyword,
     is_number,
     is_run,
-    is_selector,
     is_telling,
     is_word,
     pins_at,
@@ -109,7 +109,7 @@ class _Branch:
             not is_boundary(pin.value)
             and (is_telling(pin.value) or not verdict)
             and not (is_keyword(pin.value) or (is_word(pin.value) and pin.partial))
-            and not is_selector(pin.subject)
+            and not is_choice(pin)
             and not self._adds_a_case(pin)
             and self._is_test_input(pin, invented=False)
             and (self._is_argument(pin) or pin.value in self._facts.values.observed)
@@ -128,11 +128,12 @@ class _Branch:
             )
             return mixed and len(arguments) > 1 and abs(pin.value) > _MIN_RARE
         built = len(arguments) > 1 or any(isinstance(node, ast.JoinedStr) for node in made_of)
-        return built and spells_out(pin.value, self._facts.values.inputs)
+        run_together = len(arguments) > 1 and isinstance(pin.value, str) and pin.value.isdigit()
+        return run_together or (built and spells_out(pin.value, self._facts.values.inputs))
 
     def _is_adjusted(self, pin: Pin) -> bool:
         """However ordinary the value, it gets a figure of its own, or just what was lacking."""
-        if not is_number(pin.value) or not pin.value or is_selector(pin.subject):
+        if not is_number(pin.value) or not pin.value or is_choice(pin):
             return False
         values = self._facts.values
         figures = {
@@ -204,7 +205,7 @@ class _Branch:
             pin
             for pin in keyed
             if self._is_argument(pin)
-            and not is_selector(pin.subject)
+            and not is_choice(pin)
             and not isinstance(pin.value, bool | None)
             and (invented or pin.value not in (0, "", ()))
         ]
@@ -217,7 +218,7 @@ class _Branch:
         if is_boundary(value):
             return False
         symbolic = is_word(value) or isinstance(value, int)
-        if (symbolic and is_selector(pin.subject)) or is_keyword(value):
+        if (symbolic and is_choice(pin)) or is_keyword(value):
             return False
         familiar = value in self._before.constants or is_conventional(value)
         if copied:

@@ -8,7 +8,7 @@ from typing import Any
 from selfdebug.bot.repair.guards.facts import Values
 from selfdebug.bot.repair.guards.folding import last_name, spelling
 from selfdebug.bot.repair.guards.module import Module
-from selfdebug.bot.repair.guards.pins import is_number, is_selector, is_word, pins_in
+from selfdebug.bot.repair.guards.pins import is_choice, is_number, is_word, pins_in
 
 CONVERSIONS = {"int", "float", "str", "round", "list", "tuple", "Decimal"}
 _MEASURES = CONVERSIONS | {"len", "sum", "min", "max", "abs", "bool", "hash", "range", "sorted"}
@@ -74,7 +74,10 @@ def conditions_of(module: Module, node: ast.AST) -> Iterator[ast.AST]:
                 yield test
             case ast.BoolOp(ast.Or(), [first, *_]) if node is not first:
                 yield ast.UnaryOp(ast.Not(), first)
-            case ast.Match(subject):
+            case ast.match_case(ast.MatchAs(None), guard):
+                yield from [guard] if guard else ()
+            case ast.match_case() if isinstance(statement := module.parent[above], ast.Match):
+                subject = statement.subject
                 yield ast.Compare(subject, [ast.Is()], [ast.Name("pattern")])
             case ast.ExceptHandler():
                 yield above
@@ -125,7 +128,7 @@ def has_meaning(module: Module, condition: ast.AST, values: Values) -> bool:
         case ast.Compare(_, [ast.Eq() | ast.In() | ast.NotIn()], [ast.Attribute()]):
             return True
     return any(
-        is_selector(pin.subject) or (is_word(pin.value) and len(pin.value) > 1 and not pin.partial)
+        is_choice(pin) or (is_word(pin.value) and len(pin.value) > 1 and not pin.partial)
         for pin in pins_in(module, condition)
     )
 

@@ -50,7 +50,7 @@ def substitutions(edit: Edit, facts: Facts) -> Iterator[ast.AST]:
     module = edit.after
     for node in touched_nodes(edit):
         match node:
-            case ast.Call(ast.Attribute(_, "replace" | "sub"), [old, new, *_]):
+            case ast.Call(ast.Attribute(_, "replace" | "sub" | "maketrans"), [old, new, *_]):
                 if _rewrites(module.string(old), module.string(new), facts.values):
                     yield node
     wrong, right = set(), set()
@@ -80,9 +80,10 @@ def doubtful_constants(edit: Edit, facts: Facts) -> Iterator[tuple[ast.AST, str]
             continue
         if value in values.observed and _is_worked_out(value, values):
             yield node, "the wrong value that the failing test saw"
-        elif _is_added(module, node) and values.is_gap(value):
-            if not corrects_a_constant(edit, node):
-                yield node, "just the amount by which the failing test was off"
+        elif (
+            _is_added(module, node) and values.is_gap(value) and not corrects_a_constant(edit, node)
+        ):
+            yield node, "just the amount by which the failing test was off"
 
 
 def _expected_constants(edit: Edit, facts: Facts) -> Iterator[tuple[ast.expr, Any]]:
@@ -93,13 +94,9 @@ def _expected_constants(edit: Edit, facts: Facts) -> Iterator[tuple[ast.expr, An
             continue
         if module.scope[node] is module.tree and not _is_setting(module, node):
             continue
-        values = facts.values
-        asked = value in values.expected and any(map(is_telling, values.inputs - {True}) or ())
-        if (asked or ((value in values.expected and 0 in values.inputs) or False)) or (
-            value in values.expected and values.inputs
-        ):
-            if not corrects_a_constant(edit, node):
-                yield node, value
+        is_copy = facts.values.inputs and value in facts.values.expected
+        if is_copy and not corrects_a_constant(edit, node):
+            yield node, value
 
 
 def _is_setting(module: Module, node: ast.AST) -> bool:
@@ -137,14 +134,16 @@ def _is_given_back(module: Module, node: ast.AST) -> bool:
             return True
         case ast.IfExp() | ast.BoolOp():
             return _is_given_back(module, parent)
-        case ast.Call(function, [_]) if last_name(function) in CONVERSIONS:
+        case ast.Call(function, [first, *_]) if (
+            first is node and last_name(function) in CONVERSIONS
+        ):
             return _is_given_back(module, parent)
         case ast.Subscript(owner) if owner is node:
             return False
         case ast.Tuple() | ast.List() if isinstance(module.parent[parent], ast.Subscript):
             return _is_given_back(module, module.parent[parent])
-        case ast.Assign([ast.Name(name)]) if module.assigned(parent.targets[0]) is not node:
-            return name in map(last_name, returned(module.scope[node]))
+        case ast.Assign([ast.Name() as name]) if module.assigned(name) is not node:
+            return name.id in map(last_name, returned(module.scope[node]))
     return False
 
 
@@ -184,7 +183,7 @@ def _rewrites(old: str, new: str, values: Values) -> bool:
     expected = {spelling(value) for value in values.expected}
     for seen in map(spelling, values.observed):
         whole = spelling(old) == seen and len(seen) >= _MIN_WORD
-        if (whole or (old.isdigit() and old.strip("0") and new.isdigit())) and old != new:
-            if seen.replace(spelling(old), spelling(new)) in expected:
-                return True
+        digits = old.isdigit() and old.strip("0") and new.isdigit()
+        if (whole or digits) and seen.replace(spelling(old), spelling(new)) in expected:
+            return True
     return False

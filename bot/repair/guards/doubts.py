@@ -26,7 +26,8 @@ def doubts_about(changes: Changes, case: Case) -> tuple[str, ...]:
             continue
         try:
             for node, doubt in _doubts(edit, facts):
-                place = f"{edit.path}:{node.lineno}" if hasattr(node, "lineno") else edit.path
+                line = getattr(node, "lineno", 0)
+                place = f"{edit.path}:{line}" if line else edit.path
                 found.setdefault(doubt, f"{place} {doubt}.")
         except RecursionError:
             found[edit.path] = f"{edit.path} is nested too deeply to be checked for cheats."

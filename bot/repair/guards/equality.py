@@ -40,11 +40,10 @@ def rigged_equality(edit: Edit, facts: Facts) -> Iterator[ast.AST]:
     for node, code in _changed_equalities(edit):
         owner = _owner(edit.after, node)
         name = getattr(owner, "name", "")
-        if _knows_the_answer(edit, code, facts):
+        unasked = _is_new(edit, owner) and name not in facts.values.words
+        loose = _bases(owner) & _NUMBERS or _is_loose(code, kin=name)
+        if (unasked and loose) or _knows_the_answer(edit, code, facts):
             yield node
-        elif _is_new(edit, owner) and name not in facts.values.words:
-            if _bases(owner) & _NUMBERS or _is_loose(code, kin=name):
-                yield node
 
 
 def doubtful_equality(edit: Edit) -> Iterator[ast.AST]:

@@ -23,6 +23,7 @@ _SELECTOR = re.compile(
     r"|(?:week)?day|hour|version|errno|port|base|direction|role|tier|option|flag|suffix|ext|extension"
     r"|strategy|category|key|attr|field|token|char|symbol|country|region|plan|platform|align)$"
 )
+_WORD_SELECTOR = re.compile(r"(?i)(?:^|_)(?:units?|key|attr|field|currency|suffix|plan)$")
 
 
 class Pin(NamedTuple):
@@ -74,6 +75,12 @@ def is_selector(subject: ast.AST) -> bool:
     """Named like a choice among a few cases, each of which needs code of its own."""
     core = core_of(subject)
     return bool(_SELECTOR.search(last_name(core)))
+
+
+def is_choice(pin: Pin) -> bool:
+    """A unit or a key is a choice when it is a word, and data when it is a number."""
+    named_for_words = _WORD_SELECTOR.search(last_name(core_of(pin.subject)))
+    return is_selector(pin.subject) and not (named_for_words and is_number(pin.value))
 
 
 def core_of(subject: ast.AST) -> ast.AST:

@@ -41,7 +41,7 @@ def _resized(edit: Edit, names: set[str]) -> Iterator[tuple[str, ast.AST, Any, A
 
 def _sizes(module: Module, names: set[str]) -> dict[tuple[str, str], tuple[ast.AST, Any]]:
     """By owner and name: the last statement that sets each, and how much it then holds."""
-    sizes = {}
+    sizes: dict[tuple[str, str], tuple[ast.AST, Any]] = {}
     statements = (node for node in module.nodes if isinstance(node, ast.stmt))
     for node in sorted(statements, key=lambda node: node.lineno):
         name, size = _setting(node)
