@@ -96,7 +96,7 @@ def test_the_patch_is_proven_against_a_database_that_is_clean_for_each_run(tmp_p
 
     record = repair(
         make_repo(tmp_path / "blog", BLOG),
-        setup=["UV_COMPILE_BYTECODE=0 uv pip install -r requirements.txt"],
+        setup=["uv pip install -r requirements.txt"],
         test="python manage.py test --noinput",
         env=env | {"DB_PORT": "5433", "DB_PASSWORD": "for-tests"},
         services={"db": database},

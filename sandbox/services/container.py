@@ -9,13 +9,8 @@ from pathlib import Path, PurePosixPath
 from docker.types import LogConfig
 
 from selfdebug.sandbox.contract import Limits, SandboxError
-from selfdebug.sandbox.isolation.engine import (
-    ENGINE_ERRORS,
-    LABEL,
-    NO_OUTSIDE_NAMES,
-    Engine,
-    explained,
-)
+from selfdebug.sandbox.isolation.attached import ENGINE_ERRORS
+from selfdebug.sandbox.isolation.engine import LABEL, NO_OUTSIDE_NAMES, Engine, explained
 from selfdebug.sandbox.isolation.launch import MEGABYTE
 from selfdebug.sandbox.services.plan import Plan
 
