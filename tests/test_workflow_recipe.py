@@ -1,14 +1,17 @@
 """A repo whose tests run only as its workflow says, from red to a proven pull request."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from selfdebug.bot.config import Config
 from selfdebug.bot.github import markers
 from selfdebug.bot.github.events.conditions import config_under
+from selfdebug.bot.records.task import Task
 from selfdebug.bot.repair.journal import Watcher
 from selfdebug.bot.repair.repairer import Repairer
+from selfdebug.sandbox.contract import Isolation
 from tests.support.model import edit
 from tests.support.repos import make_repo, write_files
 
@@ -117,24 +120,22 @@ def test_a_failing_step_is_an_error_that_costs_no_token(github, model, bot):
     assert "can't open file" in record.details
 
 
-@pytest.mark.parametrize("part", ["install", "container"])
-def test_with_no_failed_job_the_guess_takes_over(selfdebug, tmp_path, part):
-    if part == "container" and selfdebug.sandbox[1] == "docker":
-        selfdebug.sandbox[1] = "none"
-    job = {
-        "install": "steps: [run: python tools/setup.py, ",
-        "container": "container: ci, steps: [",
-    }
-    text = f"jobs: {{test: {{{job[part]}run: python -m unittest]}}}}"
+@pytest.mark.bubblewrap
+def test_with_no_failed_job_the_guess_takes_over(settings, tmp_path):
+    text = "jobs: {a: {container: ci, steps: [run: python setup_ci.py, run: python -m unittest]}}"
     test = "import unittest\nclass A(unittest.TestCase):\n    def test_it(self): pass"
-    repo = make_repo(tmp_path / "repo", {CI: text, "test_it.py": test})
+    repo, said = make_repo(tmp_path / "repo", {CI: text, "test_it.py": test}), []
+    settings = replace(settings, isolation=Isolation.BUBBLEWRAP)
 
-    # No environment is at hand, not even through PATH.
-    done = selfdebug.fix(repo, VIRTUAL_ENV="", PATH="/usr/bin:/bin")
+    with Repairer(repo, Config(), settings, Watcher(say=said.append)) as repairer:
+        record = repairer.repair(Task())
 
-    said = {"install": "as the repo's files suggest", "container": "without the workflow's"}
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert said[part] in " ".join((done.stdout + done.stderr).split())
+    assert record.outcome == "already_green", record.message
+    remedies = [line.rpartition("; ")[2] for line in said if "; " in line]
+    assert remedies == [
+        "trying without the workflow's Python or container",
+        "installing as the repo's files suggest",
+    ]
 
 
 def test_doctor_says_where_each_part_comes_from(selfdebug, tmp_path):

@@ -21,6 +21,7 @@ from selfdebug.sandbox.prepare import prepare
 from selfdebug.sandbox.recipes.guess import guess_recipe
 from selfdebug.sandbox.toolchain.choice import existing_environment
 from selfdebug.sandbox.toolchain.interpreters import HostPythons
+from selfdebug.sandbox.toolchain.packages import repo_venvs
 
 _GAPS_SAID = 5
 
@@ -30,7 +31,7 @@ def prepare_like_ci(
     source: Source, given: Recipe, options: SandboxOptions, config: Config
 ) -> Iterator[tuple[Environment, Recipe]]:
     """As `prepare`, with the workflow's part filled in. The recipe is the one that it was given."""
-    resolved = resolve(source.folder, given, config, machine_for(source, options))
+    resolved = resolve(source.folder, given, config, machine_for(source, given, options))
     failed = job_of(config) is not None
     if resolved.job and resolved.origins:
         options.say(f"Taking {', '.join(resolved.origins)} from {resolved.job.origin}")
@@ -40,12 +41,13 @@ def prepare_like_ci(
         yield _first_that_works(held, source, given, resolved, options, failed=failed)
 
 
-def machine_for(source: Source, options: SandboxOptions) -> Machine:
+def machine_for(source: Source, given: Recipe, options: SandboxOptions) -> Machine:
     pythons = HostPythons(options.host_env, (source.folder, *filter(None, [source.origin])))
     may_pull = options.toolchain is Toolchain.IMAGE
     return Machine(
         has_python=lambda version: may_pull or any(pythons.matching(version)),
         has_environment=partial(_has_environment, source, options, pythons),
+        has_venv=bool(source.origin and any(repo_venvs(source.origin, given.directory, pythons))),
         trusts_images=options.index_credentials,
     )
 

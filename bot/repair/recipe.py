@@ -1,7 +1,6 @@
 """Works out a recipe: the config's keys first, then the workflow, then the repo's files."""
 
-import posixpath
-import re
+import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -24,10 +23,7 @@ from selfdebug.bot.repair.reported import FailedJob, job_of
 from selfdebug.bot.text import decode
 from selfdebug.sandbox.contract import Recipe, SandboxError
 from selfdebug.sandbox.recipes.guess import Guess, guess_recipe
-
-_SELECTS = re.compile(
-    r"(?<!python) -[km]|--(?:ignore|deselect|splits|group|shard|test-group|tag|exclude-tag|lf\b)"
-)
+from selfdebug.sandbox.recipes.narrowing import leaves_tests_out
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +33,8 @@ class Machine:
     has_python: Callable[[str], bool]
     has_environment: Callable[[Recipe], bool] = lambda recipe: False
     """Whether one that is already installed serves this recipe."""
+    has_venv: bool = False
+    """The user's checkout holds one, in which the user has prepared what the tests need."""
     trusts_images: bool = True
     """False for a fork, which could name any image that the operator's login can pull."""
 
@@ -71,7 +69,8 @@ def resolve(root: Path, given: Recipe, config: Config, machine: Machine) -> Reso
         return resolved
     resolved.job = job
     resolved.gaps += map(str, job.gaps)
-    is_own = not failed and machine.has_environment(given)
+    prepared = machine.has_venv or given.setup is not None or not any(s.prepares for s in job.setup)
+    is_own = not failed and prepared and machine.has_environment(given)
     if failed:
         is_whole = _take_failed_command(resolved, job, failed)
     else:
@@ -133,11 +132,20 @@ def _take_failed_command(resolved: Resolved, job: JobRecipe, failed: FailedJob) 
     given = resolved.recipe
     if given.test != failed.command or given.directory not in ("", job.folder):
         return bool(job.test and job.test.value == given.test)
-    if job.directory:
-        resolved.take("directory", job.folder, job.directory.origin)
-    if job.test:
-        resolved.take("test", from_folder(job.test.value, job.folder), job.test.origin)
+    _take_in_folder(resolved, job, from_folder(job.test.value, job.folder) if job.test else "")
     return True
+
+
+def _take_in_folder(resolved: Resolved, job: JobRecipe, command: str) -> None:
+    given = resolved.recipe
+    if job.directory and not given.directory:
+        # The config's own commands are written for the folder that it names.
+        if not (given.setup or given.checks or given.fixers or given.junit):
+            resolved.take("directory", job.folder, job.directory.origin)
+        elif command:
+            command = f"cd {shlex.quote(job.folder)} && {command}"
+    if job.test and command:
+        resolved.take("test", command, job.test.origin)
 
 
 def _is_about(job: JobRecipe, given: Recipe, plain: Guess | None) -> bool:
@@ -163,31 +171,24 @@ def _take_command(
         why = ""
         if job.kind is not Kind.PYTHON:
             why = "may do more than run tests"
-        elif command and _leaves_tests_out(wanted, plain):
+        elif command and leaves_tests_out(wanted, plain):
             why = "leaves some tests out"
-        elif own and not own.has_environment(wanted):
-            why = "needs more than the environment at hand has"
+        elif (own and not own.has_environment(wanted)) or (
+            given.setup and _adds_plugins(root, wanted, plain)
+        ):
+            why = "may need more than is installed"
         if why:
             resolved.pass_over(f"`{command}` {why}, so it is used only after red CI", origin)
             return False
-    if job.directory and not given.directory and (root / job.folder).is_dir():
-        resolved.take("directory", job.folder, job.directory.origin)
-    if command and not given.test:
-        resolved.take("test", command, origin)
+    _take_in_folder(resolved, job, command)
+    if given.test:
+        resolved.origins.pop("test", None)
     return True
 
 
-def _leaves_tests_out(wanted: Recipe, plain: Guess) -> bool:
-    files = [posixpath.join(plain.recipe.directory, name) for name in plain.test_files]
-
-    def below(word: str) -> set[str]:
-        path = word.strip("'\"").partition("::")[0].partition("*")[0].removesuffix(".py")
-        dotted = path if path.startswith(".") else path.replace(".", "/")
-        start = posixpath.normpath(posixpath.join(wanted.directory, dotted))
-        return {name for name in files if start == "." or name.startswith(start)}
-
-    named = set[str]().union(*map(below, wanted.test.split()[1:100]))
-    return bool(_SELECTS.search(wanted.test)) or "::" in wanted.test or 0 < len(named) < len(files)
+def _adds_plugins(root: Path, wanted: Recipe, plain: Guess) -> bool:
+    guess = _guess(root, wanted)
+    return guess is None or not set(guess.requirements) <= set(plain.requirements)
 
 
 def _take_surroundings(
@@ -204,7 +205,8 @@ def _take_surroundings(
     own = {name: value for name, value in given.env.items() if name not in from_log}
     logged = {k: v for k, v in given.env.items() if not MACHINE_VARIABLE.fullmatch(k)}
     # The workflow wins over the log, whose ports and paths are those of CI's machine.
-    written = {name: from_folder(each.value, given.directory) for name, each in job.env.items()}
+    folder = job.folder if "test" in resolved.origins else given.directory
+    written = {name: from_folder(each.value, folder) for name, each in job.env.items()}
     on_ci = ON_CI if job.kind is Kind.SCRIPT and "test" in resolved.origins else {}
     if failed:
         on_ci = {"CI": "true", **on_ci}
@@ -237,5 +239,5 @@ def _take_setup(root: Path, resolved: Resolved, job: JobRecipe, *, is_whole: boo
         if job.target:
             resolved.recipe = replace(resolved.recipe, env=guess.recipe.env)
             # An environment of a task runner may run only some of the tests.
-            if not recipe.test and not _leaves_tests_out(guess.recipe, guess):
+            if not recipe.test and not leaves_tests_out(guess.recipe, guess):
                 resolved.take("test", guess.recipe.test, job.target.origin)

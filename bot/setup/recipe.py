@@ -21,7 +21,7 @@ _CONFIG, _GUESSED = "the config", "guessed from the repo's files"
 def check_recipe(root: Path, config: Config, settings: Settings) -> Finding:
     """As for a fresh clone: an environment that the user has is not looked at."""
     options = SandboxOptions(cache=settings.home / "cache", host_env=settings.environ)
-    machine = machine_for(Source(folder=root), options)
+    machine = machine_for(Source(folder=root), config.recipe, options)
     resolved = resolve(
         root, config.recipe, config, replace(machine, has_environment=lambda _: False)
     )

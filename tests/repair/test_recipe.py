@@ -62,6 +62,9 @@ def test_an_environment_at_hand_wins_over_install_steps_and_python(resolved):
 
     assert resolved(workflow(), machine=machine).origins.keys() == {"test", "env"}
     assert resolved(workflow("pytest -n 2"), machine=machine).origins.keys() == {"env"}
+    generates = workflow(install="python generate.py")
+    assert "setup" in resolved(generates, machine=machine).origins
+    assert "setup" not in resolved(generates, machine=replace(machine, has_venv=True)).origins
 
 
 @pytest.mark.parametrize(
@@ -123,6 +126,13 @@ def test_the_log_gives_the_command_and_the_workflow_its_folder_and_ports(resolve
     assert recipe.setup == ("cd ..\npip install a",)
     assert recipe.env == {"MODE": "ci", "SEED": "1", "CI": "true"}
     assert (own.directory, own.test) == ("", "pytest tests")
+
+
+def test_the_configs_own_setup_keeps_its_folder_and_gets_no_new_plugin(resolved):
+    moved = resolved(workflow("cd tests && pytest"), setup="pip install .").recipe
+    parallel = resolved(workflow("pytest -n 2"), setup="pip install .").recipe
+
+    assert (moved.directory, moved.test, parallel.test) == ("", "cd tests && pytest", "")
 
 
 def test_a_fork_cannot_choose_an_image(resolved):

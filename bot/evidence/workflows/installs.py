@@ -121,6 +121,7 @@ def _as_step(statements: list[Statement]) -> SetupStep | None:
         script="\n".join(map(in_sandbox, lines)),
         origin=step.origin,
         folder=step.folder,
+        prepares=any(each.role in (Role.SCRIPT, Role.PREPARE) for each in statements),
         env=on_ci | {name: each.value for name, each in usable(step.env).items()},
     )
 

@@ -49,6 +49,8 @@ class SetupStep:
     script: str
     origin: Origin
     folder: str = ""
+    prepares: bool = False
+    """It does more than install packages."""
     env: Mapping[str, str] = field(default_factory=dict)
 
 
