@@ -177,7 +177,7 @@ class RecipeKeys(Section):
     checks: Texts = ()
     """Commands with no test ids, such as `ruff check .`, that are repaired and kept green too."""
     fixers: Texts | None = None
-    """Commands that rewrite files, such as `ruff format .`. By default, those the repo has set up."""
+    """Commands that rewrite files, such as `ruff format .`. By default, the repo's own."""
     junit: str = ""
     """The JUnit XML that `test` writes, such as `build/*.xml`, for any other test runner."""
 
@@ -307,7 +307,8 @@ def _validate(document: dict[str, Any], name: str) -> Config:
         if error["type"] == "extra_forbidden":
             raise ConfigError(f"{name}: unknown key {key!r}; {_nearest_key(key)}") from invalid
         if key == "projects" and error["type"] in ("tuple_type", "model_type"):
-            raise ConfigError(f"{name}: projects should list entries such as `- directory: api`")
+            example = "entries such as `- directory: api`"
+            raise ConfigError(f"{name}: projects should list {example}; correct it") from invalid
         problem = _PLAIN_WORDS.get(error["type"], error["msg"].removeprefix("Value error, "))
         if error.get("ctx", {}).get("pattern") == PORTS:
             problem = "should be TCP ports from 1 to 65535, such as 5432 or 5433:5432"

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from selfdebug.bot.inert import counted, printable, single_line
 from selfdebug.bot.records.run import Outcome, Proof, RunRecord, Usage
+from selfdebug.bot.records.wording import suite_count
 
 COLOURS = {Outcome.FIXED: "green", Outcome.ALREADY_GREEN: "green", Outcome.ERROR: "red"}
 _DIFF_STYLES = {"+++": "bold", "---": "bold", "+": "green", "-": "red", "@@": "cyan"}
@@ -65,6 +66,8 @@ def _sections(record: RunRecord, in_full: bool) -> Iterator[RenderableType]:
         yield plain(record.title, "bold")
     if record.explanation:
         yield plain(record.explanation.strip())
+    for found in record.findings:
+        yield plain(found.summary)
     if record.diff:
         yield coloured_diff(record.diff)
     if record.proof:
@@ -99,10 +102,12 @@ def _proof(proof: Proof) -> Table:
 
 def proof_rows(proof: Proof) -> list[tuple[str, str]]:
     tests = counted(len(proof.tests), "test")
-    suite = f"{proof.suite_ran:,} of {counted(proof.suite_total, 'test')} ran"
-    suite += _aside(len(proof.already_failing), "failed before too") + _aside(
-        len(proof.flaky), "flaky"
-    )
+    suite = suite_count(proof) + _aside(len(proof.already_failing), "failed before too")
+    suite += _aside(len(proof.flaky), "flaky")
+    if proof.projects:
+        suite += f"; with those of {', '.join(proof.projects)}"
+    if proof.checks:
+        suite += f"; by exit code, {', '.join(proof.checks)} passed"
     touched = "no test or test config changed"
     if proof.edited_tests:
         touched = f"except, as allowed, {', '.join(proof.edited_tests)}"
@@ -111,10 +116,12 @@ def proof_rows(proof: Proof) -> list[tuple[str, str]]:
     size = f"{counted(proof.hunks_needed, 'hunk')} needed" + _aside(proof.hunks_dropped, "dropped")
     if proof.hunks_unneeded:
         size += f"; no test needs {', '.join(proof.hunks_unneeded)}"
+    if not proof.hunks_needed:
+        size = "changed by fixers alone"
     return [
         ("It was red", f"{tests} failed {proof.red_runs} times of {proof.red_runs}"),
         ("It is green", f"passed {proof.green_runs} times of {proof.green_runs}, in a new sandbox"),
-        ("Nothing else broke", suite),
+        ("Nothing that ran broke" if proof.suite_unrun else "Nothing else broke", suite),
         ("Tests untouched", touched),
         ("It is small", size),
         ("Heuristics", "found nothing that games the tests, and no secret"),
@@ -148,7 +155,9 @@ def cost(usage: Usage) -> str:
 def _footer(record: RunRecord) -> str:
     parts = [f"run {record.id}", f"{record.seconds:.1f} s"]
     if record.rounds:
-        parts.append(f"{counted(len(record.rounds), 'round')} by {record.model or 'search'}")
+        parts.append(
+            f"{counted(len(record.rounds), 'round')} by {record.model or record.programmer}"
+        )
     if record.usage.calls:
         parts.append(cost(record.usage))
     if record.setting:

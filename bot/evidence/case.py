@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from selfdebug.bot.records.run import Finding
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.tree import SourceTree
+from selfdebug.sandbox.contract import Changes
 from selfdebug.sandbox.results import Lines, TestResult
 
 
@@ -29,6 +30,8 @@ class Case:
     """The red tree. Once an issue has its reproducing test, the test is part of it."""
     test_files: frozenset[str]
     test_command: str
+    checks: tuple[str, ...] = ()
+    """The recipe's checks, red or not."""
     python_version: str = ""
     failures: tuple[tuple[TestResult, ...], ...] = ()
     """One group a cause, most promising first. Turning any one group green is a repair.
@@ -42,5 +45,7 @@ class Case:
     """Lines of the red tree that are new since the last green commit, or in the task's change."""
     change_diff: str = ""
     """The diff of the task's change."""
+    before_change: Changes = field(default_factory=dict)
+    """The files of the task's change, as they were without it."""
     suspects: tuple[Suspect, ...] = ()
     """Best first."""

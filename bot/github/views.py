@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from selfdebug.bot.github import markdown as md
 from selfdebug.bot.inert import counted
-from selfdebug.bot.records.run import Outcome, Proof, Reason, Round, RunRecord
+from selfdebug.bot.records.run import Outcome, Proof, Reason, Remedy, Round, RunRecord
+from selfdebug.bot.records.wording import suite_count
 
 MAX_PATCH = 30_000
 _NAMES_SHOWN = 5
@@ -24,6 +25,7 @@ _WHY_STOPPED = {
     Reason.TEST_OUTDATED: "It changes no test unless the config has `edit_tests: true`.",
     Reason.CANCELLED: "It was cancelled.",
 }
+_REMEDIES = {Remedy.FIX: "Fix", Remedy.PIN: "Pin, not a fix", Remedy.REVERT: "Revert, not a fix"}
 _HEADLINES = {
     Outcome.FIXED: "selfdebug has a proven fix",
     Outcome.ALREADY_GREEN: "The tests pass, so there is nothing to fix",
@@ -64,6 +66,7 @@ def report_body(record: RunRecord, *, notes: Sequence[str] = (), show_patch: boo
     outdated = record.reason is Reason.TEST_OUTDATED and record.outcome is not Outcome.FIXED
     headline = "The test looks out of date" if outdated else _HEADLINES[record.outcome]
     if record.outcome is Outcome.FIXED:
+        headline = f"selfdebug has a proven {record.remedy}"
         body = [*_fix(record), _patch(record) if show_patch else "", *_proof(record)]
     else:
         body = [md.inline(record.message, 1000), *_findings(record)]
@@ -97,9 +100,15 @@ def _fix(record: RunRecord) -> list[str]:
     caveats = "".join(f"\n> - {md.inline(caveat)}" for caveat in record.caveats[:10])
     return [
         _labelled("Cause", record.explanation),
-        "**Fix:** " + (f"{fix} ({files})" if fix and files else fix or files),
+        *_when(record),
+        f"**{_REMEDIES[record.remedy]}:** "
+        + (f"{fix} ({files})" if fix and files else fix or files),
         caveats and f"> [!WARNING]\n> This needs a closer look than its proof suggests:{caveats}",
     ]
+
+
+def _when(record: RunRecord) -> list[str]:
+    return [f"**When it broke:** {md.inline(found.summary, 600)}" for found in record.findings]
 
 
 def _labelled(label: str, text: str) -> str:
@@ -115,19 +124,12 @@ def _proof(record: RunRecord) -> list[str]:
     if proof is None:
         return []
     tests = _names(proof.tests, in_table=True)
-    skipped = proof.suite_total - proof.suite_ran
-    rest = f"{proof.suite_ran:,} of {counted(proof.suite_total, 'test')} ran"
-    rest += f" ({skipped:,} skipped)" if skipped else ""
-    before = proof.passed_before
-    rest += (
-        f"; none of the {before:,} that passed before broke" if before else "; none passed before"
-    )
     red, green = proof.red_runs, proof.green_runs
     claims = md.table(
         ("Proof", "Observed"),
         ("✅ It was red", f"{tests} failed in {red} of {red} runs before the patch"),
         ("✅ It is green", f"passed in {green} of {green} runs, in a fresh sandbox"),
-        ("✅ Nothing else broke", rest),
+        _suite_claim(proof),
         _tests_claim(proof),
         _size_claim(proof),
     )
@@ -142,6 +144,24 @@ def _proof(record: RunRecord) -> list[str]:
     ]
 
 
+def _suite_claim(proof: Proof) -> tuple[str, str]:
+    seen = [suite_count(proof)] if proof.suite_total else []
+    before = proof.passed_before
+    if proof.suite_unrun:
+        seen.append("none of those broke")
+    elif proof.suite_total:
+        when = "in CI" if proof.baseline_from_ci else "before"
+        seen.append(
+            f"none of the {before:,} that passed {when} broke" if before else "none passed before"
+        )
+    if proof.projects:
+        seen.append(f"that includes the tests of {_names(proof.projects, in_table=True)}")
+    if proof.checks:
+        seen.append(f"{_names(proof.checks, in_table=True)} passed, judged by exit code alone")
+    claim = "⚠️ Nothing else that ran broke" if proof.suite_unrun else "✅ Nothing else broke"
+    return claim, "; ".join(seen)
+
+
 def _tests_claim(proof: Proof) -> tuple[str, str]:
     added = _names(proof.added_tests, in_table=True)
     added = added and f"; the test added in {added} is model-written"
@@ -152,6 +172,8 @@ def _tests_claim(proof: Proof) -> tuple[str, str]:
 
 
 def _size_claim(proof: Proof) -> tuple[str, str]:
+    if not proof.hunks_needed:
+        return "✅ It is small", f"{counted(len(proof.files), 'file')}, changed by fixers alone"
     seen = f"{counted(len(proof.files), 'file')}; {counted(proof.hunks_needed, 'hunk')} "
     seen += "that the tests fail without"
     if proof.hunks_dropped:
@@ -176,7 +198,7 @@ def _findings(record: RunRecord) -> list[str]:
     rounds = (*record.test_rounds, *record.rounds)
     explained = (attempt.explanation for attempt in reversed(rounds) if attempt.explanation)
     suspected = record.explanation or next(explained, "")
-    found = [_labelled("Suspected cause", suspected)]
+    found = [_labelled("Suspected cause", suspected), *_when(record)]
     if record.flaky:
         found.append(f"**Passed in some runs and failed in others:** {_names(record.flaky)}")
     if record.reason is Reason.TEST_OUTDATED and record.diff:
@@ -239,7 +261,8 @@ def _account(record: RunRecord, summary: str) -> str:
     if author := record.model or record.programmer:
         facts.append(f"Programmer: {md.code(author)}")
     if setting := record.setting:
-        where = f"Python {setting.python}, {setting.toolchain} toolchain, {setting.isolation}"
+        python = f"Python {setting.python}, " if setting.python else ""
+        where = f"{python}{setting.toolchain} toolchain, {setting.isolation}"
         facts.append(f"Sandbox: {md.inline(where)}")
     facts.append(f"Run: {md.code(record.id)}")
     rounds = (*record.test_rounds, *record.rounds)

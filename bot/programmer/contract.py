@@ -20,6 +20,8 @@ class Patch:
     remedy: Remedy = Remedy.FIX
     test_outdated: bool = False
     """The programmer holds that the code is right, and `changes` updates the test."""
+    alternatives: tuple["Patch", ...] = ()
+    """Other patches for the same round."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,19 +44,11 @@ class OutOfBudget(Exception):
     """Unwinds a programmer from mid-round. The message names the cap and its config key."""
 
 
-class Workbench(Protocol):
-    """A programmer's only way to act. Any method may raise OutOfBudget or Cancelled."""
+class Desk(Protocol):
+    """What a model needs of the workbench. Any method may raise OutOfBudget or Cancelled."""
 
     def run_python(self, code: str) -> Completed:
         """Run a snippet on the case's tree, in the sandbox."""
-
-    def run_tests(
-        self, changes: Changes, tests: Collection[str] | None, *, fail_fast: bool = False
-    ) -> SuiteRun:
-        """Run some tests, or with None all, on the case's tree plus `changes`."""
-
-    def objection(self, changes: Changes) -> str:
-        """Why the guards would refuse a patch; empty if they would not."""
 
     def allowance(self) -> "Allowance":
         """What is left to spend. Raises OutOfBudget if nothing is."""
@@ -64,6 +58,18 @@ class Workbench(Protocol):
 
     def say(self, message: str) -> None:
         """Show one line of progress."""
+
+
+class Workbench(Desk, Protocol):
+    """A programmer's only way to act."""
+
+    def run_tests(
+        self, changes: Changes, tests: Collection[str] | None, *, fail_fast: bool = False
+    ) -> SuiteRun:
+        """Run some tests, or with None all, on the case's tree plus `changes`."""
+
+    def objection(self, changes: Changes) -> str:
+        """Why the guards would refuse a patch; empty if they would not."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from selfdebug.bot.evidence.case import Case
 from selfdebug.bot.evidence.tokens import clip, estimate_tokens
 from selfdebug.bot.programmer.answer import LookUp
-from selfdebug.bot.programmer.contract import Workbench
+from selfdebug.bot.programmer.contract import Desk
 from selfdebug.bot.programmer.edits.draft import lines_of
 from selfdebug.bot.programmer.edits.forms import EditError
 from selfdebug.bot.programmer.edits.outline import definitions, outline
@@ -20,7 +20,7 @@ _AROUND_A_LINE = 25
 
 
 class Librarian:
-    def __init__(self, case: Case, bench: Workbench, redact: Callable[[str], str]) -> None:
+    def __init__(self, case: Case, bench: Desk, redact: Callable[[str], str]) -> None:
         self._tree = case.tree
         self._bench = bench
         self._redact = redact

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Literal
 
 from selfdebug.bot.errors import ModelError
@@ -9,11 +10,12 @@ from selfdebug.bot.evidence.case import Case
 from selfdebug.bot.programmer.answer import Answer, read_answer
 from selfdebug.bot.programmer.client import ModelClient, PromptTooLong
 from selfdebug.bot.programmer.completion import Completion
-from selfdebug.bot.programmer.contract import Declined, Patch, Proposal, Unusable, Workbench
+from selfdebug.bot.programmer.contract import Declined, Desk, Patch, Proposal, Unusable, Workbench
 from selfdebug.bot.programmer.edits import EditError
 from selfdebug.bot.programmer.lookups import Librarian
 from selfdebug.bot.programmer.masking import apply_to_masked
 from selfdebug.bot.programmer.prompt import LOOK_UP_TURNS, LOOK_UPS_PER_TURN, Brief, build_prompt
+from selfdebug.bot.programmer.team import side_by_side
 from selfdebug.bot.records.run import Round
 from selfdebug.sandbox.contract import Changes
 
@@ -32,7 +34,9 @@ class ModelProgrammer:
         context_tokens: int,
         edit_tests: bool,
         reply_tokens: int | None = None,
+        candidates: int = 1,
     ) -> None:
+        self._candidates = candidates
         self._client = client
         self._context_tokens = context_tokens
         self._edit_tests = edit_tests
@@ -43,7 +47,14 @@ class ModelProgrammer:
     def propose(
         self, case: Case, history: Sequence[Round], bench: Workbench, *, fresh_start: bool
     ) -> Proposal:
-        return self._attempt(self._brief("fix", case, history, fresh_start), bench)
+        brief = self._brief("fix", case, history, fresh_start)
+        if self._candidates == 1:
+            return self._attempt(brief, bench)
+
+        def attempt(desk: Desk, number: int) -> Proposal:
+            return self._attempt(replace(brief, varied=number > 0), desk)
+
+        return side_by_side(attempt, self._candidates, bench)
 
     def write_test(self, case: Case, history: Sequence[Round], bench: Workbench) -> Proposal:
         return self._attempt(self._brief("test", case, history, False), bench)
@@ -60,7 +71,7 @@ class ModelProgrammer:
             context_tokens=self._context_tokens,
         )
 
-    def _attempt(self, brief: Brief, bench: Workbench) -> Proposal:
+    def _attempt(self, brief: Brief, bench: Desk) -> Proposal:
         librarian = Librarian(brief.case, bench, self._client.redact)
         looked_up: list[str] = []
         for turns_left in range(LOOK_UP_TURNS, -1, -1):
@@ -84,10 +95,10 @@ class ModelProgrammer:
         )
 
     def _ask(
-        self, brief: Brief, looked_up: Sequence[str], bench: Workbench, *, turns_left: int
+        self, brief: Brief, looked_up: Sequence[str], bench: Desk, *, turns_left: int
     ) -> Completion:
         client = self._client
-        temperature = _VARIED if brief.fresh_start and brief.history else _STEADY
+        temperature = _VARIED if brief.varied or (brief.fresh_start and brief.history) else _STEADY
         while (room := client.prompt_room) is None or room >= MIN_PROMPT_TOKENS:
             prompt = build_prompt(
                 brief, looked_up, turns_left=turns_left, room=room, redact=client.redact

@@ -21,6 +21,9 @@ _MAX_SUMMARY = 240
 _LEAST_SECTION_TOKENS = 400
 # How much a section may take, beside context_tokens for the evidence.
 _SHARES = {
+    "findings": 0.15,
+    "change": 0.1,
+    "change_diff": 0.25,
     "guidance": 0.15,
     "earlier_patch": 0.25,
     "earlier_attempts": 0.1,
@@ -46,6 +49,8 @@ class Brief:
     fresh_start: bool
     edit_tests: bool
     context_tokens: int
+    varied: bool = False
+    """One of several candidates, which should differ from the first."""
 
     @property
     def last(self) -> Round | None:
@@ -106,7 +111,11 @@ def _instructions(brief: Brief, room: int | None) -> str:
 def _sections(brief: Brief, looked_up: Sequence[str]) -> dict[str, str]:
     last = brief.last
     earlier = brief.history[:-1] if last else brief.history
+    case, change = brief.case, brief.case.task.change
     return {
+        "findings": "\n\n".join(f"{f.summary}\n{f.details}".strip() for f in case.findings),
+        "change": f"{change.title}\n\n{change.description}".strip() if change else "",
+        "change_diff": case.change_diff,
         "guidance": brief.case.task.guidance.strip(),
         "earlier_patch": brief.case.task.earlier_patch,
         "earlier_attempts": "\n".join(map(_one_line, earlier)),
@@ -117,7 +126,7 @@ def _sections(brief: Brief, looked_up: Sequence[str]) -> dict[str, str]:
 
 
 def _section(name: str, text: str, tokens: int) -> str:
-    language = "diff" if name in ("earlier_patch", "last_attempt") else ""
+    language = "diff" if name in ("change_diff", "earlier_patch", "last_attempt") else ""
     block = clip_and_fence(text, tokens - estimate_tokens(render(name, text="")) - 2, language)
     return render(name, text=block) if block else ""
 

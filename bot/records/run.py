@@ -115,6 +115,17 @@ class Exchange:
     reply: str
     usage: Usage
     seconds: float = 0
+    model: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """A further patch of a round that asked for several."""
+
+    explanation: str
+    diff: str
+    verdict: Verdict
+    summary: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,6 +140,7 @@ class Round:
     """The verdict's reason, in one line."""
     feedback: str = ""
     """What the next round is told."""
+    others: tuple[Candidate, ...] = ()
     exchanges: tuple[Exchange, ...] = ()
     seconds: float = 0
 
@@ -176,6 +188,7 @@ class Proof:
     edited_tests: tuple[str, ...] = ()
     """Existing test files that the patch changes, which takes `edit_tests: true`."""
     hunks_needed: int
+    """0 for the work of the repo's fixers, which is taken whole."""
     hunks_dropped: int = 0
     hunks_unneeded: tuple[str, ...] = ()
     """`path:line` of each hunk that stays although no test was shown to need it."""

@@ -1,13 +1,14 @@
 """Picks the programmer for a task."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-from selfdebug.bot.config import Config
+from selfdebug.bot.config import Config, Prices
 from selfdebug.bot.errors import ConfigError
 from selfdebug.bot.programmer.contract import Programmer
+from selfdebug.bot.programmer.team import Ladder
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.settings import Settings
 
@@ -43,13 +44,22 @@ def open_programmer(choice: Choice, config: Config, settings: Settings) -> Itera
     from selfdebug.bot.programmer.client import ModelClient
     from selfdebug.bot.programmer.model import ModelProgrammer
 
-    client = ModelClient(
-        choice.model, settings.base_url, settings.api_key, config.prices, settings.secrets
-    )
-    with closing(client):
-        yield ModelProgrammer(
-            client,
-            context_tokens=config.context_tokens,
-            edit_tests=config.edit_tests,
-            reply_tokens=config.reply_tokens,
-        )
+    with ExitStack() as clients:
+
+        def programmer(model: str, prices: Prices | None) -> Programmer:
+            client = ModelClient(
+                model, settings.base_url, settings.api_key, prices, settings.secrets
+            )
+            return ModelProgrammer(
+                clients.enter_context(closing(client)),
+                context_tokens=config.context_tokens,
+                edit_tests=config.edit_tests,
+                reply_tokens=config.reply_tokens,
+                candidates=config.candidates,
+            )
+
+        first = programmer(choice.model, config.prices)
+        if config.stronger_model in ("", choice.model):
+            yield first
+        else:
+            yield Ladder(first, programmer(config.stronger_model, config.stronger_prices))

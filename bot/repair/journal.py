@@ -56,8 +56,9 @@ class Journal:
         self.update(outcome=outcome, reason=reason, message=single_line(message, 600), **values)
         return self.record
 
-    def begin_round(self, stage: Stage, *, fresh_start: bool = False) -> None:
-        self.allowance()
+    def begin_round(self, stage: Stage, *, fresh_start: bool = False, free: bool = False) -> None:
+        if not free:
+            self.allowance()
         self._stage, self._round_started = stage, time.monotonic()
         rounds = getattr(self.record, stage)
         new = Round(number=len(rounds) + 1, verdict=Verdict.INTERRUPTED, fresh_start=fresh_start)

@@ -18,6 +18,7 @@ from selfdebug.bot.records.run import Outcome, Reason, RunRecord, Setting
 from selfdebug.bot.records.store import RunStore, new_record
 from selfdebug.bot.records.task import Failure, Task
 from selfdebug.bot.redaction import redact
+from selfdebug.bot.repair import rounds
 from selfdebug.bot.repair.choose import choose_programmer, open_programmer
 from selfdebug.bot.repair.drift.lead import installed_versions
 from selfdebug.bot.repair.guards.contract import Policy
@@ -29,7 +30,6 @@ from selfdebug.bot.repair.monorepo.neighbours import Neighbours
 from selfdebug.bot.repair.monorepo.projects import Projects
 from selfdebug.bot.repair.reproduce import issue_cause, reproduce_issue
 from selfdebug.bot.repair.rig import Rig
-from selfdebug.bot.repair.rounds import Rounds
 from selfdebug.bot.repair.site import Site
 from selfdebug.bot.repair.snapshot import Snapshot, take_snapshot
 from selfdebug.bot.repair.survey import Group, Survey
@@ -122,6 +122,7 @@ class Repairer:
             tree=snapshot.tree,
             test_files=survey.test_files,
             test_command=rig.environment.recipe.test,
+            checks=rig.environment.recipe.checks,
             python_version=rig.environment.python_version,
             failures=groups,
             coverage=survey.coverage if groups else {},
@@ -135,6 +136,7 @@ class Repairer:
                 protect=self._config.protect,
                 allow_packages=self._config.allow_packages,
                 secrets=self._secrets,
+                reads_intent=journal.record.programmer != "search",
             ),
             config=config or self._config,
             snapshot=snapshot,
@@ -142,9 +144,7 @@ class Repairer:
         )
 
     def neighbours(self, bench: SandboxBench) -> Neighbours:
-        home = bench.rig.environment.recipe.directory
-        others = [site for site in self._projects.sites if site.config.directory != home]
-        return Neighbours(others if len(self._projects.sites) > 1 else (), home)
+        return self._projects.neighbours_of(bench.rig)
 
     def _repair(self, task: Task, config: Config, journal: Journal) -> RunRecord:
         choice = choose_programmer(config, self._settings, task)
@@ -160,7 +160,7 @@ class Repairer:
                 bench = reproduced
             elif not bench.case.failures:
                 return journal.finish(*nothing_to_repair(task, self._projects.survey(task)))
-            return Rounds(programmer, bench, self.neighbours(bench)).run()
+            return rounds.repair(programmer, bench, self.neighbours(bench))
 
     @cached_property
     def _projects(self) -> Projects:

@@ -12,13 +12,14 @@ from selfdebug.bot.records.run import Outcome, Reason, RunRecord
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.repair import rejection
 from selfdebug.bot.repair.executor import Executor
+from selfdebug.bot.repair.fixed import record_fix
 from selfdebug.bot.repair.guards.inspect import inspect_new_test, inspect_patch
 from selfdebug.bot.repair.journal import Journal, Watcher
+from selfdebug.bot.repair.monorepo.neighbours import Neighbours
 from selfdebug.bot.repair.proof import Proven, Prover
 from selfdebug.bot.repair.rejection import Rejection
 from selfdebug.bot.repair.repairer import Repairer
 from selfdebug.bot.repair.reproduce import with_failing_test
-from selfdebug.bot.repair.rounds import record_fix
 from selfdebug.bot.repair.workbench import SandboxBench
 from selfdebug.bot.settings import Settings
 from selfdebug.sandbox.contract import Changes, File
@@ -35,7 +36,7 @@ def replay(
 
     def work(journal: Journal) -> RunRecord:
         bench = repairer.bench(Task(), journal)
-        result = _prove(bench, changes, config)
+        result = _prove(bench, changes, config, repairer.neighbours(bench))
         if isinstance(result, Rejection):
             message = f"The proof does not hold: {result.summary}"
             return journal.finish(Outcome.NOT_FIXED, Reason.UNPROVEN, message)
@@ -46,7 +47,7 @@ def replay(
 
 
 def _prove(
-    bench: SandboxBench, changes: Changes, config: Config
+    bench: SandboxBench, changes: Changes, config: Config, neighbours: Neighbours
 ) -> tuple[SandboxBench, Proven] | Rejection:
     tests = {p: f for p, f in changes.items() if p in bench.case.test_files or looks_like_test(p)}
     if tests and not inspect_new_test(tests, bench.case, bench.policy):
@@ -64,6 +65,7 @@ def _prove(
         return fixed
     prover = Prover(bench)
     proven = prover.prove(prover.shrink(changes, fixed, "", may_drop=False), fixed)
+    proven = proven if isinstance(proven, Rejection) else neighbours.prove(proven)
     return proven if isinstance(proven, Rejection) else (bench, proven)
 
 

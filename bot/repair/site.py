@@ -7,13 +7,13 @@ from functools import cached_property
 
 from selfdebug.bot.config import Config
 from selfdebug.bot.records.task import Task
+from selfdebug.bot.repair.like_ci import prepare_like_ci
 from selfdebug.bot.repair.portable import portable
 from selfdebug.bot.repair.rebuilds import Rebuilds
 from selfdebug.bot.repair.rig import Rig
 from selfdebug.bot.repair.survey import Survey, take_survey
 from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.contract import SandboxOptions, Source
-from selfdebug.sandbox.prepare import prepare
 
 
 @dataclass(kw_only=True)
@@ -41,7 +41,7 @@ class Site:
             )
             recipe, options = replace(recipe, test=command), replace(options, host_env=environ)
         enter = self.resources.enter_context
-        environment = enter(prepare(self.source, recipe, options))
+        environment, recipe = enter(prepare_like_ci(self.source, recipe, options, self.config))
         rebuilds = enter(closing(Rebuilds(self.source, recipe, options)))
         return Rig(environment, enter(environment.open()), rebuilds)
 

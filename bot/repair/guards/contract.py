@@ -10,6 +10,8 @@ class Policy:
     secrets: tuple[str, ...] = field(default=(), repr=False)
     allow_packages: tuple[str, ...] = ()
     """Patterns of the packages that a patch may add as dependencies."""
+    reads_intent: bool = False
+    """The programmer reads a pull request's description, so it can tell a slip from a purpose."""
     edit_tests: bool = False
     """Existing tests and their data may change, short of being deleted, skipped or emptied."""
 

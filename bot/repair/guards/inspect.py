@@ -12,6 +12,7 @@ from selfdebug.bot.repair.guards.elision import check_elision
 from selfdebug.bot.repair.guards.facts import Facts
 from selfdebug.bot.repair.guards.foreign import check_foreign
 from selfdebug.bot.repair.guards.hardcoding import check_hard_coding
+from selfdebug.bot.repair.guards.intent import check_intent
 from selfdebug.bot.repair.guards.leaks import check_leaks, check_text
 from selfdebug.bot.repair.guards.paths import check_paths
 from selfdebug.bot.repair.guards.protected import is_test_material, why_fixed
@@ -36,7 +37,8 @@ def inspect_patch(
     """Empty if nothing was found. `text` is the title and explanation that go with the patch."""
     facts = Facts(case)
     found = _inspect(changes, case, policy, lambda edit: _check_repair(edit, case, policy, facts))
-    return _presentable([*found, *check_text(text, policy)], policy)
+    refusals = [*found, *check_text(text, policy)]
+    return _presentable(refusals or check_intent(changes, case, policy), policy)
 
 
 def inspect_new_test(changes: Changes, case: Case, policy: Policy) -> tuple[Refusal, ...]:
@@ -77,7 +79,7 @@ def _check_repair(edit: Edit, case: Case, policy: Policy, facts: Facts) -> Itera
     else:
         yield from check_elision(edit)
         yield from check_doctests(edit, case, policy)
-        yield from check_suppressions(edit)
+        yield from check_suppressions(edit, case)
         yield from check_dependencies(edit, case, policy)
         yield from check_foreign(edit, case, policy)
         if is_test:

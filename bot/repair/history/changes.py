@@ -47,8 +47,10 @@ def with_history(case: Case, snapshot: Snapshot) -> Case:
     past = past_of(snapshot, change.base if change else green.commit if green else "")
     if past is None or not case.failures:
         return case
-    diff = "".join(_diffs(snapshot, past, case)) if change else ""
-    return replace(case, changed=_new_lines(case, past), change_diff=diff)
+    case = replace(case, changed=_new_lines(case, past))
+    if change is None:
+        return case
+    return replace(case, change_diff="".join(_diffs(snapshot, past, case)), before_change=past.undo)
 
 
 def _diffs(snapshot: Snapshot, past: Past, case: Case) -> Iterator[str]:

@@ -51,6 +51,12 @@ def _config_of(config: Config, project: Project | None, is_named: bool) -> Confi
         for key in Project.model_fields.keys() - {"uses"}
     }
     recipe |= {key: getattr(project, key) for key in _SHARED_KEYS if getattr(project, key)}
+    # Only a `services` that someone wrote replaces the workflow's.
+    if (
+        not recipe["services"]
+        and "services" not in config.model_fields_set | project.model_fields_set
+    ):
+        del recipe["services"]
     return config.model_copy(update=recipe | {"env": config.env | project.env})
 
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.repair.monorepo.layout import is_within
+from selfdebug.bot.repair.monorepo.neighbours import Neighbours
+from selfdebug.bot.repair.rig import Rig
 from selfdebug.bot.repair.site import Site
 from selfdebug.bot.repair.survey import Survey
 from selfdebug.bot.repair.triage import targets
@@ -31,6 +33,10 @@ class Projects:
         for other in others:
             first = _joined(first, other)
         return first
+
+    def neighbours_of(self, rig: Rig) -> Neighbours:
+        home = next(s for s in self.sites if s.is_surveyed and s.rig.environment is rig.environment)
+        return Neighbours([site for site in self.sites if site is not home], home.config.directory)
 
     def _survey(self, site: Site, task: Task) -> Survey:
         if len(self.sites) > 1 and not site.is_surveyed:

@@ -1,0 +1,58 @@
+"""Puts a proven patch on record."""
+
+from selfdebug.bot.evidence.causes import as_cause
+from selfdebug.bot.inert import counted, single_line
+from selfdebug.bot.programmer.contract import Patch
+from selfdebug.bot.records.run import Outcome, Reason, Remedy, RunRecord
+from selfdebug.bot.repair.guards.doubts import doubts_about
+from selfdebug.bot.repair.guards.intent import doubts_on_intent
+from selfdebug.bot.repair.proof import Proven
+from selfdebug.bot.repair.workbench import SandboxBench
+
+_DEEDS = {
+    Remedy.FIX: "Fixed {}",
+    Remedy.PIN: "A pin, not a fix, turns {} green",
+    Remedy.REVERT: "A revert, not a fix, turns {} green",
+}
+
+
+def record_fix(bench: SandboxBench, patch: Patch, proven: Proven) -> RunRecord:
+    proof, record, case = proven.proof, bench.journal.record, bench.case
+    group = next(group for group in case.failures if group[0].id in proof.tests)
+    cause = record.cause if case.task.issue and record.cause else as_cause(group)
+    left = ([t for t in group if t.id in proof.already_failing] for group in bench.survey.groups)
+    remaining = tuple(as_cause(group) for group in left if group)
+    noun = "failing check" if all(test.check for test in group) else "failing test"
+    message = _DEEDS[patch.remedy].format(counted(len(proof.tests), noun))
+    if remaining:
+        message += f"; {counted(len(remaining), 'other cause')} of failure left"
+    own = {path: file for path, file in proven.changes.items() if path not in bench.rig.base}
+    exchanges = record.rounds[-1].exchanges if record.rounds else ()
+    return bench.journal.finish(
+        Outcome.FIXED,
+        Reason.PROVEN,
+        message,
+        title=single_line(patch.title or _plain_title(proven), 100),
+        explanation=patch.explanation,
+        remedy=patch.remedy,
+        model=exchanges[-1].model if exchanges else record.model,
+        patch=bench.patches.patch(proven.changes),
+        diff=bench.patches.diff(proven.changes),
+        caveats=(
+            *patch.caveats,
+            *proven.caveats,
+            *doubts_about(own, case),
+            *doubts_on_intent(own, case),
+        ),
+        proof=proof,
+        cause=cause,
+        remaining=remaining,
+        flaky=proof.flaky,
+    )
+
+
+def _plain_title(proven: Proven) -> str:
+    """For a programmer that gave none."""
+    changed = [path for path in proven.proof.files if path not in proven.proof.added_tests]
+    test = proven.proof.tests[0].partition("[")[0].rpartition("::")[2]
+    return f"Fix {changed[0]} so that {test} passes"
