@@ -1,5 +1,6 @@
 """Works out a recipe: the config's keys first, then the workflow, then the repo's files."""
 
+import os
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
@@ -101,6 +102,9 @@ def _job(
         if (found := find_test_job(root, known, gaps)) is None:
             return None
         job = found
+    if not os.path.isdir(root / job.folder):  # noqa: PTH112 (never raises, whatever the name)
+        gaps.append(str(Gap(f"the folder {job.folder} is not in the repo", job.origin)))
+        job = replace(job, directory=None)
     if machine.trusts_images or not (job.services or job.image):
         return job
     with suppress(ConfigError):

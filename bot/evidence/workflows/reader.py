@@ -91,7 +91,9 @@ def _ranked(data: bytes, path: str, known: Known, inputs: Table | None) -> list[
     if known.job:
         choices = _named(jobs, scope, known.job)
     else:
-        choices = [c for key, job in jobs.items() for c in _best_legs(key, job, scope, known)]
+        # A given command or folder may belong to any leg.
+        most = min(MAX_LEGS_READ, MAX_JOBS // len(jobs)) if known.command or known.directory else 1
+        choices = [c for key, job in jobs.items() for c in _legs(key, job, scope, known)[:most]]
     if not choices:
         raise ConfigError(
             f"{path} has no job named {single_line(known.job, 100)!r}; "
@@ -138,8 +140,8 @@ def _fitting(patterns: list[str], leg: Leg, name: str) -> Iterator[tuple[str, Le
     return ((pattern, found) for pattern in patterns if (found := as_named(leg, pattern, name)))
 
 
-def _best_legs(key: str, job: Table, scope: Scope, known: Known) -> list[_Choice]:
-    """One, unless a given command or folder may belong to another."""
+def _legs(key: str, job: Table, scope: Scope, known: Known) -> list[_Choice]:
+    """The likeliest to run here come first."""
 
     def unfitness(leg: Leg) -> tuple[bool, ...]:
         versions = (python_version(as_text(v))[0] for k, v in leg.values.items() if "py" in k)
@@ -147,7 +149,7 @@ def _best_legs(key: str, job: Table, scope: Scope, known: Known) -> list[_Choice
         return bool(_other_system(job, leg, scope)), _is_unusual(leg), not at_hand
 
     legs = legs_of(job, scope)
-    best = sorted(legs, key=unfitness)[: MAX_LEGS_READ if known.command or known.directory else 1]
+    best = sorted(legs, key=unfitness)[:MAX_LEGS_READ]
     return [_Choice(key, job, leg, names_of(key, job, leg, scope)[0], len(legs)) for leg in best]
 
 
