@@ -6,12 +6,15 @@ from pathlib import Path
 
 from selfdebug.bot.config import Config
 from selfdebug.bot.evidence.workflows.installs import ON_CI
+from selfdebug.bot.gitcmd import Git
 from selfdebug.bot.inert import counted, single_line
 from selfdebug.bot.redaction import redact, secrets_in
 from selfdebug.bot.repair.like_ci import machine_for
+from selfdebug.bot.repair.monorepo.layout import layout_of
 from selfdebug.bot.repair.recipe import Resolved, resolve
 from selfdebug.bot.settings import Settings
-from selfdebug.bot.setup.checks import Finding, Part, from_fault, ok, warning
+from selfdebug.bot.setup.checks import Finding, Part, Status, from_fault, ok, warning
+from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.contract import Recipe, SandboxError, SandboxOptions, Source
 from selfdebug.sandbox.recipes.guess import guess_recipe
 
@@ -20,6 +23,28 @@ _CONFIG, _GUESSED = "the config", "guessed from the repo's files"
 
 def check_recipe(root: Path, config: Config, settings: Settings) -> Finding:
     """As for a fresh clone: an environment that the user has is not looked at."""
+    listed = Git(root).entries("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    plain = (name for name in listed if (root / name).is_file() and not (root / name).is_symlink())
+    projects = layout_of(config, SourceTree.in_folder(root, plain))
+    found = {own.directory or ".": _check(root, own, settings) for own, _ in projects}
+    name, worst = max(found.items(), key=lambda pair: list(Status).index(pair[1].status))
+    if len(found) == 1:
+        return worst
+    source = _CONFIG if config.projects else _GUESSED
+    parts = (
+        part
+        for folder, each in found.items()
+        for part in (Part("project", folder, source), *each.parts)
+    )
+    return replace(
+        worst,
+        detail=f"{len(found)} projects; in {name}: {worst.detail}",
+        parts=tuple(parts),
+        gaps=tuple(dict.fromkeys(gap for each in found.values() for gap in each.gaps)),
+    )
+
+
+def _check(root: Path, config: Config, settings: Settings) -> Finding:
     options = SandboxOptions(cache=settings.home / "cache", host_env=settings.environ)
     machine = machine_for(Source(folder=root), config.recipe, options)
     resolved = resolve(
@@ -41,8 +66,7 @@ def check_recipe(root: Path, config: Config, settings: Settings) -> Finding:
 
 def _parts(recipe: Recipe, resolved: Resolved, config: Config) -> Iterator[Part]:
     def origin(key: str) -> str:
-        own = key in config.model_fields_set and getattr(config, key) != ""
-        return str(resolved.origins.get(key) or (_CONFIG if own else _GUESSED))
+        return str(resolved.origins.get(key) or (_CONFIG if getattr(config, key) else _GUESSED))
 
     job = resolved.job
     if job:

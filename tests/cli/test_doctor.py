@@ -9,7 +9,7 @@ from selfdebug.bot.settings import Settings
 from selfdebug.bot.setup import machine
 from selfdebug.bot.setup.checks import ok
 from selfdebug.bot.setup.doctor import examine
-from tests.support.repos import git, write_files
+from tests.support.repos import git, make_repo, write_files
 from tests.support.runs import STATS
 
 WORKFLOW, CONFIG = ".github/workflows/selfdebug.yml", ".github/selfdebug.yml"
@@ -207,3 +207,15 @@ def test_the_repos_files_are_judged(doctor, clone, changes, name, status, words)
 )
 def test_gits_version_is_judged(version, status):
     assert machine.judge_git(f"git version {version}").status == status
+
+
+def test_each_project_of_a_monorepo_has_its_recipe(doctor, tmp_path):
+    project = {"pyproject.toml": "", "test_it.py": "def test_it(): pass"}
+    files = {f"{name}/{path}": text for name in ("api", "web") for path, text in project.items()}
+    step = "      - run: pytest -q\n        working-directory: web\n"
+    repo = make_repo(tmp_path / "mono", files | {CI: f"jobs:\n  a:\n    steps:\n{step}"})
+
+    parts = doctor(repo)["recipe"].parts
+
+    shown = [part.value for part in parts if part.key in ("project", "test")]
+    assert shown == ["api", "python -m pytest", "web", "pytest -q"]

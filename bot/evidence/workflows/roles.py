@@ -140,7 +140,7 @@ def bare_command(words: Sequence[str]) -> str:
 
 
 def _is_needless(command: str) -> bool:
-    if not command or _NEEDLESS.match(command) or _TOOL_INSTALLER.search(command):
+    if not command.strip() or _NEEDLESS.match(command) or _TOOL_INSTALLER.search(command):
         return True
     if _PRINTS.match(command):
         return not re.search(r"[>|]", command) or "GITHUB_" in command.rpartition(">")[2]
