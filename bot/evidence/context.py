@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from selfdebug.bot.evidence.case import Case
 from selfdebug.bot.evidence.errors import describe_failures, list_failures
 from selfdebug.bot.evidence.excerpts import printable
+from selfdebug.bot.evidence.grammars import language_of
 from selfdebug.bot.evidence.shown_code import suspect_code
 from selfdebug.bot.evidence.shown_tests import failing_tests, model_test
 from selfdebug.bot.evidence.sources import Sources
@@ -99,10 +100,10 @@ def _agent_notes(case: Case) -> str:
 
 
 def _file_list(case: Case, tokens: int) -> str:
-    """Python files, those beside the suspects first."""
+    """Files of code, those beside the suspects first."""
     near = {suspect.path.rpartition("/")[0] for suspect in case.suspects[:3]}
     paths = sorted(
-        (path for path in case.tree.paths if path.endswith(".py")),
+        (path for path in case.tree.paths if language_of(path)),
         key=lambda p: (p.rpartition("/")[0] not in near, p in case.test_files, p.count("/"), p),
     )
     shown: list[str] = []

@@ -1,10 +1,13 @@
 """Collects lines of files within a budget, and shows them exactly as they are."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 
+from selfdebug.bot.evidence.grammars import language_of
 from selfdebug.bot.evidence.outline import Shape, Unit
 from selfdebug.bot.evidence.sources import Sources
 from selfdebug.bot.evidence.tokens import estimate_tokens, fence
+from selfdebug.sandbox.results import Lines
 
 _WINDOW = 6
 """Lines on each side of a line of interest."""
@@ -12,6 +15,7 @@ _MOST_WINDOWS = 40
 _SMALL_GAP = 3
 """A gap of this many lines costs less to show than a new heading does."""
 _MOST_IMPORT_TOKENS = 200
+_HEADING = re.compile(r"### (.+) \(lines (\d{1,9})-(\d{1,9})\)")
 
 
 class Excerpts:
@@ -65,12 +69,26 @@ class Excerpts:
         return "\n\n".join(self._render(path, shown) for path, shown in self._shown.items())
 
     def _render(self, path: str, shown: frozenset[int]) -> str:
-        language = "python" if path.endswith(".py") else ""
+        language = language_of(path)
         return "\n\n".join(
             f"### {printable(path)} (lines {span[0]}-{span[-1]})\n"
             + fence(self._sources.text(path, span) + "\n", language)
             for span in _spans(shown)
         )
+
+
+def lines_shown(prompt: str) -> Lines:
+    """Which lines of which files a prompt shows. A heading inside a fence is only text."""
+    shown: dict[str, set[int]] = {}
+    ticks = ""
+    for line in prompt.split("\n"):
+        if ticks:
+            ticks = "" if line == ticks else ticks
+        elif line.startswith("```"):
+            ticks = line[: len(line) - len(line.lstrip("`"))]
+        elif found := _HEADING.fullmatch(line):
+            shown.setdefault(found[1], set()).update(range(int(found[2]), int(found[3]) + 1))
+    return {path: frozenset(lines) for path, lines in shown.items()}
 
 
 def printable(path: str) -> str:

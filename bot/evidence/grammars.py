@@ -2,7 +2,6 @@
 
 from functools import cache
 from importlib import import_module
-from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -20,17 +19,31 @@ _GRAMMARS = {
 
 def grammar_of(path: str) -> str:
     """Such as `rust`; empty if there is none for the file."""
-    return _GRAMMARS.get(PurePosixPath(path).suffix.lower(), ("",))[0]
+    return _GRAMMARS.get(_suffix(path), ("",))[0]
+
+
+def language_of(path: str) -> str:
+    """As a Markdown fence names it; empty for a file that is not code that we can parse."""
+    return "python" if path.endswith(".py") else grammar_of(path)
+
+
+def family_of(path: str) -> str:
+    """The same for any two files that can call each other."""
+    return language_of(path).replace("typescript", "javascript")
 
 
 def parse(path: str, text: str) -> "Node | None":
     """The root, also of a file with syntax errors. None if there is no grammar for it."""
-    grammar = _GRAMMARS.get(PurePosixPath(path).suffix.lower())
+    grammar = _GRAMMARS.get(_suffix(path))
     if grammar is None:
         return None
     from tree_sitter import Parser
 
     return Parser(_language(*grammar)).parse(text.encode(errors="replace")).root_node
+
+
+def _suffix(path: str) -> str:
+    return path[path.rfind(".") :].lower()
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,10 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _HEADER = re.compile(r"(?:async\s+)?(def|class)\s+(\w+)")
 _ASSIGNMENT = re.compile(r"(?:type\s+)?(\w+)")
 _CONTINUATION = re.compile(r"[)\]}]|(?:else|elif|except|finally)\b")
-_MAX_NESTING = 20
+_FILENAME = "<outline>"
+_SILENCE = ("ignore", None, Warning, re.compile(_FILENAME), 0)
+_PARSING = threading.Lock()
+MAX_NESTING = 20
 
 
 class Shape(Enum):
@@ -31,11 +35,13 @@ class Unit:
     binds: tuple[str, ...]
     classes: tuple["Unit", ...] = ()
     """Those that enclose it, outermost first."""
+    is_test: bool = False
+    """Its syntax says so, as `#[test]` does; a Python test is known by its file."""
 
     @property
     def name(self) -> str:
         own = self.binds[0] if self.binds else f"line {self.first_line}"
-        return ".".join([*(outer.binds[0] for outer in self.classes), own])
+        return ".".join(filter(None, [*(outer.binds[0] for outer in self.classes), own]))
 
     @property
     def lines(self) -> range:
@@ -50,8 +56,11 @@ class Unit:
 def parse(source: str) -> ast.Module | None:
     """None for code that is broken, too new for this interpreter or too deeply nested."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
+        with _PARSING:
+            # catch_warnings would swap the filters of every thread.
+            if _SILENCE not in warnings.filters[:1]:
+                warnings.filterwarnings("ignore", module=_FILENAME)
+            return ast.parse(source, _FILENAME)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 
@@ -114,7 +123,7 @@ def _by_indentation(lines: Sequence[str], span: range, classes: tuple[Unit, ...]
     for head, block in _blocks(lines, span):
         code = lines[head - 1].strip()
         header, assigned = _HEADER.match(code), _ASSIGNMENT.match(code)
-        if header and header[1] == "class" and len(classes) < _MAX_NESTING:
+        if header and header[1] == "class" and len(classes) < MAX_NESTING:
             unit = Unit(Shape.CLASS, block[0], head, (header[2],), classes)
             yield unit
             yield from _by_indentation(lines, range(head + 1, block.stop), (*classes, unit))

@@ -5,15 +5,12 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import PurePosixPath
 
 from selfdebug.bot.evidence.outline import Shape, Unit, parse
-from selfdebug.bot.evidence.sources import Sources
+from selfdebug.bot.evidence.sources import Definition, Sources
 from selfdebug.bot.evidence.textsearch import IDENTIFIER
 
 _MOST_NAMES = 60
 _MOST_MODULES = 3
 _MOST_NAMESAKES = 3
-
-Definition = tuple[str, Unit]
-"""A path, and a unit of that file."""
 
 
 class References:
@@ -28,6 +25,8 @@ class References:
 
     def used_by(self, path: str, unit: Unit, lines: Collection[int]) -> list[Definition]:
         """What these lines of the unit use, in their order."""
+        if not path.endswith(".py"):
+            return self._in_same_file(path, unit, lines)
         uses: dict[int, list[tuple[str, str]]] = {}
         for line, owner, name in _uses(self._sources.text(path, unit.lines)):
             uses.setdefault(unit.first_line + line, []).append((owner, name))
@@ -44,6 +43,15 @@ class References:
             (path, unit)
             for unit in self._sources.units(path)
             if name in unit.binds and unit.classes == classes and unit.shape is not Shape.IMPORT
+        ]
+
+    def _in_same_file(self, path: str, unit: Unit, lines: Collection[int]) -> list[Definition]:
+        used = (name for n in lines for name in IDENTIFIER.findall(self._sources.line(path, n)))
+        return [
+            (path, other)
+            for name in list(dict.fromkeys(used))[:_MOST_NAMES]
+            for other in self._sources.units(path)
+            if name in other.binds and other != unit and other.shape is not Shape.CLASS
         ]
 
     def _resolve(self, path: str, unit: Unit, owner: str, name: str) -> list[Definition]:

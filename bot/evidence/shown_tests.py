@@ -7,9 +7,11 @@ from pathlib import PurePosixPath
 
 from selfdebug.bot.evidence.case import Case, Suspect
 from selfdebug.bot.evidence.excerpts import Excerpts, printable
-from selfdebug.bot.evidence.outline import Shape, Unit, unit_at
-from selfdebug.bot.evidence.references import Definition, References, module_name
-from selfdebug.bot.evidence.sources import Sources
+from selfdebug.bot.evidence.failing_code import tests_of
+from selfdebug.bot.evidence.grammars import language_of
+from selfdebug.bot.evidence.outline import Shape, Unit
+from selfdebug.bot.evidence.references import References, module_name
+from selfdebug.bot.evidence.sources import Definition, Sources
 from selfdebug.bot.evidence.textsearch import IDENTIFIER, search, words
 
 _MOST_TESTS = 4
@@ -19,21 +21,18 @@ _MOST_SUSPECTS = 5
 _MODEL_TOKENS = 500
 _WORDS_WEIGHT = 0.2
 """The best match with the issue's words is worth less than one use of the first suspect."""
-_SET_UP = ("setUp", "setUpClass", "setup_method", "setup_class")
+_SET_UP = ("setUp", "setUpClass", "setup_method", "setup_class", "setup")
 _FIXTURE = re.compile(r"^[ \t]*@[\w.]*fixture\b", re.MULTILINE)
 
 
 def failing_tests(case: Case, sources: Sources, tokens: int) -> str:
     """The tests of the first group, the helpers in their tracebacks, and then their inputs."""
-    wanted: dict[Definition, dict[int, float]] = {}
-    for failure in case.failures[0][:50] if case.failures else ():
-        if failure.path in case.test_files and (test := sources.test_of(failure)):
-            wanted.setdefault((failure.path, test), {})
-        for frame in failure.frames:
-            if frame.path in case.test_files and (
-                unit := unit_at(sources.units(frame.path), frame.line)
-            ):
-                wanted.setdefault((frame.path, unit), {})[frame.line] = 1
+    tests = tests_of(case, case.failures[0], sources) if case.failures else {}
+    wanted = {
+        (path, unit): dict.fromkeys(sorted(lines), 1.0)
+        for (path, unit), lines in tests.items()
+        if path in case.test_files or unit.is_test
+    }
     shown = list(wanted.items())[:_MOST_TESTS]
     excerpts = Excerpts(sources, tokens)
     for (path, unit), interest in shown:
@@ -57,6 +56,8 @@ def _add_inputs(
     for inputs in (direct, others):
         floor = excerpts.room // 3 if inputs is direct else excerpts.room * 2 // 3
         for file, definition in inputs[:_MOST_INPUTS]:
+            if not (file in case.test_files or definition.is_test):
+                continue
             whole = _with_members(sources.units(file), definition)
             lines = sources.lines(file)
             interest = {
@@ -95,7 +96,7 @@ def model_test(case: Case, sources: Sources, tokens: int) -> str:
     if case.failures or case.task.issue is None:
         return ""
     suspects = case.suspects[:_MOST_SUSPECTS]
-    paths = sorted(p for p in case.test_files if p.endswith(".py") and "conftest" not in p)
+    paths = sorted(p for p in case.test_files if language_of(p) and "conftest" not in p)
     paths.sort(key=lambda path: -_kinship(suspects, path, ""))
     texts = {path: "\n".join(sources.lines(path)) for path in paths[:_MOST_TEST_FILES]}
     texts = {path: text for path, text in texts.items() if text}
@@ -111,7 +112,8 @@ def model_test(case: Case, sources: Sources, tokens: int) -> str:
 
     excerpts = Excerpts(sources, min(tokens, _MODEL_TOKENS))
     excerpts.add_imports(path)
-    tests = [u for u in sources.units(path) if u.binds and u.binds[0].startswith("test")]
+    functions = (unit for unit in sources.units(path) if unit.shape is Shape.FUNCTION)
+    tests = [u for u in functions if u.is_test or u.binds[0].lower().startswith("test")]
     tests.sort(key=lambda test: -_kinship(suspects, test.name, sources.text(path, test.lines)))
     for test in tests[:_MOST_TESTS]:
         if excerpts.add(path, test.lines_with_headers):

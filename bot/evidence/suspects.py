@@ -6,7 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from selfdebug.bot.evidence.bystanders import is_accessor, printing_lines
+from selfdebug.bot.evidence.calls import Calls
 from selfdebug.bot.evidence.case import Case, Suspect
+from selfdebug.bot.evidence.failing_code import code_paths, tests_of
+from selfdebug.bot.evidence.grammars import language_of
 from selfdebug.bot.evidence.outline import Shape, Unit, unit_at
 from selfdebug.bot.evidence.sources import Sources
 from selfdebug.bot.evidence.spectrum import Place, count_runs, ochiai, places
@@ -58,7 +61,9 @@ def rank_suspects(case: Case) -> tuple[Suspect, ...]:
 
 
 def _rank_group(case: Case, group: Sequence[TestResult], sources: Sources) -> list[Suspect]:
-    tests = _test_sources(group, sources)
+    failing = tests_of(case, tuple(group), sources)
+    tests = "\n".join(sources.text(p, u.lines) for p, u in list(failing)[:_MOST_TESTS])
+    tests = tests[:_MOST_QUERY_CHARACTERS]
     query = _query(case, group, tests)
     report = _report(case)
     covered = _coverage_scores(case, group, f"{report}\n{tests}", sources)
@@ -68,7 +73,12 @@ def _rank_group(case: Case, group: Sequence[TestResult], sources: Sources) -> li
 
     scores |= _writer_scores(scores, sources)
 
-    keys = [(p, u) for p in _files(case, scores, query, sources) for u in sources.units(p)]
+    files = _files(case, scores, query, sources)
+    starts = {(p, u): {n: 1 if n in at else 0.7 for n in u.lines} for (p, u), at in failing.items()}
+    called = {} if covered else Calls(sources, case.tree.paths, files).reach(starts)
+    code = code_paths(case)
+    files = list(dict.fromkeys([*files, *(path for path, _ in called if path in code)]))
+    keys = [(p, u) for p in files for u in sources.units(p) if not u.is_test]
     lines = {key: _scores_in(key, scores) for key in keys}
     lines |= _stray_lines(case, group, sources, scores)
     keys = list(lines)
@@ -79,9 +89,9 @@ def _rank_group(case: Case, group: Sequence[TestResult], sources: Sources) -> li
     suspects = []
     for number, key in enumerate(keys):
         path, unit = key
-        evidence = max([read.get(key, 0.0), *lines[key].values()])
+        evidence = max([read.get(key, 0.0), 0.7 * called.get(key, 0.0), *lines[key].values()])
         text = _TEXT_WEIGHT * (matches.get(number, 0.0) + named.get(key, 0.0))
-        if not path.endswith(".py"):
+        if not language_of(path):
             text = _TEXT_WEIGHT  # It is here because the evidence names it.
         elif not evidence and (covered or unit.shape is Shape.IMPORT):
             text *= _NOT_RUN
@@ -98,12 +108,6 @@ def _rank_group(case: Case, group: Sequence[TestResult], sources: Sources) -> li
                 )
             )
     return suspects
-
-
-def _test_sources(group: Sequence[TestResult], sources: Sources) -> str:
-    tests = dict.fromkeys((failure.path, sources.test_of(failure)) for failure in group[:50])
-    found = [sources.text(path, unit.lines) for path, unit in tests if unit]
-    return "\n".join(found[:_MOST_TESTS])[:_MOST_QUERY_CHARACTERS]
 
 
 def _report(case: Case) -> str:
@@ -177,13 +181,13 @@ def _writer_scores(scores: Mapping[Place, float], sources: Sources) -> dict[Plac
 
 def _files(case: Case, scores: Mapping[Place, float], query: str, sources: Sources) -> list[str]:
     """The files worth parsing: those that ran, that the evidence names or that match its words."""
-    allowed = case.tree.paths - case.test_files
+    allowed = code_paths(case)
     ran = dict.fromkeys(path for path, _ in sorted(scores, key=lambda p: (-scores[p], p)))
     mentioned = {name.rstrip(".").rpartition("/")[2] for name in _FILE_NAME.findall(query)}
     named = sorted(p for p in allowed if "." in (n := p.rpartition("/")[2]) and n in mentioned)
 
     terms = set(words(query))
-    python = sorted(path for path in allowed if path.endswith(".py"))
+    python = sorted(path for path in allowed if language_of(path))
     python.sort(key=lambda path: (path not in ran, -len(terms.intersection(words(path)))))
     documents, room = [], _MOST_SEARCHED_CHARACTERS
     for path in python:

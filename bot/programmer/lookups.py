@@ -4,6 +4,9 @@ import re
 from collections.abc import Callable, Iterator
 
 from selfdebug.bot.evidence.case import Case
+from selfdebug.bot.evidence.foreign_outline import foreign_outline
+from selfdebug.bot.evidence.grammars import grammar_of, language_of
+from selfdebug.bot.evidence.outline import Shape
 from selfdebug.bot.evidence.tokens import clip, estimate_tokens
 from selfdebug.bot.programmer.answer import LookUp
 from selfdebug.bot.programmer.contract import Desk
@@ -27,7 +30,7 @@ class Librarian:
         suspects = {suspect.path for suspect in case.suspects}
         self._paths = sorted(
             case.tree.paths,
-            key=lambda p: (p not in suspects, not p.endswith(".py"), p in case.test_files, p),
+            key=lambda p: (p not in suspects, not language_of(p), p in case.test_files, p),
         )
 
     def answer(self, look_up: LookUp, tokens: int) -> str:
@@ -71,28 +74,25 @@ class Librarian:
         return _excerpt(path, lines, max(0, first - 1), last, tokens)
 
     def _symbol(self, subject: str, tokens: int) -> str:
-        dotted = subject.rpartition(":")[2].removesuffix("()").split()[-1:] or [""]
-        wanted = dotted[0].split(".")
+        dotted = subject.replace("::", ".").rpartition(":")[2].removesuffix("()").split()[-1:]
+        wanted = re.split(r"[.#]", dotted[0] if dotted else "")
         found = []
         for path, lines in self._files_with(wanted[-1]):
-            statements = outline(lines) if path.endswith((".py", ".pyi")) else ()
-            constants = [(s.name, s) for s in statements if s.kind == "assignment"]
-            for name, statement in (*definitions(statements), *constants):
-                if statement.name == wanted[-1]:
+            for name, span in _definitions(path, lines):
+                if name.rpartition(".")[2] == wanted[-1]:
                     scopes = {*name.split("."), *re.split(r"[/.]", path)}
-                    found.append((len(scopes & set(wanted)), path, lines, statement))
+                    found.append((len(scopes & set(wanted)), path, lines, span))
         if not found:
             return "Nothing is defined under that name. Lines that hold it:\n" + self._find(
                 wanted[-1], tokens
             )
-        best = [each for each in found if each[0] == max(score for score, *_ in found)]
+        most = max(score for score, *_ in found)
+        best = [each for each in found if each[0] == most]
         shown = best[:MAX_DEFINITIONS]
         parts = [
-            _excerpt(p, lines, s.start, s.end, tokens // len(shown)) for _, p, lines, s in shown
+            _excerpt(p, lines, s.start, s.stop, tokens // len(shown)) for _, p, lines, s in shown
         ]
-        others = ", ".join(
-            f"{path}:{s.header + 1}" for _, path, _, s in best[len(shown) : MAX_HITS]
-        )
+        others = ", ".join(f"{path}:{s.start + 1}" for _, path, _, s in best[len(shown) : MAX_HITS])
         return "\n\n".join(parts) + (f"\n\nAlso defined at {others}" if others else "")
 
     def _find(self, subject: str, tokens: int) -> str:
@@ -114,6 +114,22 @@ class Librarian:
         if done.stopped:
             ending = f"Stopped by the limit on {done.stopped}."
         return f"{done.output.rstrip() or 'It printed nothing.'}\n{ending}"
+
+
+def _definitions(path: str, lines: list[str]) -> Iterator[tuple[str, range]]:
+    """Each dotted name that the file defines, with its lines counted from 0."""
+    if path.endswith((".py", ".pyi")):
+        statements = outline(lines)
+        constants = [(s.name, s) for s in statements if s.kind == "assignment"]
+        for name, statement in (*definitions(statements), *constants):
+            yield name, range(statement.start, statement.end)
+    elif grammar_of(path):
+        units = foreign_outline(path, "\n".join(lines))
+        ends = {outer: unit.last_line + 1 for unit in units for outer in unit.classes}
+        for unit in units:
+            end = ends.get(unit, unit.last_line) if unit.shape is Shape.CLASS else unit.last_line
+            for name in (unit.name, *unit.binds[1:]):
+                yield name, range(unit.first_line - 1, end)
 
 
 def _excerpt(path: str, lines: list[str], start: int, end: int, tokens: int) -> str:

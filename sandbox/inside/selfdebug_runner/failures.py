@@ -10,15 +10,17 @@ from types import FrameType
 from typing import Any
 
 from .hooks import TOOLS
+from .values import values_in
 
 Failure = dict[str, Any]
-"""kind, message, details and frames, as in the host's TestResult."""
+"""kind, message, details and frames, as in the host's TestResult, and the frames' values."""
 Place = tuple[str, int, str]
 """A file, a line and a function."""
 
 MAX_TEXT = 16_000
 MAX_MESSAGE = 4_000
 MAX_FRAMES = 80
+_INNER_FRAMES_WITH_VALUES = 2
 _RUNNERS = (
     TOOLS,
     "/_pytest/",
@@ -96,7 +98,18 @@ class Repo:
             "message": cut(message, MAX_MESSAGE),
             "details": cut(details or _traceback(error)),
             "frames": self.frames(places_of(error)),
+            "values": self._values(error),
         }
+
+    def _values(self, error: BaseException) -> list[tuple[str, int, list[tuple[str, str]]]]:
+        """The path, line and variables of the repo's outermost frame and its innermost ones."""
+        steps = [
+            (path, line, frame)
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if (path := self.relative(frame.f_code.co_filename))
+        ]
+        chosen = steps[:1] + steps[1:][-_INNER_FRAMES_WITH_VALUES:]
+        return [(path, line, values_in(frame)) for path, line, frame in chosen]
 
 
 def is_runner(file: str) -> bool:

@@ -1,0 +1,83 @@
+"""Finds the code of a failing test, and tells it from the code under test."""
+
+import re
+
+from selfdebug.bot.evidence.case import Case
+from selfdebug.bot.evidence.grammars import grammar_of
+from selfdebug.bot.evidence.outline import Shape, Unit, unit_at
+from selfdebug.bot.evidence.roles import looks_like_test
+from selfdebug.bot.evidence.sources import Definition, Sources
+from selfdebug.bot.evidence.textsearch import words
+from selfdebug.sandbox.results import TestResult
+
+_MOST_FAILURES = 50
+_MOST_FILES_TRIED = 40
+
+
+def code_paths(case: Case) -> frozenset[str]:
+    """The files that may hold a bug. A Rust module does, though its tests are in it."""
+    mixed = {p for p in case.test_files if p.endswith(".rs") and not looks_like_test(p)}
+    return case.tree.paths - (case.test_files - mixed)
+
+
+def tests_of(
+    case: Case, group: tuple[TestResult, ...], sources: Sources
+) -> dict[Definition, set[int]]:
+    """The failing tests and the test helpers in their tracebacks, with the lines that failed."""
+    code = code_paths(case)
+    found: dict[Definition, set[int]] = {}
+    for failure in group[:_MOST_FAILURES]:
+        if not failure.check and (test := _test_of(case, failure, sources)):
+            found.setdefault(test, set())
+        for frame in failure.frames:
+            unit = unit_at(sources.units(frame.path), frame.line) if frame.in_repo else None
+            if unit and (unit.is_test or frame.path not in code):
+                found.setdefault((frame.path, unit), set()).add(frame.line)
+    return found
+
+
+def _test_of(case: Case, failure: TestResult, sources: Sources) -> Definition | None:
+    """The function that is the failing test, or that holds the failing doctest."""
+    if failure.path.endswith(".py"):
+        units = sources.units(failure.path)
+        name = failure.id.partition("[")[0].replace("::", ".")
+        named = [u for u in units if u.shape is Shape.FUNCTION and name.endswith(f".{u.name}")]
+        unit = max(reversed(named), key=lambda unit: len(unit.name), default=None)
+        unit = unit or unit_at(units, failure.line)
+        return (failure.path, unit) if unit else None
+    for path in _likely_files(case, failure):
+        is_test_file = path in case.test_files and not path.endswith(".rs")
+        tests = [
+            unit
+            for unit in sources.units(path)
+            if unit.shape is Shape.FUNCTION
+            and (unit.is_test or is_test_file)
+            and _spells(failure.id, unit.binds[0])
+        ]
+        if tests:
+            return path, max(tests, key=lambda unit: _spelt(failure.id, unit))
+    unit = unit_at(sources.units(failure.path), failure.line)
+    return (failure.path, unit) if unit else None
+
+
+def _likely_files(case: Case, failure: TestResult) -> list[str]:
+    """Not every runner names a test's file, but its id has words of the path."""
+    if failure.path in case.tree.paths and grammar_of(failure.path):
+        return [failure.path]
+    told = set(words(failure.id))
+    framed = {frame.path for frame in failure.frames}
+    paths = [p for p in case.tree.paths if p.endswith(".rs") or p in case.test_files]
+    return sorted(
+        filter(grammar_of, paths),
+        key=lambda path: (path not in framed, -len(told.intersection(words(path))), path),
+    )[:_MOST_FILES_TRIED]
+
+
+def _spells(test_id: str, name: str) -> bool:
+    found = bool(name) and name in test_id
+    return found and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", test_id) is not None
+
+
+def _spelt(test_id: str, unit: Unit) -> int:
+    names = (each.binds[0] for each in (*unit.classes, unit))
+    return sum(len(name) for name in names if _spells(test_id, name))
