@@ -1,0 +1,1 @@
+"""The files in which a repo says what to install, read as data."""
