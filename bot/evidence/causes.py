@@ -36,7 +36,9 @@ def group_by_cause(
     failures: Sequence[TestResult], coverage: Mapping[str, Lines], test_files: frozenset[str]
 ) -> tuple[Group, ...]:
     """Most promising first. In doubt it merges, as a split would let half a fix through."""
-    ordered = sorted(failures, key=lambda failure: failure.id)
+    ordered = sorted((f for f in failures if not f.check), key=lambda failure: failure.id)
+    # Each check is a cause of its own. They come last, as mending a bug may mend them too.
+    checks = [(failure,) for failure in failures if failure.check]
     paths = [places(coverage.get(failure.id, {}), test_files) for failure in ordered]
     failing = {failure.id for failure in ordered}
     passing = [lines for test, lines in coverage.items() if test not in failing]
@@ -63,7 +65,7 @@ def group_by_cause(
     groups: dict[int, list[TestResult]] = {}
     for index, failure in enumerate(ordered):
         groups.setdefault(leader(index), []).append(failure)
-    return tuple(sorted(map(tuple, groups.values()), key=lambda g: _promise(g, test_files)))
+    return (*sorted(map(tuple, groups.values()), key=lambda g: _promise(g, test_files)), *checks)
 
 
 def as_cause(group: Sequence[TestResult]) -> Cause:
@@ -86,6 +88,9 @@ def _identity(failure: TestResult) -> tuple[str, str, str, str]:
     This is a stored format. Changing it makes every known failure look new.
     """
     test = _VOLATILE.sub("*", failure.id)
+    if failure.check:
+        # Its findings come and go with every commit, and one repair must mend them all.
+        return test, "Check", "", ""
     if failure.kind in LIMIT_KINDS or failure.kind in ("RecursionError", "MemoryError"):
         # Which limit a runaway meets first, and where, depends on the machine.
         return test, "Runaway", "", ""

@@ -16,6 +16,8 @@ _HINTS = {
     "syntax": "The file does not parse. The slip is at the last frame, or just before it.",
     "import": "An import failed, so the tests did not run. Check the code that runs on import.",
     "doctest": "An example in the documentation gives another result. Find where they part.",
+    "check": "This command must exit with 0. Mend every finding in the code: a suppression "
+    "or a change to the tool's settings is refused.",
     "other": "Work out which value raised this, and whether the code there should handle it.",
 }
 _STYLES = {
@@ -32,6 +34,7 @@ _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _WRITTEN_ESCAPE = re.compile(r"\\(?:x1[bB]|033|u001[bB])")
 _INVISIBLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\xa0\xad\u200b-\u200f\u2028-\u202e\ufeff]")
 _ERROR_LINE = re.compile(r"^E {3}(.*)", re.MULTILINE)
+_QUOTED_CODE = re.compile(r" *+(?:\d*+ ?\||\d++ [-+] |$)")
 _LINE_CHARACTERS = 200
 _MOST_IN_FULL = 5
 _MOST_FRAMES = 12
@@ -51,7 +54,9 @@ def describe_failures(failures: Sequence[TestResult], tokens: int) -> str:
     twins: dict[tuple[object, ...], list[TestResult]] = {}
     for failure in failures:
         inner = [frame for frame in failure.frames if frame.in_repo][-1:]
-        twins.setdefault((one_line(failure), *inner), []).append(failure)
+        twins.setdefault((failure.check and failure.id, one_line(failure), *inner), []).append(
+            failure
+        )
     distinct = list(twins.values())
     in_full = max(1, min(len(distinct), _MOST_IN_FULL, tokens // _LEAST_TOKENS_EACH))
     rest = [failure for same in distinct[in_full:] for failure in same]
@@ -89,6 +94,10 @@ def _describe(same: Sequence[TestResult], hint: str, tokens: int) -> str:
     failure = same[0]
     title = f"FAILED {_shorten(failure.id)}"
     room = tokens - estimate_tokens(title) - 3
+    if failure.check:
+        hint = hint if estimate_tokens(hint) < room // 3 else ""
+        findings = _findings(failure, room - estimate_tokens(hint) - 1)
+        return "\n".join(filter(None, [title, findings, hint]))
     error = _error(failure)
     frames = _frames(failure, room - min(estimate_tokens(error), room // 3))
     room -= estimate_tokens(frames)
@@ -107,7 +116,17 @@ def _describe(same: Sequence[TestResult], hint: str, tokens: int) -> str:
     return "\n".join(filter(None, parts))
 
 
+def _findings(check: TestResult, tokens: int) -> str:
+    """All of the output if it fits. Else it loses the code that it quotes, which is shown anyway."""
+    output = _plain(check.details or check.message)
+    if estimate_tokens(output) > tokens:
+        output = "\n".join(line for line in output.split("\n") if not _QUOTED_CODE.match(line))
+    return clip(output, tokens)
+
+
 def _style(failure: TestResult) -> str:
+    if failure.check:
+        return "check"
     if failure.kind in SYNTAX_KINDS:
         return "syntax"
     style = _STYLES.get(failure.kind, "limit" if failure.kind in LIMIT_KINDS else "other")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from selfdebug.sandbox.checks.needs import tool_needs
 from selfdebug.sandbox.contract import Recipe, SandboxError
 from selfdebug.sandbox.recipes.commands import guess_command
 from selfdebug.sandbox.recipes.folder import Folder
@@ -47,13 +48,14 @@ def guess_recipe(folder: Path, given: Recipe, target: Target | None = None) -> G
     found = survey(files, pyproject)
 
     command = given.test or guess_command(files, found, environment.commands, declared.has_pytest)
-    if not command:
+    if not command and not given.checks:
         raise SandboxError(
             f"no tests found in {given.directory or 'the repo'} (no test_*.py, *_test.py or "
             "doctest); set `test` in .github/selfdebug.yml or pass --test"
         )
     listed, runner = lean_needs(project, declared, found, command)
-    needs = listed + runner
+    tools = tool_needs(files, project, declared, given.checks + (given.fixers or ()))
+    needs = listed + runner + tools
     imported = undeclared_imports(files, project, declared, found, needs)
     pins = locked_versions(files, (project.dependencies + needs).names)
     setups = _setups(project, needs, imported, pins) if given.setup is None else [given.setup]

@@ -2,6 +2,7 @@ from dataclasses import replace
 from itertools import permutations
 
 from selfdebug.bot.evidence.causes import as_cause, group_by_cause
+from selfdebug.sandbox.results import Frame, Status, TestResult
 from tests.evidence.samples import TESTS, failure, frame, ran
 
 
@@ -119,3 +120,17 @@ def test_a_cause_lists_its_tests_under_a_summary():
 
     assert cause.summary == "KeyError: 'pear' (and 1 more)"
     assert cause.tests == (RAISED.id, f"{TESTS}::test_b")
+
+
+def test_each_check_is_a_cause_whose_fingerprint_outlasts_its_findings():
+    def red(name, path, **fields):
+        frames = (Frame(path, 1, "", True),)
+        return TestResult(id=name, status=Status.FAILED, frames=frames, **fields)
+
+    lint, types = (red(f"check: {tool} .", "a.py", check=True) for tool in ("ruff", "mypy"))
+    test = red("test_a.py::test_a", "a.py")
+
+    assert group_by_cause([lint, types, test], {}, frozenset()) == ((test,), (lint,), (types,))
+    later = red(lint.id, "b.py", check=True, kind="Rewrites")
+    assert as_cause([lint]).fingerprint == as_cause([later]).fingerprint == "6121d4d68fc8"
+    assert as_cause([types]).fingerprint != as_cause([lint]).fingerprint

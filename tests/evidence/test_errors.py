@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from selfdebug.bot.evidence.errors import describe_failures, one_line
 from selfdebug.bot.evidence.tokens import estimate_tokens
+from selfdebug.sandbox.results import Status, TestResult
 from tests.evidence.samples import TESTS, failure
 
 FRAMES = [(TESTS, 4, "test_it"), ("/lib/helper.py", 9, "call"), ("shop.py", 7, "total")]
@@ -133,3 +134,15 @@ def test_the_budget_always_holds(messages, tokens):
     ]
 
     assert estimate_tokens(describe_failures(failures, tokens)) <= tokens
+
+
+def test_a_long_check_output_keeps_its_findings_and_loses_the_quoted_code():
+    finding = "F821 Undefined name `x{0}`\n --> a.py:{0}:1\n  |\n{0} | {1}\n  | ^\n\n"
+    output = "".join(finding.format(number, "quoted code " * 20) for number in range(1, 13))
+    check = TestResult(id="check: ruff check", status=Status.FAILED, check=True, details=output)
+
+    short = describe_failures([check], 400)
+
+    assert all(f"`x{number}`\n --> a.py:{number}:1" in short for number in range(1, 13))
+    assert "quoted code" not in short
+    assert output.strip() in describe_failures([check], 4000)

@@ -384,3 +384,31 @@ def test_a_reproducing_test_may_be_added(files):
 )
 def test_a_reproducing_test_may_do_nothing_else(files):
     assert inspect_new_test(changes_of(files), case_of(), Policy())
+
+
+READS = 'open("{}")\n'
+
+
+@pytest.mark.parametrize(
+    ("path", "readers", "protected"),
+    [
+        ("samples/in.csv", {"tests/test_io.py": "samples/in.csv"}, True),
+        ("samples/in.csv", {"tests/test_io.py": "in.csv"}, True),
+        ("samples/deep/in.csv", {"tests/test_io.py": "../samples"}, True),
+        ("samples/in.csv", {"conftest.py": "samples/"}, True),
+        ("pkg/in.csv", {"tests/test_io.py": "pkg/in.csv"}, True),
+        ("samples/in.csv", {}, False),
+        ("samples/in.csv", {"tests/test_io.py": "main.csv"}, False),
+        ("samples/in.csv", {"tests/test_io.py": "in-csv"}, False),
+        ("samples/in.csv", {"tests/test_io.py": "in.csv", "load.py": "in.csv"}, False),
+        ("samples/in.csv", {"tests/test_io.py": "in.csv", "load.py": "samples"}, False),
+        ("samples/in.csv", {"tests/notes.md": "in.csv"}, False),
+        ("pkg/in.csv", {"tests/test_io.py": "pkg"}, False),
+        ("setup.cfg", {"tests/test_io.py": "setup.cfg"}, False),
+    ],
+)
+def test_data_is_protected_if_only_tests_name_it(path, readers, protected):
+    files = REPO | {path: "# a\n"} | {name: READS.format(word) for name, word in readers.items()}
+    assert rules(inspect({path: "# b\n"}, case_of(files))) == (
+        {"protected"} if protected else set()
+    )

@@ -10,7 +10,8 @@ from selfdebug.bot.evidence.case import Case
 from selfdebug.bot.evidence.roles import looks_like_test
 from selfdebug.bot.repair.guards.contract import Policy
 from selfdebug.bot.repair.guards.edit import Edit
-from selfdebug.bot.repair.guards.sections import SHARED_FILES, changed_test_section
+from selfdebug.bot.repair.guards.sections import SHARED_FILES, changed_section
+from selfdebug.bot.repair.guards.tidying import mends_a_check
 
 _BY_NAME = {
     "configures the tests": r"conftest\.py|\.?pytest\.(?:ini|toml)|tox\.(?:ini|toml)"
@@ -21,6 +22,12 @@ _BY_NAME = {
     "configures CI": r"\.?(?:gitlab-ci|travis|drone|appveyor|cirrus|woodpecker|codecov|cloudbuild"
     r"|buildspec|bitrise|codemagic|wercker|zuul|pre-commit-config|(?:azure|bitbucket)-pipelines)"
     r"[\w.-]*\.(?:ya?ml|json|star|jsonnet)|jenkinsfile.*|codeowners",
+    "configures a linter, a formatter or a type checker": r"\.?(?:ruff|ty|pyrefly|rustfmt|clippy)"
+    r"\.toml|\.?mypy\.ini|\.(?:flake8|pycodestyle|pep8|bandit|codespellrc|editorconfig|ignore)"
+    r"|\.?pylintrc(?:\.toml)?|\.pydocstyle(?:rc)?(?:\.ini)?|\.isort\.cfg|\.style\.yapf"
+    r"|pyrightconfig\.json|\.?mypy[-_]baseline\.txt|\.(?:eslint|prettier|stylelint)rc(?:\.\w+)?"
+    r"|\.(?:eslint|prettier|stylelint|yapf)ignore|(?:eslint|prettier)\.config\.\w+|biome\.jsonc?"
+    r"|eslint-suppressions\.json|[tj]sconfig(?:\.[\w-]+)?\.json|\.golangci\.\w+|staticcheck\.conf",
     "instructs selfdebug": r"\.?selfdebug\.(?:ya?ml|toml)|agents\.md",
     "runs whenever Python starts": r"(?:site|user)customize\.py|.*\.pth|.*\._pth",
 }
@@ -59,17 +66,20 @@ _LAUNCHER = re.compile(r"(?:.*/)?(?:python[\d.]*|pypy3?|run|exec|env)|-m|-p|&&|\
 def why_fixed(edit: Edit, case: Case, policy: Policy) -> str:
     """Why the file may not change even where tests may; "" if it may."""
     *folders, name = edit.path.lower().split("/")
+    only_tidied = mends_a_check(edit, case)
     for reason, pattern in _BY_NAME.items():
-        if re.fullmatch(pattern, name):
+        if re.fullmatch(pattern, name) and not only_tidied:
             return reason
     for reason, pattern in _BY_FOLDER.items():
         if any(re.fullmatch(pattern, folder) for folder in folders):
             return reason
     if any(_matches(glob, edit.path) for glob in policy.protect):
         return "is listed under `protect` in the repo's config"
+    if only_tidied:
+        return ""
     if name in SHARED_FILES:
-        section = changed_test_section(edit)
-        return section and f"has its test settings in {section}, and the patch alters them"
+        section = changed_section(edit)
+        return section and f"has settings of tests or checks in {section}, which the patch alters"
     if not _is_plainly_a_test(edit.path, case) and (
         edit.path in set(_run_by(case.test_command)) or _runs_tests(edit)
     ):

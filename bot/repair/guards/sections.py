@@ -1,4 +1,4 @@
-"""The test settings inside files that also hold other things, such as pyproject.toml."""
+"""The settings of tests and checks in files that also hold other things, like pyproject.toml."""
 
 import ast
 import configparser
@@ -14,16 +14,22 @@ Sections = dict[str, object]
 
 _TOML_SECTION = re.compile(
     r"tool\.(?:pytest[\w-]*|coverage|tox|nox|nose2?|unittest|doctest|selfdebug|poe|taskipy"
-    r"|hatch\.envs|(?:pdm|rye)\.scripts|pixi\.tasks|django-stubs|hypothesis)"
+    r"|hatch\.envs|(?:pdm|rye)\.scripts|pixi\.tasks|django-stubs|hypothesis"
+    r"|ruff|black|isort|mypy|(?:based)?pyright|ty|pyrefly|pylint|flake8|pydocstyle|bandit"
+    r"|codespell|yapf|autopep8|pydantic-mypy|importlinter)|(?:workspace\.)?lints"
     r"|.*\.pytest11|tool\.setuptools\.dynamic\.entry-points"
 )
-_INI_SECTION = re.compile(r"(?:tool:)?pytest|(?:coverage|tox):.*|testenv.*|nosetests|test|aliases")
+_INI_SECTION = re.compile(
+    r"(?:tool:)?(?:pytest|isort)|(?:coverage|tox):.*|testenv.*|nosetests|test|aliases"
+    r"|(?:flake8|mypy|pylint)(?:[:.-].*)?|pycodestyle|pep8|pydocstyle|codespell|yapf|bandit"
+)
+_PACKAGE_KEYS = ("scripts", "eslintConfig", "eslintIgnore", "prettier")
 _SETUP_KEYWORDS = {"test_suite", "test_loader", "test_runner"}
 _MAX_KEY_DEPTH = 4
 
 
-def changed_test_section(edit: Edit) -> str:
-    """The name of a test section that the edit adds, alters or removes; "" if there is none."""
+def changed_section(edit: Edit) -> str:
+    """The name of such a section that the edit adds, alters or removes; "" if there is none."""
     read = SHARED_FILES[edit.name]
     try:
         old, new = read(edit.old), read(edit.new)
@@ -69,7 +75,7 @@ def _setup_py(text: str) -> Sections:
 
 def _package_json(text: str) -> Sections:
     package = json.loads(text or "{}")
-    return {"scripts": package.get("scripts")} if isinstance(package, dict) else {}
+    return {key: package.get(key) for key in _PACKAGE_KEYS} if isinstance(package, dict) else {}
 
 
 def _by_headers(text: str) -> Sections:
@@ -91,4 +97,5 @@ SHARED_FILES: dict[str, Callable[[str], Sections]] = {
     "setup.cfg": _ini,
     "setup.py": _setup_py,
     "package.json": _package_json,
+    "cargo.toml": _toml,
 }

@@ -1,0 +1,131 @@
+"""The formatters, linters and type checkers that we know, and how a command names one."""
+
+import re
+from dataclasses import dataclass
+
+_PYTHON = (".py", ".pyi", ".ipynb")
+_WORD = re.compile(r"""(?:\\.|'[^']*+'|"(?:[^"\\]|\\.)*+"|[^\s'"\\])++""", re.DOTALL)
+_VARIABLES = re.compile(r"""(?:\w++=(?:'[^']*+'|"[^"]*+"|[^\s'"])*+ ++)*+""")
+_LAUNCHER = re.compile(
+    r"(?:(?:uv|poetry|pdm|pipenv|rye|pipx|uv tool) run|uvx)"
+    r"(?: (?:-p|--python|--with|--from|--extra|--(?:only-|no-)?group) \S++| -[\w=.-]*+)*+ "
+)
+_ENVIRONMENT = re.compile(r"(?:\./)?\.?v?env/bin/")
+_STARTER = re.compile(
+    r"(?:\S*/)?(?:python[\d.]*+ -I?m |(?:npx|yarn|pnpm(?: exec)?)(?: --[\w-]++)*+ )?"
+)
+_VERSION = re.compile(r"^([\w-]++)(?:@|==)([\w.]++)")
+_EMPTY_OUTPUT = re.compile(r"""(?:test|\[) -z "\$\((gofmt [^()"]*+)\)"(?: \])?""")
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    pattern: str
+    """Matches the start of its command."""
+    package: str = ""
+    """The Python package that brings it."""
+    looks: tuple[str, ...] = ()
+    """Flags that keep a formatter from writing."""
+    writes: tuple[str, ...] | None = None
+    """Flags that make it mend what it finds; None if it cannot."""
+    suffixes: tuple[str, ...] = ()
+    """The files that it may mend; empty for any."""
+
+
+TOOLS = (
+    Tool("ruff format", "ruff format", "ruff", ("--check", "--diff"), (), (*_PYTHON, ".md")),
+    Tool(
+        "ruff check",
+        "ruff(?: check)?",
+        "ruff",
+        ("--diff", "--no-fix", "--unsafe-fixes"),
+        ("--fix", "--no-unsafe-fixes"),
+        _PYTHON,
+    ),
+    Tool("black", "black", "black", ("--check", "--diff"), (), _PYTHON),
+    Tool("isort", "isort", "isort", ("--check", "--check-only", "-c", "--diff"), (), _PYTHON),
+    Tool("cargo fmt", r"cargo(?: \+\S+)? fmt", "", ("--check",), (), (".rs",)),
+    Tool("gofmt", "gofmt", "", ("-l", "-d"), ("-w",), (".go",)),
+    Tool("prettier", "prettier", "", ("--check", "-c", "--list-different", "-l"), ("--write",)),
+    Tool("eslint", "eslint", writes=("--fix",)),
+    Tool("cargo clippy", r"cargo(?: \+\S+)? (?:clippy|check)"),
+    Tool("go vet", "go vet|staticcheck|golangci-lint run"),
+    Tool("tsc", "tsc"),
+    *(
+        Tool(name, name, name)
+        for name in (
+            *("mypy", "pyright", "basedpyright", "ty", "pyrefly", "flake8", "pylint", "pyflakes"),
+            *("pycodestyle", "pydocstyle", "bandit", "codespell"),
+        )
+    ),
+)
+_SCRIPTED = re.compile(
+    r"(?:pre-commit run|(?:make|just|(?:npm|yarn|pnpm)(?: run)?)"
+    r" (?:lint|typecheck|mypy|(?:format|fmt)[:_-]check|check[:_-](?:format|fmt))(?= -|$))"
+)
+
+
+@dataclass(frozen=True)
+class Call:
+    """One statement that runs a known tool."""
+
+    tool: Tool
+    start: str
+    """Variables, the program and its subcommand; no launcher, which would need a network."""
+    arguments: tuple[str, ...]
+    """As typed, with their quotes."""
+    version: str = ""
+    """As in `uvx ruff@0.6.1`."""
+
+    @property
+    def command(self) -> str:
+        return " ".join([self.start, *self.arguments])
+
+    @property
+    def may_write(self) -> bool:
+        looks = any(word in self.tool.looks for word in self.arguments)
+        return self.tool.writes is not None and (not looks or bool(self.tool.writes))
+
+    @property
+    def fixer(self) -> str:
+        """The same command, over the same files, made to mend them; "" if it cannot."""
+        if self.tool.writes is None or any(word[0] in "|<>" for word in self.arguments):
+            return ""
+        dropped = (*self.tool.looks, *self.tool.writes)
+        return " ".join(
+            [self.start, *self.tool.writes, *(w for w in self.arguments if w not in dropped)]
+        )
+
+
+def call_in(statement: str) -> Call | None:
+    statement = " ".join(_WORD.findall(statement.replace("\\\n", " ")))
+    if inner := _EMPTY_OUTPUT.fullmatch(statement):
+        statement = inner[1]
+    variables, rest = _cut(_VARIABLES, statement)
+    _, rest = _cut(_ENVIRONMENT, _cut(_LAUNCHER, rest)[1])
+    starter, rest = _cut(_STARTER, rest)
+    pinned = _VERSION.match(rest)
+    rest = _VERSION.sub(r"\1", rest)
+    for tool in TOOLS:
+        if found := re.match(rf"(?:{tool.pattern})(?!\S)", rest):
+            arguments = tuple(_WORD.findall(rest[found.end() :]))
+            if {"||", "&&"}.intersection(arguments):
+                return None
+            if tool.name == "gofmt" and not {"-l", "-d", "-w"}.intersection(arguments):
+                arguments = ("-l", *(arguments or (".",)))  # It would print every file.
+            version = pinned[2] if pinned and pinned[2][0].isdigit() else ""
+            return Call(tool, variables + starter + found[0], arguments, version)
+    return None
+
+
+def is_check(statement: str) -> bool:
+    call = call_in(statement)
+    if call:
+        return "--version" not in call.arguments
+    return bool(_SCRIPTED.match(_cut(_LAUNCHER, statement)[1]))
+
+
+def _cut(pattern: re.Pattern[str], text: str) -> tuple[str, str]:
+    found = pattern.match(text)
+    return (found[0], text[found.end() :]) if found else ("", text)
