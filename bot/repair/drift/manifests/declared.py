@@ -50,8 +50,8 @@ def _plain_requirement(line: str) -> Requirement | None:
 
 
 def leaves(value: object, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], object]]:
-    """Every value of nested tables, with the keys that lead to it."""
-    if not isinstance(value, dict):
+    """Every value of nested tables, with the keys that lead to it. An empty table counts."""
+    if not isinstance(value, dict) or not value:
         yield above, value
         return
     for key, inner in value.items():
