@@ -15,6 +15,7 @@ from selfdebug.bot.evidence.reports import read_report
 from selfdebug.bot.records.run import Outcome, RunRecord
 from selfdebug.bot.records.store import RunStore
 from selfdebug.bot.records.task import Issue, Task
+from selfdebug.bot.repair.history.green import named_green
 from selfdebug.bot.repair.local import locate
 from selfdebug.bot.repair.patches import apply_patch
 from selfdebug.bot.repair.repairer import Repairer
@@ -38,6 +39,12 @@ MAX_ISSUE_BYTES = 1024 * 1024
     help="A CI log or JUnit report; repair what it says failed.",
 )
 @click.option(
+    "--last-green",
+    metavar="COMMIT|FILE",
+    multiple=True,
+    help="The last commit that passed, or that run's log: finds what broke the tests since.",
+)
+@click.option(
     "--programmer",
     type=click.Choice(["auto", "model", "search"]),
     help="auto is the model if one is named, else search, which needs none.",
@@ -54,6 +61,7 @@ def command(
     issue: str | None,
     run: str | None,
     log: Path | None,
+    last_green: tuple[str, ...],
     model: str | None,
     base_url: str | None,
     sandbox: str,
@@ -70,6 +78,8 @@ def command(
     jobs = {"--issue": issue, "--run": run, "--log": log}
     if len(given := [flag for flag, value in jobs.items() if value is not None]) > 1:
         raise click.UsageError(f"{' and '.join(given)} are different jobs; give one.")
+    if last_green and (issue, run) != (None, None):
+        raise click.UsageError(f"--last-green does not go with {given[0]}; leave it out.")
     settings = options.settings_from(sandbox, model, base_url)
 
     def work_on_run(session: Session) -> None:
@@ -89,6 +99,7 @@ def command(
         elif log:
             report = read_report(log)
             config, task = config_like_ci(config, report), reported_task(report, str(log))
+        task = replace(task, green=named_green(root, last_green))
         if pr:
             record = _repair_and_open_pr(root, config, settings, task, session)
         else:

@@ -75,6 +75,13 @@ def read_config(hub: Hub, repo: str) -> Config:
     return Config()
 
 
+def deepen_to(remote: Remote, checkout: Checkout, ancestor: str) -> None:
+    """Fetch more of the history, if the clone does not reach back to that commit."""
+    if not remote.has(ancestor):
+        merge = checkout.merge
+        _fetch(remote, TAG_DEPTH, *([merge.head, merge.base] if merge else [checkout.commit]))
+
+
 def _fetch(remote: Remote, depth: int, *sources: str) -> None:
     # Tags that point into the history come along only if the fetch stores a ref.
     specs = [f"+{source}:refs/selfdebug/{index}" for index, source in enumerate(sources)]

@@ -108,7 +108,7 @@ def _fix(record: RunRecord) -> list[str]:
 
 
 def _when(record: RunRecord) -> list[str]:
-    return [f"**When it broke:** {md.inline(found.summary, 600)}" for found in record.findings]
+    return [f"**Observed:** {md.inline(found.summary, 600)}" for found in record.findings]
 
 
 def _labelled(label: str, text: str) -> str:

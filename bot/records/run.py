@@ -147,7 +147,7 @@ class Round:
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """What running tests showed about when the failure began."""
+    """What further test runs showed: the commit, release, seed or order that brings the failure."""
 
     summary: str
     """One sentence, for people and for the programmer."""

@@ -71,6 +71,10 @@ class Task:
     """What a CI log or report says failed; its ids may be spelt differently."""
     passed: tuple[str, ...] = ()
     """What CI's own report says passed on this tree, spelt likewise. It is not stored."""
+    passed_first: int = 0
+    """How many of those ran before the first failure."""
+    seeds: tuple[tuple[str, str], ...] = ()
+    """The seeds that CI's log shows, by name."""
     versions: tuple[str, ...] = ()
     """The packages that the red run had, each as `name==version`, if its log says."""
     green: Green | None = None

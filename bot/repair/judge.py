@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from selfdebug.bot.inert import single_line
 from selfdebug.bot.programmer.contract import Patch
 from selfdebug.bot.records.run import Verdict
 from selfdebug.bot.repair import rejection
@@ -12,6 +13,7 @@ from selfdebug.bot.repair.guards.paths import check_paths
 from selfdebug.bot.repair.minimise import Minimal
 from selfdebug.bot.repair.monorepo.neighbours import Neighbours
 from selfdebug.bot.repair.proof import Proven, Prover
+from selfdebug.bot.repair.rebuilds import RebuildFailed
 from selfdebug.bot.repair.rejection import Rejection
 from selfdebug.bot.repair.survey import Group
 from selfdebug.bot.repair.workbench import SandboxBench
@@ -59,7 +61,10 @@ class Judge:
                 self._executor.remember(ruling.result)
                 self._tried.append((changes, number, ruling.result))
         for ruling in rulings:
-            if isinstance(ruling.result, Rejection) and ruling.result.verdict is Verdict.REFUSED:
+            if (
+                isinstance(ruling.result, Rejection)
+                and ruling.result.verdict is not Verdict.REPEATED
+            ):
                 self._tried.append((ruling.patch.changes, number, ruling.result))
         return sorted([*tested, *rulings], key=_rank)
 
@@ -67,16 +72,19 @@ class Judge:
         """A patch that is only suggested: its diff, and why it would not pass, if so."""
         if refusals := check_paths(patch.changes, self._bench.case.tree):
             return "", refusals[0].message
-        result = self._refusal(patch) or self._executor.check(patch.changes)
+        refusal = self._refusal(patch) or self._failed_install(patch)
+        result = refusal or self._executor.check(patch.changes)
         return self._diff(patch.changes), result.summary if isinstance(result, Rejection) else ""
 
     def _admit(self, patch: Patch, polish: Callable[[Patch], Patch]) -> Patch | Ruling:
         if refusals := check_paths(patch.changes, self._bench.case.tree):
             return Ruling(patch, "", rejection.refused(refusals))
         # The fixers run repo code over the patch, so the guards come before them and after.
-        if not (result := self._repeat(patch) or self._refusal(patch)):
+        result = self._repeat(patch) or self._refusal(patch) or self._failed_install(patch)
+        if not result:
             tidy = polish(patch)
-            if tidy.changes == patch.changes or not (result := self._refusal(tidy)):
+            result = self._refusal(tidy) if tidy.changes != patch.changes else None
+            if not (result := result or self._failed_install(tidy)):
                 return tidy
         return Ruling(patch, self._diff(patch.changes), result)
 
@@ -93,6 +101,13 @@ class Judge:
         words = f"{patch.title}\n{patch.explanation}"
         refusals = inspect_patch(patch.changes, self._bench.case, policy, text=words)
         return rejection.refused(refusals) if refusals else None
+
+    def _failed_install(self, patch: Patch) -> Rejection | None:
+        try:
+            self._bench.rig.rebuilds.sandbox_for(patch.changes)
+        except RebuildFailed as error:
+            return Rejection(Verdict.STILL_FAILING, single_line(str(error)), error.feedback)
+        return None
 
     def _test(self, admitted: Sequence[tuple[Patch, str]]) -> list[Ruling]:
         if not admitted:

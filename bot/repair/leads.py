@@ -14,8 +14,8 @@ def follow_leads(bench: SandboxBench) -> tuple[SandboxBench, tuple[Patch, ...]]:
     if bench.case.task.issue or not (lead := culprit_lead(bench) or drift_lead(bench)):
         return bench, ()
     bench.say(lead.finding.summary)
-    bench.journal.update(findings=(lead.finding,))
-    case = replace(bench.case, findings=(lead.finding,), blamed=lead.blamed)
+    case = replace(bench.case, findings=(*bench.case.findings, lead.finding), blamed=lead.blamed)
+    bench.journal.update(findings=case.findings)
     if lead.blamed:
         case = replace(case, suspects=rank_suspects(case))
     return replace(bench, case=case), (lead.fallback,) if lead.fallback else ()

@@ -107,24 +107,28 @@ class Repairer:
         snapshot = self.snapshot
         journal.update(commit=snapshot.commit, uncommitted=snapshot.uncommitted)
         site = self._projects.site_for(task)
-        rig = site.rig
-        journal.update(setting=_setting(rig))
+        journal.update(setting=_setting(site.rig))
         survey = site.survey(task)
+        rig = survey.holding(site.rig)
+        setting = _setting(rig, survey.command)
         groups: tuple[Group, ...] = () if task.issue else targets(task, survey)
         aimed_at = {test.id for test in groups[0]} if groups else set()
         journal.update(
             cause=as_cause(groups[0]) if groups else journal.record.cause,
             remaining=tuple(c for c in survey.causes if aimed_at.isdisjoint(c.tests)),
             flaky=survey.flaky,
+            setting=setting,
+            findings=survey.findings if groups else (),
         )
         case = Case(
             task=task,
             tree=snapshot.tree,
             test_files=survey.test_files,
-            test_command=rig.environment.recipe.test,
+            test_command=setting.test_command,
             checks=rig.environment.recipe.checks,
             python_version=rig.environment.python_version,
             failures=groups,
+            findings=journal.record.findings,
             coverage=survey.coverage if groups else {},
         )
         case = with_history(case, snapshot)
@@ -190,13 +194,13 @@ class Repairer:
         self._watcher.say(redact(message, self._secrets))
 
 
-def _setting(rig: Rig) -> Setting:
+def _setting(rig: Rig, command: str = "") -> Setting:
     environment, recipe = rig.environment, rig.environment.recipe
     return Setting(
         isolation=environment.isolation.value,
         toolchain=environment.toolchain.value,
         python=environment.python_version,
-        test_command=recipe.test,
+        test_command=command or recipe.test,
         setup=recipe.setup or (),
         directory=recipe.directory,
         versions=installed_versions(rig),

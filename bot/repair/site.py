@@ -7,11 +7,13 @@ from functools import cached_property
 
 from selfdebug.bot.config import Config
 from selfdebug.bot.records.task import Task
+from selfdebug.bot.repair.drift.lead import like_red_run
 from selfdebug.bot.repair.like_ci import prepare_like_ci
 from selfdebug.bot.repair.portable import portable
 from selfdebug.bot.repair.rebuilds import Rebuilds
 from selfdebug.bot.repair.rig import Rig
 from selfdebug.bot.repair.survey import Survey, take_survey
+from selfdebug.bot.repair.triage import targets
 from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.contract import SandboxOptions, Source
 
@@ -42,7 +44,7 @@ class Site:
             recipe, options = replace(recipe, test=command), replace(options, host_env=environ)
         enter = self.resources.enter_context
         environment, recipe = enter(prepare_like_ci(self.source, recipe, options, self.config))
-        rebuilds = enter(closing(Rebuilds(self.source, recipe, options)))
+        rebuilds = enter(closing(Rebuilds(self.source, recipe, options, environment)))
         return Rig(environment, enter(environment.open()), rebuilds)
 
     @property
@@ -51,5 +53,14 @@ class Site:
 
     def survey(self, task: Task) -> Survey:
         if self._survey is None:
-            self._survey = take_survey(self.rig, self.tree, task, self.config, self.say)
+            self._survey = self._take_survey(task)
+            # A cached or borrowed environment may be older than the release that broke CI.
+            is_missed = task.versions and not targets(task, self._survey)
+            like_ci = is_missed and like_red_run(self.rig, task.versions)
+            if like_ci and (rig := self.resources.enter_context(like_ci)):
+                self.rig = rig
+                self._survey = self._take_survey(task)
         return self._survey
+
+    def _take_survey(self, task: Task) -> Survey:
+        return take_survey(self.rig, self.tree, task, self.config, self.say)

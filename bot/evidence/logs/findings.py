@@ -32,6 +32,10 @@ class Report:
     """Every string here comes from untrusted text."""
 
     failures: tuple[Failure, ...] = ()
+    passed: tuple[str, ...] = ()
+    """In the order that they ran. Only a JUnit report says."""
+    passed_first: int = 0
+    """How many of those ran before the first failure."""
     flaky: tuple[str, ...] = ()
     """Tests that failed, then passed on a rerun."""
     trouble: Trouble | None = None
@@ -50,6 +54,8 @@ class Report:
     merge: tuple[str, str] | None = None
     """The head and the base, if that commit is a pull request's merge."""
     seeds: Mapping[str, str] = field(default_factory=dict)
+    versions: tuple[str, ...] = ()
+    """The packages that the job installed, each as `name==version`."""
 
 
 class Tally:

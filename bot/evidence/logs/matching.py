@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from selfdebug.bot.records.task import Failure
 
 _SEPARATOR = re.compile(r"\.py(?=::|$)|::|[./\\]")
+_DOC_TEST_LINE = re.compile(r" \(line \d+\)( - [a-z ]{1,20})?$")
 _UNITTEST_STYLE = re.compile(r"(\w+) \(([\w.]+)\)")
 _NO_PART = ("", "()", "__init__")
 _FIXTURES = ("setUpClass", "tearDownClass", "setUpModule", "tearDownModule")
@@ -44,7 +45,11 @@ def match_tests(reported: Iterable[Failure], local_ids: Iterable[str]) -> frozen
 
 
 def _parse(text: str) -> _Name:
-    name, bracket, parameters = text.partition("[")
+    # A Rust doc test's line shifts with any patch; Node joins suites with its own sign.
+    plain = _DOC_TEST_LINE.sub("", text).replace(
+        " \N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK} ", "::"
+    )
+    name, bracket, parameters = plain.partition("[")
     if found := _UNITTEST_STYLE.match(name):
         name = f"{found[2].removesuffix('.' + found[1])}.{found[1]}"
     parts = [part for part in _SEPARATOR.split(name) if part not in _NO_PART + _FIXTURES]

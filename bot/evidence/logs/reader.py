@@ -12,6 +12,7 @@ from selfdebug.bot.evidence.logs.pytest_output import PytestParser
 from selfdebug.bot.evidence.logs.steps import SEED, Step
 from selfdebug.bot.evidence.logs.trouble import Diagnosis, diagnose, interruption
 from selfdebug.bot.evidence.logs.unittest_output import DoctestParser, UnittestParser
+from selfdebug.bot.evidence.logs.versions import VersionReader
 
 _PARSERS: tuple[type[Parser], ...] = (
     UnittestParser,
@@ -59,9 +60,9 @@ class _Outcome:
 
 
 def read_log(lines: Iterable[str]) -> Report:
-    reader = _Reader()
-    reader.read(lines)
-    return reader.report()
+    reader, installs = _Reader(), VersionReader()
+    reader.read(installs.passing_on(lines))
+    return replace(reader.report(), versions=installs.versions)
 
 
 class _Reader:

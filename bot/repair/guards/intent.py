@@ -41,7 +41,7 @@ def check_intent(changes: Changes, case: Case, policy: Policy) -> Iterator[Refus
 def doubts_on_intent(changes: Changes, case: Case) -> Iterator[str]:
     for path in sorted(changes.keys() & case.before_change.keys()):
         if _restored(case.before_change[path], case.tree.file(path), changes[path]):
-            yield f"It puts back code in {path} that the pull request changed; was that change meant?"
+            yield f"It puts back code in {path} that the pull request changed; was that meant?"
 
 
 def _altered_code(case: Case) -> list[str]:

@@ -84,6 +84,7 @@ def _joined(first: Survey, other: Survey) -> Survey:
         baseline=replace(first.baseline, results=results),
         test_files=first.test_files | other.test_files,
         groups=first.groups + other.groups,
+        needs={**first.needs, **other.needs},
         flaky=first.flaky + other.flaky,
         order_dependent=first.order_dependent | other.order_dependent,
     )
