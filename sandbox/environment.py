@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 from selfdebug.sandbox.contract import Isolation, Limits, Recipe, Sandbox, Toolchain
 from selfdebug.sandbox.files import temporary_folder
 from selfdebug.sandbox.isolation.launch import Cell
+from selfdebug.sandbox.languages.store import Store
 from selfdebug.sandbox.session import Places, Session, lay_over
 from selfdebug.sandbox.stage import (
     BASE,
+    CACHE,
     EXCHANGE,
     HOME,
     ROOT,
@@ -43,6 +45,7 @@ class Installed:
     base_mb: int
     work: Path
     services: tuple["Plan", ...] = ()
+    store: Store | None = None
 
     @property
     def isolation(self) -> Isolation:
@@ -67,13 +70,19 @@ class Installed:
             # An unconfined tree stays clear of the cache, whose parents may hold pytest config.
             outside = None if self.stage.is_isolated else held.enter_context(temporary_folder())
             if not self.services:
-                yield held.enter_context(running(self._session(folder, outside)))
+                yield self._start(held, self._session(folder, outside))
                 return
             from selfdebug.sandbox.services.running import Served, running_services
 
             services = held.enter_context(running_services(self.stage, self.services, self.work))
             session = self._session(folder, outside, gateway=services.network)
-            yield Served(held.enter_context(running(session)), services)
+            yield Served(self._start(held, session), services)
+
+    def _start(self, held: ExitStack, session: Session) -> Session:
+        held.enter_context(running(session))
+        if self.store:
+            self.store.seed(session, isolated=self.stage.is_isolated)
+        return session
 
     def _session(self, folder: Path, outside: Path | None, gateway: str = "") -> Session:
         stage, limits = self.stage, self.limits
@@ -105,6 +114,10 @@ class Installed:
             show=layout.show,
             image_sites=stage.interpreter.sites if stage.image else (),
         ).write(folder / "venv")
+        own_env, cache_mb = {}, 0
+        if self.store:
+            cache = CACHE if outside is None else str(outside / "cache")
+            own_env, cache_mb = self.store.for_tests(layout, cache), self.store.cache_mb
         cell = Cell(
             argv=stage.supervisor(layout.tools),
             user=user,
@@ -115,13 +128,14 @@ class Installed:
                 "/tmp": limits.memory_mb // 2,
                 "/dev/shm": SHARED_MEMORY_MB,
                 EXCHANGE: REQUEST_MB + 2 * limits.output_mb,
+                **({CACHE: cache_mb + limits.memory_mb} if self.store else {}),
             },
-            tree_mb=self.base_mb,
+            tree_mb=self.base_mb + cache_mb,
             behind_gateway=gateway,
             image=stage.image,
         )
         env = stage.variables(venv=venv, home=home, temp=temp)
-        env |= {"UV_NO_SYNC": "1", "UV_OFFLINE": "1"}
+        env |= {"UV_NO_SYNC": "1", "UV_OFFLINE": "1", **own_env}
         if stage.image:
             # The image's own scripts run outside our view, where a stale copy may be installed.
             folders = [str(PurePosixPath(root, name)) for name in self.project.import_folders]

@@ -25,8 +25,12 @@ from selfdebug.sandbox.install.cache import Cache
 from selfdebug.sandbox.install.index import read_index
 from selfdebug.sandbox.install.key import install_key
 from selfdebug.sandbox.isolation.choice import open_launcher
-from selfdebug.sandbox.isolation.launch import MEGABYTE, Launcher
-from selfdebug.sandbox.recipes.guess import Guess, guess_recipe
+from selfdebug.sandbox.isolation.launch import MEGABYTE, Launcher, Mount
+from selfdebug.sandbox.languages.choice import guess_any, language_of
+from selfdebug.sandbox.languages.contract import Kit
+from selfdebug.sandbox.languages.kit import checkout_dependencies, find_kit, for_compilers
+from selfdebug.sandbox.languages.store import Store
+from selfdebug.sandbox.recipes.guess import Guess
 from selfdebug.sandbox.stage import Stage, copy_tools
 from selfdebug.sandbox.toolchain.choice import existing_environment
 from selfdebug.sandbox.toolchain.interpreters import HostPythons, Interpreter, pinned_version
@@ -52,7 +56,9 @@ def available_isolation(host_env: Mapping[str, str]) -> Isolation | None:
 def prepare(source: Source, recipe: Recipe, options: SandboxOptions) -> Iterator[Environment]:
     _check_directory(source.folder, recipe.directory)
     recipe = with_checks(source.folder, recipe)
-    guess = guess_recipe(source.folder, recipe)
+    guess = guess_any(source.folder, recipe)
+    if language := language_of(guess.recipe):
+        options = replace(options, limits=for_compilers(options.limits))
     with ExitStack() as held:
         launcher = held.enter_context(open_launcher(options.isolation, options.host_env))
         if launcher.isolation == Isolation.NONE:
@@ -67,7 +73,10 @@ def prepare(source: Source, recipe: Recipe, options: SandboxOptions) -> Iterator
             work = held.enter_context(cache.work_folder())
             repo_folders = (source.folder, *filter(None, [source.origin]))
             pythons = HostPythons(options.host_env, repo_folders)
-            job = Preparation(source, recipe, guess, options, launcher, pythons, cache, work, held)
+            kit = language and find_kit(language, source, guess.recipe, options, pythons)
+            job = Preparation(
+                source, recipe, guess, options, launcher, pythons, cache, work, held, kit
+            )
             environment = replace(job.environment(), services=services)
         except OSError as error:
             raise SandboxError(
@@ -87,8 +96,11 @@ class Preparation:
     cache: Cache
     work: Path
     held: ExitStack
+    kit: Kit | None
 
     def environment(self) -> Installed:
+        if self.kit:
+            return self._other_language(self.kit)
         if image := self._image():
             stage = self._image_stage(image)
             return self._bare(stage) if self.guess.recipe.setup == () else self._built(stage)
@@ -99,6 +111,23 @@ class Preparation:
         wanted, requires = self.given.python, self.guess.requires_python
         stage = self._host_stage(self.pythons.choose(wanted, requires, self._pinned_version()))
         return self._bare(stage) if self.guess.recipe.setup == () else self._built(stage)
+
+    def _other_language(self, kit: Kit) -> Installed:
+        """Python is there too, for the supervisor."""
+        image = self._image()
+        if not image and not kit.tools:
+            raise SandboxError(
+                f"The {kit.language.name} project needs `{kit.language.program}`, which is not on "
+                "PATH; install it, or set `image` in the config."
+            )
+        stage = self._image_stage(image) if image else self._host_stage(self.pythons.choose(""))
+        own = {} if image or self.given.setup else checkout_dependencies(kit, self.source)
+        if not own and (self.guess.recipe.setup or kit.language.warm_up):
+            return self._built(stage)
+        if own:
+            self.options.say(f"Using the checkout's {kit.language.installed_in}")
+        store = Store(kit, files.make_folder(self.work / "store"))
+        return replace(self._bare(stage, own), store=store)
 
     def _borrowed(self, packages: Packages) -> Installed:
         self.options.say(f"Using the Python environment in {packages.prefix}")
@@ -111,9 +140,9 @@ class Preparation:
             products=ignored_products(origin, self.source.folder) if origin else {},
         )
 
-    def _bare(self, stage: Stage) -> Installed:
+    def _bare(self, stage: Stage, products: Mapping[str, Path] | None = None) -> Installed:
         packages = Packages(interpreter=stage.interpreter, sites=())
-        return self._assemble(stage, packages, setup=(), roots=[], products={})
+        return self._assemble(stage, packages, setup=(), roots=[], products=products or {})
 
     def _built(self, stage: Stage) -> Installed:
         recipe = self.guess.recipe
@@ -122,9 +151,10 @@ class Preparation:
         built = Built(self.held.enter_context(self.cache.environment(key, build)))
         sites = venv_sites(built.venv, stage.interpreter)
         packages = Packages(interpreter=stage.interpreter, sites=sites, prefix=built.venv)
-        return self._assemble(
+        installed = self._assemble(
             stage, packages, setup=built.setup, roots=[built.root], products=built.products
         )
+        return replace(installed, store=self.kit and Store(self.kit, built.folder))
 
     def _build(self, stage: Stage, target: Path) -> bytes:
         recipe = self.guess.recipe
@@ -163,15 +193,19 @@ class Preparation:
         )
 
     def _host_stage(self, interpreter: Interpreter) -> Stage:
+        kit = self.kit
+        others = (*kit.tools.parts, *kit.mirrors.folders) if kit and kit.tools else ()
         return Stage(
             launcher=self.launcher,
             options=self.options,
             interpreter=interpreter,
             tools=copy_tools(self.work / "tools", interpreter.executable),
-            system=host_mounts(interpreter, self.pythons.home, self.work / "blank"),
+            system=host_mounts(interpreter, self.pythons.home, self.work / "blank", others),
+            kit=kit,
         )
 
     def _image_stage(self, image: "Image") -> Stage:
+        mirrors = self.kit.mirrors.folders if self.kit else ()
         return Stage(
             launcher=self.launcher,
             options=self.options,
@@ -179,6 +213,8 @@ class Preparation:
             tools=copy_tools(self.work / "tools", None),
             image=image.id,
             image_env=image.env,
+            system=tuple(Mount(folder.resolve(), str(folder)) for folder in mirrors),
+            kit=self.kit and replace(self.kit, tools=None),
         )
 
     def _image(self) -> "Image | None":
@@ -194,18 +230,20 @@ class Preparation:
         from selfdebug.sandbox.toolchain.image import default_image, load_image
 
         assert isinstance(self.launcher, Engine)
-        host_can_serve = self.launcher.runs_host_programs
+        kit = self.kit
+        host_can_serve = self.launcher.runs_host_programs and not (kit and not kit.tools)
         if not named and host_can_serve and self.options.toolchain == Toolchain.HOST:
             return None
         default = default_image(
             self.given.python, self.guess.requires_python, self._pinned_version()
         )
+        default, name = (kit.language.image, kit.language.name) if kit else (default, "Python")
         try:
             return load_image(self.launcher, named or default, self.options)
         except SandboxError:
             if named or not host_can_serve:
                 raise
-            self.options.say(f"Cannot get {default}; using this machine's Python instead")
+            self.options.say(f"Cannot get {default}; using this machine's {name} instead")
             return None
 
     def _pinned_version(self) -> str:

@@ -6,8 +6,13 @@ from pathlib import PurePosixPath
 
 from selfdebug.sandbox.results import TestResult
 
-_TEST_FOLDER = re.compile(r"(?i)(unit_?|integration_?|functional_?)?tests?|__tests__|testsuite")
-_TEST_FILE = re.compile(r"test_.*\.py|.*_tests?\.py|tests?\.py|conftest\.py")
+_TEST_FOLDER = re.compile(
+    r"(?i)(unit_?|integration_?|functional_?)?tests?|__tests__|testsuite|testdata"
+)
+_TEST_FILE = re.compile(
+    r"test_.*\.py|.*_tests?\.py|tests?\.py|conftest\.py|.*_test\.go|(?:.*_)?tests?\.rs"
+    r"|(?:.*[._-])?test\.[cm]?[jt]sx?|.*\.spec\.[cm]?[jt]sx?"
+)
 # Deeper down, these are often a library's public helpers, as in numpy/testing.
 _TOP_TEST_FOLDERS = {"testing", "spec", "specs", "t"}
 
@@ -25,15 +30,20 @@ def find_test_files(paths: Iterable[str], results: Iterable[TestResult]) -> froz
     """Files named like tests, and files that tests ran from.
 
     A Python module is still source if it only holds doctests, failed to import, or is checked
-    as a whole by a plugin, whose results have no line.
+    as a whole by a plugin, whose results have no line. So is a Rust file with tests inside it, and
+    any file that did not compile.
     """
     ran_from = {
         result.path
         for result in results
-        if not result.path.endswith(".py")
-        or not (result.doctest or result.collection or _checks_a_file(result))
+        if not (result.path.endswith(".rs") or result.kind == "CompileError" or result.check)
+        and not (result.path.endswith(".py") and _is_still_source(result))
     }
     return frozenset(path for path in paths if path in ran_from or looks_like_test(path))
+
+
+def _is_still_source(result: TestResult) -> bool:
+    return result.doctest or result.collection or _checks_a_file(result)
 
 
 def _checks_a_file(result: TestResult) -> bool:

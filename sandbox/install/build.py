@@ -14,6 +14,7 @@ from selfdebug.sandbox.contract import Completed, Isolation, Recipe, SandboxErro
 from selfdebug.sandbox.install.access import Access
 from selfdebug.sandbox.install.cache import READY
 from selfdebug.sandbox.isolation.launch import Cell
+from selfdebug.sandbox.languages import store
 from selfdebug.sandbox.session import Places, Session, lay_over
 from selfdebug.sandbox.stage import EXCHANGE, HOME, ROOT, VENV, Layout, Stage, running
 from selfdebug.sandbox.toolchain.project import BUILD_FILES
@@ -87,14 +88,15 @@ class Builder:
                 return self._attempt(setup, target)
             except SandboxError as error:
                 errors.append(error)
-                files.remove_tree(target / "venv")
+                for folder in list(target.iterdir()):
+                    files.remove_tree(folder)
         raise errors[0]
 
     def _attempt(self, setup: tuple[str, ...], target: Path) -> bytes:
         with files.temporary_folder(self.work) as folder:
             files.copy_tree(self.source.folder, folder / "repo")
             self.access.localise_tree(folder / "repo")
-            with self._installer(folder, files.make_folder(target / "venv")) as session:
+            with self._installer(folder, target) as session:
                 env = self._make_history(session, setup)
                 if any("--group" in command for command in setup):
                     # Dependency groups are newer than the pip that most interpreters bring.
@@ -104,15 +106,18 @@ class Builder:
                     self.access.begin_step()
                     done = session.run(["/bin/sh", "-ec", self.access.localise(command)], env=env)
                     self._check(done, f"The setup step `{self._shown(command)}`")
-            files.take_back(target / "venv")
+                if kit := self.stage.kit:
+                    store.warm_up(session, kit, self.stage.options.say)
+            for built in target.iterdir():
+                files.take_back(built)
             files.take_back(folder / "repo")
             self._keep_products(folder / "repo", files.make_folder(target / "products"))
             return json.dumps({"root": session.root, "setup": setup}).encode()
 
     @contextmanager
-    def _installer(self, folder: Path, venv: Path) -> Iterator[Session]:
+    def _installer(self, folder: Path, target: Path) -> Iterator[Session]:
         stage, interpreter = self.stage, self.stage.interpreter
-        cell, places, env = self._plan(folder, venv)
+        cell, places, env = self._plan(folder, target)
         shares_sites = "--system-site-packages" if stage.image else ""
         library = f"{interpreter.prefix}/lib/{interpreter.site_name}"
         make_venv = ["sh", "-c", MAKE_VENV, "sh", interpreter.executable, shares_sites, library]
@@ -124,7 +129,8 @@ class Builder:
                 # Compiling all of pip takes seconds, and most of it is never imported.
                 made = session.run(make_venv, env={"UV_COMPILE_BYTECODE": "0"})
                 if host_network or self._reaches_index(session):
-                    self._check(made, "Making the virtual environment")
+                    if not stage.kit:
+                        self._check(made, "Making the virtual environment")
                     yield session
                     return
             stage.options.say("Using the host's network to reach the package index")
@@ -133,8 +139,10 @@ class Builder:
         """Asked before any repo code runs, so that the repo cannot sway the answer."""
         if self.stage.launcher.isolation != Isolation.DOCKER:
             return True
-        settings = self.access.index.settings
-        if any(re.search(r"[/@](localhost|127\.|\[::1\])", value) for value in settings.values()):
+        settings = list(self.access.index.settings.values())
+        if kit := self.stage.kit:
+            settings += [*kit.mirrors.env.values(), *kit.mirrors.files.values()]
+        if any(re.search(r"[/@](localhost|127\.|\[::1\])", value) for value in settings):
             return False
         if self.access.index.is_local_only and not self.access.forwarder:
             return True
@@ -142,14 +150,14 @@ class Builder:
         done = session.run(["/bin/sh", "-c", ASK_INDEX], env=impatient, seconds=20)
         return done.exit_code == 0 or "No solution" in done.output
 
-    def _plan(self, folder: Path, venv: Path) -> tuple[Cell, Places, dict[str, str]]:
+    def _plan(self, folder: Path, target: Path) -> tuple[Cell, Places, dict[str, str]]:
         stage, limits = self.stage, self.stage.options.limits
         layout, user = Layout(stage), stage.launcher.user(installing=True)
         layout.put_identity(folder / "etc", user, network=True)
         if stage.launcher.isolation == Isolation.BUBBLEWRAP:
             for file in filter(Path.exists, map(Path, ("/etc/resolv.conf", "/etc/hosts"))):
                 layout.put(file.resolve(), str(file))
-        writable = {ROOT: folder / "repo", VENV: venv}
+        writable = {ROOT: folder / "repo", VENV: files.make_folder(target / "venv")}
         for inside in (HOME, "/tmp", EXCHANGE):
             writable[inside] = files.make_folder(folder / PurePosixPath(inside).name)
         at = {inside: layout.put(path, inside, writable=True) for inside, path in writable.items()}
@@ -159,6 +167,9 @@ class Builder:
         env |= self.access.index.variables(writable[HOME], at[HOME], layout.show)
         env |= {"UV_LINK_MODE": "copy", "UV_COMPILE_BYTECODE": "1", "UV_NO_PROGRESS": "1"}
         env |= {"PIP_NO_INPUT": "1", "PIP_NO_CACHE_DIR": "1", "POETRY_VIRTUALENVS_CREATE": "false"}
+        if stage.kit:
+            env |= store.for_install(stage.kit, layout, target, user)
+            env |= store.authorities(stage.kit, writable[HOME], at[HOME], env)
         for path in writable.values():
             files.hand_over(path, *user)
         cell = Cell(

@@ -13,6 +13,7 @@ from selfdebug.sandbox.stage import Stage
 
 FORMAT = 2
 COMPILED = (".c", ".cc", ".cpp", ".h", ".hpp", ".pyx", ".pxd", ".pxi", ".rs", ".po", ".proto")
+BUILDS = re.compile(r"\b(?:run|make|just|tsc|generate)\b|(?:yarn|pnpm) build|\.sh\b")
 
 
 def install_key(
@@ -21,12 +22,16 @@ def install_key(
     # Scripts and lists that the commands name count too, and so does what a build compiles.
     words = {word for command in recipe.setup or () for word in re.split(r"[\s'\";=&|<]+", command)}
     named = {*map(str, dependency_files), *(str(PurePosixPath(recipe.directory, w)) for w in words)}
+    compiled: tuple[str, ...] = COMPILED
+    if stage.kit:
+        # Its test command compiles for itself, but what `setup` builds may come from any file.
+        compiled = ("",) if any(BUILDS.search(command) for command in recipe.setup or ()) else ()
     contents = {
         name: _digest(source.folder / name)
         for name, status in walk(source.folder, is_litter)
-        if stat.S_ISREG(status.st_mode) and (name in named or name.endswith(COMPILED))
+        if stat.S_ISREG(status.st_mode) and (name in named or name.endswith(compiled))
     }
-    facts = [
+    facts: list[object] = [
         FORMAT,
         source.cache_scope,
         source.version,
@@ -42,6 +47,8 @@ def install_key(
         recipe.directory,
         contents,
     ]
+    if kit := stage.kit:
+        facts += [kit.language.name, repr(kit.tools), dict(kit.mirrors.files)]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
 
 

@@ -1,20 +1,87 @@
 """Picks the language of a recipe, and runs its tests."""
 
+import re
 from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from selfdebug.sandbox import suite
-from selfdebug.sandbox.contract import Limits, Recipe, Sandbox
+from selfdebug.sandbox.contract import Limits, Recipe, Sandbox, SandboxError
+from selfdebug.sandbox.files import walk
+from selfdebug.sandbox.languages.contract import ForeignRecipe, Language
+from selfdebug.sandbox.languages.go import GO
+from selfdebug.sandbox.languages.node import NODE
+from selfdebug.sandbox.languages.rust import RUST
+from selfdebug.sandbox.recipes.guess import Guess, guess_recipe
+from selfdebug.sandbox.recipes.task_runners import Target
 from selfdebug.sandbox.results import SuiteRun
+
+LANGUAGES = (RUST, GO, NODE)
+_PYTHON_COMMAND = re.compile(r"\b(?:python[\d.]*|py\.?test|unittest|tox|nox|hatch|manage\.py)\b")
+_PYTHON_PROJECT = ("pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "requirements.txt")
 
 
 def is_python(recipe: Recipe) -> bool:
     """Whether the tests report through our own plug-in, as coverage and the warm runner need."""
-    return True
+    return not (language_of(recipe) or recipe.junit)
+
+
+def guess_any(folder: Path, given: Recipe, target: Target | None = None) -> Guess:
+    """As `guess_recipe`, in whatever language the project is."""
+    project = folder / given.directory
+    present = [each for each in LANGUAGES if _has_any(project, each.manifests)]
+    named = [each for each in LANGUAGES if each.commands.search(given.test)]
+    if _PYTHON_COMMAND.search(given.test) or not (named or present):
+        return guess_recipe(folder, given, target)
+    recipes = [
+        ForeignRecipe(**vars(each.complete(folder, given)) | {"language": each})
+        for each in named or present
+    ]
+    recipe = next((each for each in recipes if each.test), recipes[0])
+    if not named and (_has_any(project, _PYTHON_PROJECT) or not recipe.test):
+        try:
+            python = guess_recipe(folder, given, target)
+            if python.test_files or (python.recipe.test and not given.test):
+                return python
+        except SandboxError:
+            pass
+    if not recipe.test and not recipe.checks:
+        raise SandboxError(
+            f"no tests for `{recipe.language.runner}` found in "
+            f"{given.directory or 'the repo'}; for another runner, set `test` and `junit` in "
+            ".github/selfdebug.yml"
+        )
+    names = recipe.language.dependency_files
+    files = (name for name, _ in walk(folder, lambda name: name.endswith("node_modules")))
+    return Guess(
+        recipe=recipe,
+        dependency_files=tuple(f for f in files if names.fullmatch(f.rpartition("/")[2])),
+        requirements=(),
+        project_name="",
+        requires_python="",
+        fallback_setups=(),
+    )
+
+
+def language_of(recipe: Recipe) -> Language | None:
+    """Of a recipe whose guesses are filled in; None for Python."""
+    return recipe.language if isinstance(recipe, ForeignRecipe) else None
 
 
 def run_tests(
     sandbox: Sandbox, recipe: Recipe, limits: Limits, only: Collection[str] | None, **options: Any
 ) -> SuiteRun:
     """`options` are those of `suite.run_tests`. Other languages heed the ones that they can."""
-    return suite.run_tests(sandbox, recipe.test, limits, only=only, **options)
+    if is_python(recipe):
+        return suite.run_tests(sandbox, recipe.test, limits, only=only, **options)
+    if only is not None and (not only or options.get("coverage")):
+        return SuiteRun(results={}, exit_code=0, output="", seconds=0, complete=True)
+    from selfdebug.sandbox.languages.runs import run_relayed
+
+    limits = replace(limits, test_seconds=options.get("test_seconds") or limits.test_seconds)
+    return run_relayed(sandbox, recipe, None if recipe.junit else language_of(recipe), limits, only)
+
+
+def _has_any(project: Path, names: tuple[str, ...]) -> bool:
+    return any((project / name).is_file() for name in names)

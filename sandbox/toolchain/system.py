@@ -1,6 +1,7 @@
 """The host folders that a sandbox borrows: programs and libraries, and nothing personal."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from selfdebug.sandbox.files import make_folder, write_file
@@ -34,16 +35,19 @@ PREFIX_PARTS = ("bin", "lib", "lib64", "include", "ssl")
 CONDA_PARTS = ("share",)
 
 
-def host_mounts(interpreter: Interpreter, home: Path, blanks: Path) -> tuple[Mount, ...]:
-    """Read-only mounts that let the host's `interpreter` run. Masks are made in `blanks`."""
+def host_mounts(
+    interpreter: Interpreter, home: Path, blanks: Path, others: Iterable[Path] = ()
+) -> tuple[Mount, ...]:
+    """Read-only mounts of the host's `interpreter` and of `others`. Masks are made in `blanks`."""
     prefix = Path(interpreter.prefix)
     parts = PREFIX_PARTS + (CONDA_PARTS if (prefix / "conda-meta").is_dir() else ())
     wanted = [Path(folder) for folder in SYSTEM_FOLDERS]
     wanted += [Path("/etc", name) for name in PUBLIC_SETTINGS]
+    wanted += [path for path in Path("/etc").glob("java-*/*") if path.name != "management"]
     # A Python built as a shared library finds it by the resolved path.
     for spelling in (prefix, prefix.resolve()):
         wanted += [spelling / part for part in parts]
-    wanted += [Path(interpreter.executable), Path(interpreter.executable).resolve()]
+    wanted += [Path(interpreter.executable), Path(interpreter.executable).resolve(), *others]
     borrowed: list[Path] = []
     for path in wanted:
         if os.path.exists(path) and not any(path.is_relative_to(p) for p in borrowed):  # noqa: PTH110

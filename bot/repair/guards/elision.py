@@ -28,6 +28,7 @@ _HINTED_ELISION = re.compile(
     r"(?i)^\W*?(?:\.\.\.|…)|\b(?:unchanged|omitted|elided|truncated|snip(?:ped)?|as before|as above"
     r"|no changes?|(?:remains?|stays?) the same|rest of|and so on|goes here|everything else)\b"
 )
+_STUB = re.compile(r'(?i)\s*+(?:(?:todo|unimplemented)!\(|panic\("(?:todo|not implemented))')
 _ADVICE = "write the code out in full, or edit only the lines that change"
 
 
@@ -57,6 +58,8 @@ def _placeholder_line(hunk: Hunk, known: set[str]) -> int:
         if stands_alone and _PLAIN_ELISION.search(remark) and (shrunk or _has_dots(remark)):
             return number
         if stands_alone and _HINTED_ELISION.search(remark) and _is_replaced(removed, added):
+            return number
+        if shrunk and _STUB.match(line) and line.strip() not in known:
             return number
         if (
             line.strip() in {"...", "…", "pass"}

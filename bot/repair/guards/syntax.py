@@ -5,9 +5,11 @@ import re
 import sys
 import tomllib
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import yaml
 
+from selfdebug.bot.evidence import grammars
 from selfdebug.bot.evidence.case import Case
 from selfdebug.bot.repair.guards.contract import Refusal
 from selfdebug.bot.repair.guards.edit import Edit
@@ -22,6 +24,8 @@ _PARSE_ERROR = re.compile(r"Syntax|Indentation|TabError|Decode|Scanner|Parser|YA
 
 def check_syntax(edit: Edit, case: Case) -> Iterator[Refusal]:
     check = _python if edit.is_python else _CHECKS.get(edit.name.rpartition(".")[2])
+    if grammars.grammar_of(edit.path):
+        check = partial(_by_grammar, edit.path)
     if edit.deleted or check is None or (edit.is_python and _repo_is_newer(case)):
         return
     problem = check(edit.new)
@@ -51,6 +55,16 @@ def _caused_failure(edit: Edit, case: Case) -> bool:
 def _python(text: str) -> Problem:
     error = parse(text, compiled=True)
     return (error.lineno or 0, error.msg) if isinstance(error, SyntaxError) else None
+
+
+def _by_grammar(path: str, text: str) -> Problem:
+    node = grammars.parse(path, text)
+    if node is None or not node.has_error:
+        return None
+    while inner := next((child for child in node.children if child.has_error), None):
+        node = inner
+    problem = f"`{node.type}` is missing" if node.is_missing else "the syntax is wrong here"
+    return node.start_point.row + 1, problem
 
 
 def _json(text: str) -> Problem:

@@ -1,0 +1,109 @@
+"""JavaScript, under `node --test`."""
+
+import json
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from selfdebug.sandbox.contract import Recipe
+from selfdebug.sandbox.files import walk
+from selfdebug.sandbox.languages.contract import Language, Mirrors, Selection, Tools
+from selfdebug.sandbox.languages.host import Host, text_of, without_login
+from selfdebug.sandbox.languages.node_report import read_node
+
+_TEST_FILE = re.compile(r"(^|/)test/.*\.[cm]?[jt]s$|(^|[/._-])test(-[^/]*)?\.[cm]?[jt]s$")
+_SETTING = re.compile(r"(@[\w.-]+:)?registry|(https-|no)?proxy|strict-ssl")
+_NEEDS = ("dependencies", "devDependencies", "optionalDependencies", "workspaces")
+_INSTALLS = {
+    "package-lock.json": "npm ci",
+    "npm-shrinkwrap.json": "npm ci",
+    "pnpm-lock.yaml": "npx --yes pnpm install --frozen-lockfile",
+    "package.json": "npm install",
+}
+
+
+def _complete(folder: Path, given: Recipe) -> Recipe:
+    project = folder / given.directory
+    package = _package(project)
+    install = next((how for name, how in _INSTALLS.items() if (project / name).exists()), "")
+    setup = (install,) if any(map(package.get, _NEEDS)) else ()
+    return replace(
+        given,
+        setup=setup if given.setup is None else given.setup,
+        test=given.test or _test_command(project, package.get("scripts")),
+    )
+
+
+def _package(project: Path) -> dict[str, Any]:
+    try:
+        package = json.loads(text_of(project / "package.json"))
+    except (ValueError, RecursionError):
+        return {}
+    return package if isinstance(package, dict) else {}
+
+
+def _test_command(project: Path, scripts: object) -> str:
+    scripts = scripts if isinstance(scripts, dict) else {}
+    if "test" in scripts and "no test specified" not in str(scripts["test"]):
+        uses_own_runner = any("--test" in str(script).split() for script in scripts.values())
+        return "npm test" if uses_own_runner else ""
+    files = walk(project, lambda name: name.endswith("node_modules") or name.count("/") > 5)
+    tests = (name for name, _ in files if _TEST_FILE.search(name))
+    return "node --test" if any("node:test" in text_of(project / name) for name in tests) else ""
+
+
+def _find_tools(host: Host, folder: Path, recipe: Recipe) -> Tools | None:
+    match host.ask("node", "-p", "process.execPath + '\\n' + process.version"):
+        case [program, version]:
+            # Not the prefix, whose etc/npmrc may hold a token.
+            programs = Path(program).parent
+            near = [programs.parent / name for name in ("bin", "lib", "include")]
+            parts = host.shareable([*near, Path(program)])
+            return Tools(version=version, path=(programs,), parts=parts)
+    return None
+
+
+def _mirrors(host: Host) -> Mirrors:
+    variables = {name.lower(): value for name, value in host.env.items()}
+    saved = Path(variables.get("npm_config_userconfig") or host.home / ".npmrc")
+    pairs = (line.partition("=") for line in text_of(saved.resolve()).splitlines())
+    settings = {name.strip(): value.strip().strip("\"'") for name, _, value in pairs}
+    for name, value in variables.items():
+        if name.startswith("npm_config_"):
+            settings[name.removeprefix("npm_config_").replace("_", "-")] = value
+    lines = [f"{k}={without_login(v)}\n" for k, v in settings.items() if _SETTING.fullmatch(k)]
+    bundle = settings.get("cafile") or host.env.get("NODE_EXTRA_CA_CERTS", "")
+    return Mirrors(authorities={"NODE_EXTRA_CA_CERTS": bundle}, files={"npmrc": "".join(lines)})
+
+
+def _variables(store: str, cache: str) -> dict[str, str]:
+    quiet = {f"npm_config_{name}": "false" for name in ("audit", "fund", "update_notifier")}
+    return {"npm_config_userconfig": f"{store}/npmrc", **quiet}
+
+
+def _select(only: Collection[str], skipped: Collection[str]) -> Selection:
+    """Whole files: a filter by name means something else in each version of Node."""
+    return Selection(targets=tuple(sorted({test.partition("::")[0] for test in only})))
+
+
+NODE = Language(
+    name="Node",
+    program="node",
+    runner="node --test",
+    commands=re.compile(r"\b(?:node|npm|npx|pnpm|yarn) "),
+    manifests=("package.json",),
+    dependency_files=re.compile(
+        r"package(-lock)?\.json|npm-shrinkwrap\.json|pnpm-lock\.yaml|yarn\.lock|\.npmrc|.*\.tgz"
+    ),
+    image="node:lts",
+    complete=_complete,
+    find_tools=_find_tools,
+    mirrors=_mirrors,
+    variables=_variables,
+    offline={"npm_config_offline": "true"},
+    installed_in="node_modules",
+    select=_select,
+    read=read_node,
+)

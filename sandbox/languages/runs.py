@@ -1,0 +1,161 @@
+"""Runs a test command through the relay, and tells what became of each test."""
+
+import json
+from collections.abc import Collection
+from dataclasses import replace
+
+from selfdebug.sandbox.contract import Completed, Limits, Recipe, Sandbox, Stop
+from selfdebug.sandbox.languages.contract import Language, Selection
+from selfdebug.sandbox.languages.junit import MAX_MB, Unreadable, read_junit
+from selfdebug.sandbox.languages.transcript import read_transcripts
+from selfdebug.sandbox.report import plain, worse
+from selfdebug.sandbox.results import Status, SuiteRun, TestResult
+from selfdebug.sandbox.stage import START
+from selfdebug.sandbox.suite import MAX_GOES
+
+MOST_NAMED = 300
+"""Past this many tests, a command line is too long to name them, and all run."""
+_LIMITS = {
+    Stop.TIME: ("Timeout", "command_seconds"),
+    Stop.MEMORY: ("OutOfMemory", "memory_mb"),
+    Stop.PROCESSES: ("TooManyProcesses", "processes"),
+    Stop.OUTPUT: ("TooMuchOutput", "output_mb"),
+}
+_START = START.format("selfdebug_relay")
+
+
+def run_relayed(
+    sandbox: Sandbox,
+    recipe: Recipe,
+    language: Language | None,
+    limits: Limits,
+    only: Collection[str] | None,
+) -> SuiteRun:
+    """With no language, the results are those of the JUnit files."""
+    named = only if only is not None and len(only) <= MOST_NAMED else ()
+    selection = language.select(named, ()) if language else Selection()
+    run = latest = _go(sandbox, recipe, language, limits, selection, limits.command_seconds)
+    for _ in range(MAX_GOES - 1):
+        # A test that takes its program down hides those after it, so the next go leaves it out.
+        seconds_left = limits.command_seconds - run.seconds
+        nothing_left = only is not None and run.results.keys() >= set(only)
+        if not language or not _culprits(latest) or nothing_left or seconds_left < 1:
+            break
+        selection, tried = language.select(named, _culprits(run)), selection
+        if selection == tried:
+            break
+        latest = _go(sandbox, recipe, language, limits, selection, seconds_left)
+        results = {name: worse(run.results.get(name), r) for name, r in latest.results.items()}
+        run = replace(
+            run,
+            results={**run.results, **results},
+            output=f"{run.output}\n{latest.output}",
+            seconds=run.seconds + latest.seconds,
+            out_of_time=latest.out_of_time,
+        )
+    if only is None:
+        return run
+    chosen = frozenset(only)
+    return replace(run, results={n: r for n, r in run.results.items() if _is_among(r, chosen)})
+
+
+def _is_among(result: TestResult, chosen: frozenset[str]) -> bool:
+    parts = result.id.split("::")
+    holders = ["::".join(parts[:end]) for end in range(1, len(parts) + 1)]
+    return result.collection or not chosen.isdisjoint([".", result.id.partition("[")[0], *holders])
+
+
+def _culprits(run: SuiteRun) -> list[str]:
+    fatal = {"Crash", *(kind for kind, _ in _LIMITS.values())}
+    return [
+        test.id
+        for test in run.failures
+        if not (test.collection or test.doctest)
+        # Go, unlike Rust, does not outlive a panic.
+        and (test.kind in fatal or (test.kind == "panic" and "\ngoroutine " in test.details))
+    ]
+
+
+def _go(
+    sandbox: Sandbox,
+    recipe: Recipe,
+    language: Language | None,
+    limits: Limits,
+    selection: Selection,
+    seconds: float,
+) -> SuiteRun:
+    request = {
+        "root": sandbox.root,
+        "start": _START,
+        "command": recipe.test,
+        "program": language and language.program,
+        "junit": recipe.junit,
+        "junit_bytes": MAX_MB << 20,
+        "arguments": selection.arguments,
+        "targets": selection.targets,
+        "test_seconds": limits.test_seconds,
+    }
+    argv = ["python", "-I", "-S", "-B", "-c", _START, sandbox.tools]
+    done = sandbox.run(argv, request=json.dumps(request).encode(), seconds=seconds)
+    results: dict[str, TestResult] = {}
+    status, problem = 0, ""
+    try:
+        transcripts = read_transcripts(done.report, sandbox.root)
+        for transcript in transcripts:
+            found = list((language.read if language else read_junit)(transcript))
+            for result in found:
+                results[result.id] = worse(results.get(result.id), _limited(result, done, limits))
+            status = status or transcript.status or 0
+            if transcript.status != 0 and all(r.status is not Status.FAILED for r in found):
+                problem = (
+                    f"The test runner failed, and names no failed test ({_how(done, status)})."
+                )
+        if language and not transcripts:
+            problem = f"The test command started no `{language.runner}` ({_how(done, status)})."
+        elif not language and not any(transcript.events for transcript in transcripts):
+            problem = f"The test command wrote no {recipe.junit} ({_how(done, status)})."
+    except Unreadable as error:
+        results, problem = {}, f"The JUnit report {plain(str(error))}."
+    except ValueError:
+        results, problem = {}, "The test report was changed or damaged while the tests ran."
+    run = SuiteRun(
+        results=results,
+        exit_code=done.exit_code or status,
+        output=plain(done.output),
+        seconds=done.seconds,
+        complete=False,
+        out_of_time=done.stopped is Stop.TIME,
+    )
+    if done.stopped:
+        problem = f"The test command {_over(done.stopped, limits)}."
+    elif culprits := _culprits(run):
+        problem = f"A test ended the test runner: {culprits[0][:300]}."
+    elif unloaded := next((test for test in run.failures if test.collection), None):
+        cause = unloaded.message.partition("\n")[0][:200]
+        problem = f"Some tests could not run ({unloaded.path or unloaded.id}: {cause})."
+    step_failed = bool(done.exit_code) and not problem
+    output = run.output if results or not problem else f"{run.output.rstrip()}\n{problem}"
+    return replace(
+        run, complete=not problem, problem=problem, other_step_failed=step_failed, output=output
+    )
+
+
+def _limited(result: TestResult, done: Completed, limits: Limits) -> TestResult:
+    if result.kind == "Timeout":
+        message = f"The test did not finish within {limits.test_seconds:g} s (limits.test_seconds)"
+        return replace(result, message=message)
+    if result.kind == "Crash" and done.stopped:
+        message = f"The test {_over(done.stopped, limits)}"
+        return replace(result, kind=_LIMITS[done.stopped][0], message=message)
+    return result
+
+
+def _over(stop: Stop, limits: Limits) -> str:
+    key = _LIMITS[stop][1]
+    return f"hit the {stop} limit (limits.{key} is {getattr(limits, key):g})"
+
+
+def _how(done: Completed, status: int) -> str:
+    lines = [line.strip() for line in plain(done.output[-4000:]).splitlines() if line.strip()]
+    said = next((line for line in lines if "error" in line.lower()), "".join(lines[-1:]))
+    return f"exit code {done.exit_code or status}" + (f": {said[:200]}" if said else "")
