@@ -58,7 +58,11 @@ class Session:
         self._env = env
         self._cancelled = cancelled
         self._files = {name: f"{places.exchange}/{name}" for name in ("request", "report")}
-        self._last_reset = _reset_order({})
+        self.base = places.base
+        self.has_resident = False
+        self.resident_owner: object = None
+        """Set by whoever starts a resident, to know it again."""
+        self._last_reset = _tree_order({})
         self._channel: Channel | None = None
         self._unread = bytearray()
 
@@ -98,10 +102,11 @@ class Session:
     def close(self) -> str:
         channel, self._channel = self._channel, None
         self._unread.clear()
+        self.has_resident = False
         return channel.close() if channel else ""
 
     def reset(self, changes: Changes) -> None:
-        self._last_reset = _reset_order(changes)
+        self._last_reset, self.has_resident = _tree_order(changes), False
         if self._channel:
             # What a test left may be beyond repair; a new supervisor starts clean.
             with suppress(SupervisorLost):
@@ -116,24 +121,55 @@ class Session:
         request: bytes = b"",
         seconds: float | None = None,
     ) -> Completed:
-        self.start()
         seconds = self._cell.limits.command_seconds if seconds is None else seconds
+        order = self._command("run", argv, env or {}, seconds)
+        return self._carry_out(wire.encode(order, request), seconds)[1]
+
+    def keep(
+        self, argv: Sequence[str], env: Mapping[str, str], request: bytes, seconds: float
+    ) -> None:
+        """Start a command that stays until the next `run` or `reset`, if `has_resident` then."""
+        self._carry_out(wire.encode(self._command("keep", argv, env, seconds), request), seconds)
+
+    def ask(
+        self, changes: Changes, message: Mapping[str, object], seconds: float, *, importing: bool
+    ) -> tuple[Mapping[str, Any] | None, Completed]:
+        """The resident's answer to a message, on a clean tree with `changes`; None if it is gone.
+
+        What it starts ends with the answer, unless the answer names it. With `importing`, the
+        bytecode that it writes is kept, and the answer's `left_files` says if it wrote more.
+        """
+        order = _tree_order(
+            changes, do="ask", message=message, seconds=seconds, importing=importing
+        )
+        return self._carry_out(order, seconds)
+
+    def _command(
+        self, deed: str, argv: Sequence[str], env: Mapping[str, str], seconds: float
+    ) -> dict[str, object]:
         files = {f"SELFDEBUG_{name.upper()}": path for name, path in self._files.items()}
-        order = {
-            "do": "run",
+        return {
+            "do": deed,
             "argv": list(argv),
             "directory": self._places.directory,
-            "env": lay_over(self._env, env or {}) | files,
+            "env": lay_over(self._env, env) | files,
             "seconds": seconds,
         }
-        started = time.monotonic()
+
+    def _carry_out(
+        self, order: bytes, seconds: float
+    ) -> tuple[Mapping[str, Any] | None, Completed]:
+        self.start()
+        started, self.has_resident = time.monotonic(), False
         try:
-            fields, body = self._ask(wire.encode(order, request), seconds + GRACE_SECONDS)
-            return _completed(fields, body)
+            fields, body = self._ask(order, seconds + GRACE_SECONDS)
+            completed = _completed(fields, body)
+            self.has_resident = isinstance(fields.get("answer"), dict)
+            return fields["answer"] if self.has_resident else None, completed
         except SupervisorLost as lost:
             # Killed without a word, it was the kernel's pick when memory ran out.
             stopped = Stop.TIME if lost.silent else None if str(lost) else Stop.MEMORY
-            return Completed(
+            return None, Completed(
                 exit_code=KILLED,
                 output=f"The command took its sandbox down.\n{lost}",
                 seconds=time.monotonic() - started,
@@ -179,7 +215,7 @@ def lay_over(under: Mapping[str, str], over: Mapping[str, str]) -> dict[str, str
     return env
 
 
-def _reset_order(changes: Changes) -> bytes:
+def _tree_order(changes: Changes, **more: object) -> bytes:
     for name in changes:
         parts = PurePosixPath(name).parts
         if not parts or "/".join(parts) != name or ".." in parts or "\0" in name:
@@ -190,7 +226,7 @@ def _reset_order(changes: Changes) -> bytes:
         "deleted": [name for name in changes if name not in written],
         "written": [(name, len(file.data), file.executable) for name, file in written.items()],
     }
-    return wire.encode(order, b"".join(file.data for file in written.values()))
+    return wire.encode(order | more, b"".join(file.data for file in written.values()))
 
 
 def _completed(fields: Mapping[str, Any], body: bytes) -> Completed:

@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 
 from selfdebug.bot.repair import rejection
+from selfdebug.bot.repair.affected import affected_tests, passed_tests, quickest_first
 from selfdebug.bot.repair.breaks import apparent_breaks, confirm_breaks
 from selfdebug.bot.repair.rejection import Rejection
 from selfdebug.bot.repair.survey import Group
 from selfdebug.bot.repair.workbench import SandboxBench
 from selfdebug.sandbox.contract import Changes
-from selfdebug.sandbox.results import SuiteRun, TestResult
+from selfdebug.sandbox.results import InOrder, SuiteRun, TestResult
 from selfdebug.sandbox.suite import is_green
 
 AFFECTED_SHARE = 0.2
 """The proof runs the whole suite anyway, so this early look gets only a share of its time."""
+MOST_OF_A_LONG_SUITE = 200
+"""Most of its tests' times are unknown."""
 
 
 def not_green(run: SuiteRun, tests: Sequence[TestResult]) -> Group:
@@ -21,49 +24,62 @@ def not_green(run: SuiteRun, tests: Sequence[TestResult]) -> Group:
 
 class Executor:
     def __init__(self, bench: SandboxBench) -> None:
-        self._rig, self._survey, self._case = bench.rig, bench.survey, bench.case
+        self._bench, self._survey, self._case = bench, bench.survey, bench.case
         self._vetoes: set[str] = set()
 
     def check(self, changes: Changes) -> Group | Rejection:
         """The red tests of every group that the patch turns wholly green, or why there is none."""
-        groups = self._case.failures
-        run = self._rig.run(changes, self._survey.selection(t for group in groups for t in group))
-        left = [not_green(run, group) for group in groups]
-        fixed = tuple(t for group, red in zip(groups, left, strict=True) if not red for t in group)
-        if not fixed:
-            begun = (red for group, red in zip(groups, left, strict=True) if len(red) < len(group))
-            return rejection.still_failing(run, next(begun, left[0]))
-        return self._check_affected(changes) or fixed
+        return self.check_all([changes])[0]
 
     def check_all(self, candidates: Sequence[Changes]) -> list[Group | Rejection]:
-        """The same for several patches."""
-        return [self.check(changes) for changes in candidates]
+        """The same for several patches, side by side."""
+        red = self._survey.selection(test for group in self._case.failures for test in group)
+        runs = self._bench.run_each([(changes, red) for changes in candidates])
+        verdicts = [self._fixed(run) for run in runs]
+        looks = {
+            index: (changes, tests)
+            for index, changes in enumerate(candidates)
+            if not isinstance(verdicts[index], Rejection) and (tests := self._early_look(changes))
+        }
+        runs = self._bench.run_each(list(looks.values()), fail_fast=True)
+        for (index, (changes, tests)), run in zip(looks.items(), runs, strict=True):
+            verdicts[index] = self._regression(changes, tests, run) or verdicts[index]
+        return verdicts
 
     def remember(self, verdict: Rejection) -> None:
         """Tests that turned one candidate down are likely to turn down the next."""
         self._vetoes |= verdict.tests & self._survey.baseline.passed
 
-    def _check_affected(self, changes: Changes) -> Rejection | None:
-        affected = self._affected(changes)
-        if not affected:
-            return None
-        run = self._rig.run(changes, affected)
-        suspects = apparent_breaks(self._survey.baseline, run, affected)
-        broken = confirm_breaks(self._rig, changes, suspects)
-        return rejection.regressed(run, broken) if broken else None
+    def _fixed(self, run: SuiteRun) -> Group | Rejection:
+        groups = self._case.failures
+        left = [not_green(run, group) for group in groups]
+        fixed = tuple(t for group, red in zip(groups, left, strict=True) if not red for t in group)
+        if fixed:
+            return fixed
+        begun = (red for group, red in zip(groups, left, strict=True) if len(red) < len(group))
+        return rejection.still_failing(run, next(begun, left[0]))
 
-    def _affected(self, changes: Changes) -> list[str]:
-        baseline = self._survey.baseline
-        reached = [
-            baseline.results[test]
-            for test in baseline.passed - self._vetoes
-            if not changes.keys().isdisjoint(self._case.coverage.get(test, ()))
-        ]
-        chosen = sorted(self._vetoes)
-        seconds_left = AFFECTED_SHARE * baseline.seconds
-        for test in sorted(reached, key=lambda test: (test.seconds, test.id)):
-            seconds_left -= test.seconds
-            if seconds_left < 0:
-                break
-            chosen.append(test.id)
+    def _early_look(self, changes: Changes) -> InOrder:
+        survey, baseline = self._survey, self._survey.baseline
+        affected = affected_tests(changes, self._case, survey)
+        if affected is None:
+            affected = quickest_first(passed_tests(survey), changes, self._case)
+        chosen = InOrder(sorted(self._vetoes))
+        proof_seconds = min(baseline.seconds, self._bench.config.budget.proof_seconds)
+        seconds_left = AFFECTED_SHARE * proof_seconds
+        for name in affected[: MOST_OF_A_LONG_SUITE if survey.is_long else None]:
+            test = baseline.results[name]
+            if name not in self._vetoes and not test.check and test.seconds <= seconds_left:
+                seconds_left -= test.seconds
+                chosen.append(name)
         return chosen
+
+    def _regression(self, changes: Changes, asked: InOrder, run: SuiteRun) -> Rejection | None:
+        # A run stops at its first failure, and what it then leaves out is not thereby broken.
+        ran = run.results.keys() if run.failed else asked
+        suspects = apparent_breaks(self._survey.baseline, run, ran)
+        if unloaded := [test.path for test in run.failures if test.collection]:
+            results = self._survey.baseline.results
+            suspects |= {name for name in asked if results[name].path in unloaded}
+        broken = confirm_breaks(self._bench.rig, changes, suspects, among=run)
+        return rejection.regressed(run, broken) if broken else None

@@ -1,7 +1,9 @@
 """What a programmer is handed: the sandbox, the guards and the budget, and nothing else."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Generator, Iterable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from selfdebug.bot.config import Config
 from selfdebug.bot.evidence.case import Case
@@ -12,10 +14,12 @@ from selfdebug.bot.repair.guards.inspect import inspect_patch
 from selfdebug.bot.repair.journal import Journal
 from selfdebug.bot.repair.patches import PatchMaker
 from selfdebug.bot.repair.rig import Rig
+from selfdebug.bot.repair.runners import Job, Runners
 from selfdebug.bot.repair.snapshot import Snapshot
 from selfdebug.bot.repair.survey import Survey
 from selfdebug.sandbox.contract import Changes, Completed
 from selfdebug.sandbox.results import SuiteRun
+from selfdebug.sandbox.warm import Trial
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +31,8 @@ class SandboxBench:
     config: Config
     snapshot: Snapshot
     journal: Journal
+    resources: ExitStack = field(default_factory=ExitStack)
+    """Takes the warm runners' sandboxes. To be closed before the rig is."""
 
     @property
     def patches(self) -> PatchMaker:
@@ -39,11 +45,61 @@ class SandboxBench:
     def run_tests(
         self, changes: Changes, tests: Collection[str] | None, *, fail_fast: bool = False
     ) -> SuiteRun:
+        return self.trial(changes, tests, fail_fast=fail_fast).run
+
+    def trial(
+        self,
+        changes: Changes,
+        tests: Collection[str] | None,
+        *,
+        fail_fast: bool = False,
+        brief: bool = False,
+    ) -> Trial:
+        """`run_tests`, and which way it ran. With `brief`, failures may have no details."""
         self.allowance()
-        if tests is not None and self.survey.order_dependent.intersection(tests):
-            tests, fail_fast = None, False
-        patience = self.survey.hang_seconds(self.rig.environment.limits.test_seconds)
-        return self.rig.run(changes, tests, fail_fast=fail_fast, test_seconds=patience)
+        return self._runners.run(self._job(changes, tests, fail_fast=fail_fast, brief=brief))
+
+    def first_failures(
+        self,
+        candidates: Iterable[Changes],
+        tests: Collection[str],
+        *,
+        test_seconds: float | None = None,
+    ) -> Generator[Trial, None, None]:
+        """Brief trials that stop at a failure: on all cores, in order, reading a few ahead."""
+        job = self._job({}, tests, fail_fast=True, brief=True)
+        job = replace(job, test_seconds=test_seconds or job.test_seconds)
+        jobs = (replace(job, changes=changes) for changes in candidates)
+        self.allowance()
+        with closing(self._runners.stream(jobs)) as trials:
+            for trial in trials:
+                yield trial
+                self.allowance()
+
+    def run_each(
+        self, runs: Sequence[tuple[Changes, Collection[str] | None]], *, fail_fast: bool = False
+    ) -> list[SuiteRun]:
+        """Side by side, with the proof's patience. For the executor, which no budget stops."""
+        patience = self.rig.environment.limits.test_seconds
+        jobs = [Job(changes, tests, patience, fail_fast) for changes, tests in runs]
+        return [trial.run for trial in self._runners.run_all(jobs)]
+
+    def _job(
+        self, changes: Changes, tests: Collection[str] | None, *, fail_fast: bool, brief: bool
+    ) -> Job:
+        if tests is not None and not self.survey.order_dependent.isdisjoint(tests):
+            # What must run first may itself be red.
+            tests, fail_fast = self.survey.selection(tests), False
+        return Job(changes, tests, self._patience, fail_fast, brief)
+
+    @cached_property
+    def _patience(self) -> float:
+        return self.survey.hang_seconds(self.rig.environment.limits.test_seconds)
+
+    @cached_property
+    def _runners(self) -> Runners:
+        checks = [test.id for test in self.survey.baseline.results.values() if test.check]
+        return self.resources.enter_context(closing(Runners(self.rig, checks)))
 
     def objection(self, changes: Changes) -> str:
         refusals = inspect_patch(changes, self.case, self.policy)

@@ -47,6 +47,10 @@ class Output:
         self._end += data[room:]
         del self._end[:-KEPT_END]
 
+    def drain(self, pipe: int) -> None:
+        while select.select([pipe], [], [], 0)[0] and (data := os.read(pipe, 1 << 20)):
+            self.add(data)
+
     def kept(self) -> bytes:
         left_out = self.size - len(self._start) - len(self._end)
         gap = f"\n[... {left_out} bytes left out ...]\n".encode() if left_out else b""
@@ -59,26 +63,32 @@ class Ending(NamedTuple):
     output: bytes
 
 
+def start(order: Mapping[str, Any], caps: Caps, *descriptors: int) -> subprocess.Popen[bytes]:
+    child = subprocess.Popen(
+        order["argv"],
+        cwd=order["directory"],
+        env=order["env"],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        pass_fds=descriptors,
+        start_new_session=True,
+        preexec_fn=lambda: _set_rlimits(caps.rlimits),
+    )
+    with suppress(OSError):
+        # If memory does run out, the kernel should pick the command and nothing else.
+        Path(f"/proc/{child.pid}/oom_score_adj").write_text("1000")
+    return child
+
+
 def run(order: Mapping[str, Any], caps: Caps, report: int) -> Ending:
     refusals = processes.kernel_refusals()
     try:
-        child = subprocess.Popen(
-            order["argv"],
-            cwd=order["directory"],
-            env=order["env"],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-            preexec_fn=lambda: _set_rlimits(caps.rlimits),
-        )
+        child = start(order, caps)
     except (OSError, ValueError) as error:
         code = 127 if isinstance(error, FileNotFoundError) else 126
         return Ending(code, None, f"{error}\n".encode(errors="replace"))
     assert child.stdout
-    with suppress(OSError):
-        # If memory does run out, the kernel should pick the command and nothing else.
-        Path(f"/proc/{child.pid}/oom_score_adj").write_text("1000")
     output = Output()
     with child.stdout as pipe:
         try:
@@ -87,14 +97,23 @@ def run(order: Mapping[str, Any], caps: Caps, report: int) -> Ending:
             child.kill()
             code = child.wait()
             processes.end_all(child.pid)
-        while select.select([pipe], [], [], 0)[0] and (data := os.read(pipe.fileno(), 1 << 20)):
-            output.add(data)
-    enforced = [cap for cap, count in processes.kernel_refusals().items() if count > refusals[cap]]
-    if enforced:
-        stopped = enforced[0]
-    elif max(output.size, os.fstat(report).st_size) > caps.output:
-        stopped = stopped or "output"
+        output.drain(pipe.fileno())
+    stopped = cap_behind(stopped, refusals, processes.kernel_refusals(), caps, output, report)
     return Ending(code if code >= 0 else 128 - code, stopped, output.kept())
+
+
+def cap_behind(
+    stopped: str | None,
+    refused_before: Mapping[str, int],
+    refused: Mapping[str, int],
+    caps: Caps,
+    output: Output,
+    report: int,
+) -> str | None:
+    """The kernel may have enforced a cap, or the output passed its own, between two looks."""
+    flooded = max(output.size, os.fstat(report).st_size) > caps.output
+    enforced = (cap for cap, count in refused.items() if count > refused_before[cap])
+    return next(enforced, stopped or ("output" if flooded else None))
 
 
 def _watch(
@@ -124,7 +143,7 @@ def _watch(
         if now - started > seconds:
             return "time"
         if now - watched >= WATCH_SECONDS:
-            _reap_orphans(child.pid)
+            reap_orphans(child.pid)
             if broken := processes.broken_cap(caps.memory, caps.processes):
                 return broken
             watched = time.monotonic()
@@ -132,7 +151,7 @@ def _watch(
     return processes.broken_cap(caps.memory, caps.processes) if processes.is_contained() else None
 
 
-def _reap_orphans(child: int) -> None:
+def reap_orphans(child: int) -> None:
     for process in processes.descendants():
         if process.parent == os.getpid() and process.pid != child:
             with suppress(ChildProcessError):

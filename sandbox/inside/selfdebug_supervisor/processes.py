@@ -6,11 +6,13 @@ import os
 import signal
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 PROC = Path("/proc")
 CGROUP = Path("/sys/fs/cgroup")
+KILL_ROUNDS = 500
 KERNEL_COUNTERS = {
     "memory": ("oom_kill", ("memory.events", "memory/memory.oom_control")),
     "processes": ("max", ("pids.events", "pids/pids.events")),
@@ -56,12 +58,21 @@ def broken_cap(memory: int, tasks: int) -> str | None:
 def kernel_refusals() -> dict[str, int]:
     """How often the container's own cgroup has enforced each cap. Empty if it has none."""
     counts = {}
+    for cap, counter, descriptor in _counter_files():
+        with suppress(OSError, ValueError):
+            words = os.pread(descriptor, 4096, 0).decode().split()
+            counts[cap] = int(words[words.index(counter) + 1])
+    return counts
+
+
+@cache
+def _counter_files() -> list[tuple[str, str, int]]:
+    found = []
     for cap, (counter, files) in KERNEL_COUNTERS.items() if is_contained() else ():
         for name in files:
-            with suppress(OSError, ValueError):
-                words = (CGROUP / name).read_text().split()
-                counts[cap] = int(words[words.index(counter) + 1])
-    return counts
+            with suppress(OSError):
+                found.append((cap, counter, os.open(CGROUP / name, os.O_RDONLY)))
+    return found
 
 
 def end_all(group: int) -> None:
@@ -78,6 +89,23 @@ def end_all(group: int) -> None:
         except ChildProcessError:
             return
         time.sleep(0.001)
+
+
+def end_others(kept: set[int]) -> bool:
+    """Kill every descendant but these. False if some keep ahead of us by forking."""
+    for _ in range(KILL_ROUNDS):
+        if is_contained():
+            others = {int(name) for name in os.listdir(PROC) if name.isdigit()} - {1}  # noqa: PTH208
+        else:
+            others = {process.pid for process in descendants()}
+        if others <= kept:
+            return True
+        for pid in others - kept:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, os.WNOHANG)
+        time.sleep(0.002)
+    return False
 
 
 def _read(pid: int) -> Process | None:

@@ -16,12 +16,13 @@ FOLDER_MODE = 0o755
 
 class Entry(NamedTuple):
     kind: str
-    """folder, link or copy (as in the base), or written (from `data`)."""
+    """folder, link or copy (as in the base), written (from `data`), or bytecode (of a copy)."""
     executable: bool = False
     data: bytes = b""
 
 
 FOLDER = Entry("folder")
+BYTECODE = Entry("bytecode")
 
 
 class Tree:
@@ -29,19 +30,61 @@ class Tree:
         self._base, self._root = base, root
         self._base_entries = _list_entries(base)
         self._made: dict[str, tuple[Entry, tuple[int, ...]]] = {}
+        self._changes: Mapping[str, Entry | None] = {}
+        self._bytecode: dict[str, Entry] = {}
+        self._born = int(time.time()) - 2
+        """The time of every copy. Bytecode then stays valid for it, and for no written file."""
 
-    def reset(self, changes: Mapping[str, Entry | None]) -> None:
-        wanted = _with_changes(self._base_entries, changes)
+    def reset(self, changes: Mapping[str, Entry | None], *, bytecode: bool = False) -> set[str]:
+        """Returns what was not as the last reset left it. `bytecode` spares what was adopted."""
+        if not bytecode:
+            self._bytecode = {}
+        wanted = _with_changes({**self._base_entries, **self._bytecode}, changes)
         make_folder(self._root)
-        kept = self._keep_untouched(wanted)
-        missing = sorted(wanted.keys() - kept)
+        kept, removed = self._keep_untouched(wanted)
+        missing = sorted(name for name in wanted.keys() - kept if wanted[name] != BYTECODE)
         for name in missing:
             self._create(name, wanted[name])
         if missing:
             _outlast_clock_tick(self._root)
+        self._changes = changes
+        return removed.union(missing)
 
-    def _keep_untouched(self, wanted: Mapping[str, Entry]) -> set[str]:
-        kept = set()
+    def rewrite(self, changes: Mapping[str, Entry | None]) -> bool:
+        """A quick reset of a tree that nothing else wrote to. False if files would come or go."""
+        before, base = self._changes, self._base_entries
+        differing = [n for n in {*before, *changes} if before.get(n, 0) != changes.get(n, 0)]
+        wanted = {name: changes.get(name, base.get(name)) for name in differing}
+        is_file = [base.get(n, FOLDER).kind == "copy" and before.get(n, 1) for n in differing]
+        if not all(is_file) or not all(wanted.values()):
+            return False
+        for name, entry in wanted.items():
+            assert entry
+            self._create(name, entry)
+            # Its signature may be that of a write in the same tick of the clock.
+            del self._made[name]
+        self._changes = changes
+        return True
+
+    def adopt_bytecode(self) -> None:
+        """Count what Python has cached for unchanged sources as part of the tree."""
+        for folder in self.folders():
+            with suppress(OSError):
+                for found in os.scandir(f"{self._root}/{folder}__pycache__"):
+                    source = f"{folder}{found.name.partition('.')[0]}.py"
+                    name = f"{folder}__pycache__/{found.name}"
+                    is_of_copy = source in self._base_entries and source not in self._changes
+                    if is_of_copy and found.is_file(follow_symlinks=False):
+                        self._bytecode.update({f"{folder}__pycache__": FOLDER, name: BYTECODE})
+                        self._made[name] = (BYTECODE, _signature(found.stat()))
+
+    def folders(self) -> list[str]:
+        """Each ends with a slash, and the root is empty."""
+        entries = _with_changes({**self._base_entries, **self._bytecode}, self._changes)
+        return ["", *(f"{name}/" for name, entry in entries.items() if entry == FOLDER)]
+
+    def _keep_untouched(self, wanted: Mapping[str, Entry]) -> tuple[set[str], set[str]]:
+        kept, removed = set(), set()
         pending = [""]
         while pending:
             prefix = pending.pop()
@@ -52,9 +95,10 @@ class Tree:
                     pending.append(name + "/")
                 elif self._made.get(name) != (entry, _signature(status)):
                     remove(Path(found.path))
+                    removed.add(name)
                     continue
                 kept.add(name)
-        return kept
+        return kept, removed
 
     def _create(self, name: str, entry: Entry) -> None:
         path = self._root / name
@@ -66,6 +110,7 @@ class Tree:
         else:
             if entry.kind == "copy":
                 shutil.copyfile(self._base / name, path)
+                os.utime(path, (self._born, self._born))
             else:
                 path.write_bytes(entry.data)
             path.chmod(0o755 if entry.executable else 0o644)
