@@ -16,7 +16,8 @@ from io import BytesIO
 from pathlib import PurePosixPath
 from typing import Any
 
-from selfdebug.sandbox.results import Frame, Lines, Status, TestResult
+from selfdebug.sandbox.results import Frame, Lines, Status, TestResult, merged_lines
+from selfdebug.sandbox.seeds import is_seed
 
 MAX_LINE_BYTES = 4 << 20
 MAX_RESULTS = 500_000
@@ -38,6 +39,10 @@ class Report:
     """For each test that the watchdog stopped, the time that it had."""
     running: tuple[TestResult, ...]
     """Tests and imports that began and never ended."""
+    shared_lines: Lines
+    unrun: Mapping[str, TestResult]
+    seeds: Mapping[str, str]
+    reorderers: frozenset[str]
     runners: int
     whole: bool
     """Each runner that began reached its end, and ran all that it meant to."""
@@ -63,6 +68,10 @@ class _Reader:
     results: dict[str, TestResult] = field(default_factory=dict)
     coverage: dict[str, Lines] = field(default_factory=dict)
     allowed_seconds: dict[str, float] = field(default_factory=dict)
+    unrun: dict[str, TestResult] = field(default_factory=dict)
+    shared: list[Lines] = field(default_factory=list)
+    seeds: dict[str, str] = field(default_factory=dict)
+    reorderers: set[str] = field(default_factory=set)
 
     def read(self, line: bytes) -> None:
         """Raises ValueError for a line that is not the next record of a runner."""
@@ -86,6 +95,15 @@ class _Reader:
             case "result":
                 self._add(_result(record, Status(record.get("status", ""))), record)
                 runner.running = None
+            case "unrun" if len(self.unrun) < MAX_RESULTS:
+                test = _result(record, Status.SKIPPED)
+                self.unrun[test.id] = test
+            case "chance":
+                self.reorderers.update(_text(name, 50) for name in record.get("reorderers", ()))
+                for name, seed in dict(record.get("seeds", {})).items():
+                    # 0 stands in until a test fails.
+                    if is_seed(name, seed) and self.seeds.get(name, "0") == "0":
+                        self.seeds[name] = seed
             case "begin" | "idle":
                 runner.running = None
             case "end":
@@ -102,8 +120,9 @@ class _Reader:
         if "allowed" in record:
             self.allowed_seconds[result.id] = _number(record["allowed"])
         if isinstance(masks := record.get("lines"), dict):
-            lines = {path: _lines(mask) for path, mask in masks.items() if _repo_path(path)}
-            self.coverage.setdefault(result.id, lines)
+            self.coverage.setdefault(result.id, _unmasked(masks))
+        if isinstance(masks := record.get("shared"), dict):
+            self.shared.append(_unmasked(masks))
 
 
 def sign(key: bytes, previous: bytes, body: bytes) -> bytes:
@@ -124,6 +143,10 @@ def parse_report(data: bytes, key: bytes) -> Report:
         coverage=reader.coverage,
         allowed_seconds=reader.allowed_seconds,
         running=tuple(runner.running for runner in runners if runner.running),
+        unrun={name: test for name, test in reader.unrun.items() if name not in reader.results},
+        shared_lines=merged_lines(*reader.shared),
+        seeds=reader.seeds,
+        reorderers=frozenset(reader.reorderers),
         runners=len(runners),
         whole=bool(runners) and all(runner.whole for runner in runners),
         status=next((runner.status for runner in runners if runner.status), 0),
@@ -171,11 +194,25 @@ def _result(record: dict[str, Any], status: Status) -> TestResult:
         kind=_text(record.get("kind"), 200),
         message=_text(_spelt_out(record.get("message"))),
         details=_text(record.get("details")),
-        frames=tuple(_frame(*frame) for frame in record.get("frames", ())[-MAX_FRAMES:]),
+        frames=_with_values(
+            [_frame(*frame) for frame in record.get("frames", ())[-MAX_FRAMES:]],
+            record.get("values", ()),
+        ),
         output=_text(record.get("output")),
         collection=record.get("collection") is True,
         doctest=record.get("doctest") is True,
+        untraced=record.get("untraced") is True,
     )
+
+
+def _with_values(frames: list[Frame], captured: Any) -> tuple[Frame, ...]:
+    """Of frames at one place, as in a recursion, the innermost gets the innermost values."""
+    at = {(frame.path, frame.line): number for number, frame in enumerate(frames)}
+    for path, line, pairs in captured[:10]:
+        if (number := at.get((path, line))) is not None:
+            values = tuple((_text(name, 100), _text(text, 300)) for name, text in pairs[:30])
+            frames[number] = replace(frames[number], values=values)
+    return tuple(frames)
 
 
 def _frame(path: object, line: object, function: object, in_repo: object) -> Frame:
@@ -210,6 +247,10 @@ def _repo_path(value: object) -> str:
         return ""
     escapes = value.startswith(("/", "<")) or (".." in value and ".." in PurePosixPath(value).parts)
     return "" if escapes else value
+
+
+def _unmasked(masks: dict[str, str]) -> Lines:
+    return {path: _lines(mask) for path, mask in masks.items() if _repo_path(path)}
 
 
 @lru_cache(maxsize=4096)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 
 
 class Status(StrEnum):
@@ -46,12 +47,26 @@ class TestResult:
     collection: bool = False
     """This stands for a module, or a conftest.py, whose tests could not be collected."""
     doctest: bool = False
+    untraced: bool = False
+    """It ran more than its coverage shows, as in another process."""
     check: bool = False
     """This stands for a whole command that is judged by its exit code."""
 
 
+class InOrder(list[str]):
+    """Ids of tests that are to run in this order, whatever the runner's own would be."""
+
+
 Lines = Mapping[str, frozenset[int]]
 """Line numbers by path, relative to the repo's root."""
+
+
+def merged_lines(*parts: Lines) -> Lines:
+    merged: dict[str, frozenset[int]] = {}
+    for part in parts:
+        for path, numbers in part.items():
+            merged[path] = merged.get(path, frozenset()) | numbers
+    return merged
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,12 +86,20 @@ class SuiteRun:
     """A part of the command that is no test runner failed, as may `lint` in `pytest && lint`."""
     coverage: Mapping[str, Lines] = field(default_factory=dict)
     """By test id; empty unless asked for."""
+    shared_lines: Lines = field(default_factory=dict)
+    """Traced lines that run once for many tests: on import, in a wide fixture, under a cache."""
+    unrun: Mapping[str, TestResult] = field(default_factory=dict)
+    """Tests that exist, but that the run's budget left out; in the order they would have run."""
+    seeds: Mapping[str, str] = field(default_factory=dict)
+    """What the runner's plugins drew at random, by plugin."""
+    reorderers: frozenset[str] = frozenset()
+    """The plugins in use that change the order of tests."""
 
-    @property
+    @cached_property
     def passed(self) -> frozenset[str]:
         return self._with(Status.PASSED)
 
-    @property
+    @cached_property
     def failed(self) -> frozenset[str]:
         return self._with(Status.FAILED)
 

@@ -9,7 +9,8 @@ from pathlib import PurePosixPath
 
 from selfdebug.sandbox.contract import Completed, Limits, Sandbox, Stop
 from selfdebug.sandbox.report import Report, parse_report, plain, with_dump, worse
-from selfdebug.sandbox.results import Status, SuiteRun, TestResult
+from selfdebug.sandbox.results import InOrder, Status, SuiteRun, TestResult, merged_lines
+from selfdebug.sandbox.seeds import Seeds, seeded
 from selfdebug.sandbox.wrapper import wrapped
 
 _NO_PARAMETERS = "[NOTSET]"
@@ -36,33 +37,46 @@ def run_tests(
     coverage: bool = False,
     test_seconds: float | None = None,
     coverage_seconds: float = 10,
+    skip: Collection[str] = (),
+    run_seconds: float | None = None,
+    most_tests: int | None = None,
+    seeds: Seeds | None = None,
 ) -> SuiteRun:
     """Run a shell command that starts pytest, unittest or doctest, once or several times.
 
     pytest's ids begin with the path from the repo's root, wherever the command runs. `only` takes
     ids of tests, or of what holds them: a class, a module, a folder or a collection failure.
-    With `coverage`, tests run in the order of `only`, and none starts after `coverage_seconds`.
+    With `coverage`, tests run in the order of `only`, and none starts after `coverage_seconds`;
+    without `only`, the rest then run untraced. After `run_seconds`, or from the start if a runner
+    has `most_tests` or more, tests are only listed.
     """
+    command = seeded(command, seeds or {})
     test_seconds = test_seconds or limits.test_seconds
     request = {
         "root": sandbox.root,
         "only": None if only is None else list(only),
+        "in_order": only is not None and (coverage or isinstance(only, InOrder)),
+        "run_seconds": run_seconds,
+        "most_tests": most_tests,
         "fail_fast": fail_fast,
         "coverage_seconds": coverage_seconds if coverage else None,
         "test_seconds": test_seconds,
         "import_seconds": max(test_seconds, min(limits.test_seconds, _MIN_IMPORT_SECONDS)),
         "output_bytes": limits.output_mb << 20,
     }
-    run, resumable = _go(sandbox, command, limits, request | {"done": []}, limits.command_seconds)
+    first = request | {"done": list(skip)}
+    run, resumable = _go(sandbox, command, limits, first, limits.command_seconds)
     for _ in range(MAX_GOES - 1):
         seconds_left = limits.command_seconds - run.seconds
         nothing_left = only is not None and run.results.keys() >= set(only)
         if not resumable or fail_fast or nothing_left or seconds_left < 1:
             break
-        rest = request | {"done": list(run.results)}
+        rest = request | {"done": [*skip, *run.results]}
+        if run_seconds is not None:
+            rest["run_seconds"] = run_seconds - run.seconds
         later, resumable = _go(sandbox, command, limits, rest, seconds_left)
         resumable = resumable and not later.results.keys() <= run.results.keys()
-        run = _joined(run, later)
+        run = joined(run, later)
     return run
 
 
@@ -122,15 +136,27 @@ def _go(
         out_of_time=completed.stopped is Stop.TIME,
         other_step_failed=bool(completed.exit_code) and not problem,
         coverage=report.coverage,
+        shared_lines=report.shared_lines,
+        unrun=report.unrun,
+        seeds=report.seeds,
+        reorderers=report.reorderers,
     )
     return run, bool(culprits) and not report.whole and completed.stopped is not Stop.TIME
 
 
-def _joined(first: SuiteRun, later: SuiteRun) -> SuiteRun:
-    results = {name: worse(first.results.get(name), r) for name, r in later.results.items()}
+def joined(first: SuiteRun, later: SuiteRun) -> SuiteRun:
+    """Two parts of one run."""
+    again = {name: worse(first.results.get(name), r) for name, r in later.results.items()}
+    results = {**first.results, **again}
     return replace(
         first,
-        results={**first.results, **results},
+        results=results,
+        unrun={n: test for n, test in {**first.unrun, **later.unrun}.items() if n not in results},
+        complete=first.complete and later.complete,
+        problem=first.problem or later.problem,
+        other_step_failed=first.other_step_failed or later.other_step_failed,
+        shared_lines=merged_lines(first.shared_lines, later.shared_lines),
+        seeds={**later.seeds, **first.seeds},
         exit_code=first.exit_code or later.exit_code,
         output=f"{first.output}\n{later.output}",
         seconds=first.seconds + later.seconds,

@@ -2,7 +2,9 @@
 
 import re
 
-_ONE_RUNNER = re.compile(r"(?:python[\d.]* -m (?:pytest|unittest|doctest)|pytest)\b[^;&|\n]*")
+_ONE_RUNNER = re.compile(
+    r"(?:PYTHONHASHSEED=\d+ )?(?:python[\d.]* -m (?:pytest|unittest|doctest)|pytest)\b[^;&|\n]*"
+)
 
 _RUN = 'command -v bash >/dev/null && exec bash -c "$1"; exec sh -c "$1"'
 

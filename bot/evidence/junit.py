@@ -12,7 +12,14 @@ from junitparser import TestCase
 
 from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.evidence.logs.excerpt import Excerpt, first_line, python_error
-from selfdebug.bot.evidence.logs.findings import Report, Tally, Trouble, one_line, summarize
+from selfdebug.bot.evidence.logs.findings import (
+    MAX_NAME,
+    Report,
+    Tally,
+    Trouble,
+    one_line,
+    summarize,
+)
 from selfdebug.bot.evidence.logs.javascript import NESTED
 from selfdebug.bot.evidence.logs.lines import without_escapes
 from selfdebug.bot.evidence.logs.pytest_session import doctest_mismatch
@@ -124,6 +131,8 @@ class _Results:
         self._passed: set[str] = set()
         self._failed: set[str] = set()
         self._unexplained: list[str] = []
+        self._all_passed: dict[str, None] = {}
+        self._passed_first = 0
 
     def add_case(self, element: Element, suites: list[Element]) -> None:
         self._cases += 1
@@ -134,7 +143,12 @@ class _Results:
         is_pytest = "pytest" in suite_names[-1:]
         self._runner = "pytest" if is_pytest else self._runner
         test = _node_id(element, details, is_pytest=is_pytest) or _plain_id(case, suite_names)
-        if results or element.get("status") in ("failed", "errored"):
+        has_failed = results or element.get("status") in ("failed", "errored")
+        if not has_failed and not case.is_skipped:
+            self._all_passed[one_line(test, MAX_NAME)] = None
+            if not self._tally.failures:
+                self._passed_first = len(self._all_passed)
+        if has_failed:
             test = self._tally.fail(test, _message(results, details), details)
             self._failed.add(test)
             if not details and len(self._unexplained) < _MAX_CHILDREN:
@@ -173,6 +187,8 @@ class _Results:
             trouble, sentence = Trouble.STARTUP, "The report lists no tests"
         return Report(
             failures=failures,
+            passed=tuple(test for test in self._all_passed if test not in self._tally.failures),
+            passed_first=self._passed_first,
             flaky=flaky,
             trouble=trouble,
             summary=summarize(failures, flaky, sentence),

@@ -1,24 +1,18 @@
 """What a proof that holds still leaves open. Any caveat makes the pull request a draft."""
 
-import re
 from collections.abc import Iterator
 
 from selfdebug.bot.inert import counted
 from selfdebug.bot.records.run import Proof
 from selfdebug.bot.repair.survey import Group
-from selfdebug.sandbox.install.key import COMPILED
 from selfdebug.sandbox.results import Status, SuiteRun
 from selfdebug.sandbox.suite import tests_in
 
-_BUILD_FILE = re.compile(
-    r"(?:^|/)(?:pyproject\.toml|setup\.(?:py|cfg)|Pipfile|[^/]*\.lock|requirements[^.]*\.(?:txt|in))$"
-)
 
-
-def caveats_of(proof: Proof, fixed: Group, suite: SuiteRun) -> Iterator[str]:
+def caveats_of(proof: Proof, fixed: Group, suite: SuiteRun, unbuilt: list[str]) -> Iterator[str]:
     if proof.edited_tests:
         yield f"It changes {counted(len(proof.edited_tests), 'test file')}, judged outdated."
-    if unbuilt := [p for p in proof.files if p.endswith(COMPILED) or _BUILD_FILE.search(p)]:
+    if unbuilt:
         yield f"It changes {', '.join(unbuilt)}, and the environment was not rebuilt from that."
     uncovered = (test for red in fixed if red.collection for test in tests_in(suite, red))
     if skipped := {test.id for test in uncovered if test.status is Status.SKIPPED}:

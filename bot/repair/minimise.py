@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from selfdebug.bot.repair.hunks import Hunk, join_hunks, split_hunks
 from selfdebug.bot.tree import SourceTree
@@ -15,6 +15,9 @@ class Minimal:
     needed: int
     dropped: int = 0
     unneeded: tuple[str, ...] = ()
+    whole: Changes = field(default_factory=dict)
+    """The patch as it came, with its explanation, in case too much was dropped."""
+    explanation: str = ""
 
 
 def minimise(
@@ -37,6 +40,8 @@ def minimise(
     kept = _worth_keeping(spare, needed, explanation) if may_drop else spare
     return Minimal(
         changes=join_hunks([*needed, *kept], changes, tree),
+        whole=changes,
+        explanation=explanation,
         needed=len(needed),
         dropped=len(spare) - len(kept),
         unneeded=tuple(hunk.place for hunk in hunks if hunk in kept),

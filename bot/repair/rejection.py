@@ -7,6 +7,7 @@ from selfdebug.bot.evidence.errors import describe_failures, one_line
 from selfdebug.bot.evidence.tokens import clip, fence
 from selfdebug.bot.inert import counted, single_line
 from selfdebug.bot.records.run import Verdict
+from selfdebug.bot.repair.breaks import SAMPLE
 from selfdebug.bot.repair.guards.contract import Refusal
 from selfdebug.sandbox.results import Status, SuiteRun, TestResult
 
@@ -48,7 +49,8 @@ def still_failing(run: SuiteRun, red: Sequence[TestResult]) -> Rejection:
 
 
 def regressed(run: SuiteRun, broken: Collection[str]) -> Rejection:
-    headline = f"it fixes the failure but breaks {counted(len(broken), 'other test')}"
+    at_least = "at least " if len(broken) >= SAMPLE else ""
+    headline = f"it fixes the failure but breaks {at_least}{counted(len(broken), 'other test')}"
     return _reject(Verdict.REGRESSED, headline, run, broken)
 
 

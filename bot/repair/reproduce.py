@@ -9,15 +9,19 @@ from selfdebug.bot.evidence.suspects import rank_suspects
 from selfdebug.bot.inert import counted, single_line
 from selfdebug.bot.programmer.contract import Declined, Patch, Programmer, Unusable
 from selfdebug.bot.records.run import Outcome, Reason, RunRecord, Verdict
-from selfdebug.bot.records.task import Cause, Issue
+from selfdebug.bot.records.task import Cause, Issue, Task
 from selfdebug.bot.repair import rejection
+from selfdebug.bot.repair.baseline import first_run
 from selfdebug.bot.repair.breaks import apparent_breaks, confirm_breaks
 from selfdebug.bot.repair.guards.inspect import inspect_new_test
+from selfdebug.bot.repair.red import Reruns
 from selfdebug.bot.repair.rejection import FEEDBACK_TOKENS, Rejection
-from selfdebug.bot.repair.survey import confirm_red, trace
+from selfdebug.bot.repair.rig import Rig
+from selfdebug.bot.repair.survey import Survey, traced
 from selfdebug.bot.repair.workbench import SandboxBench
 from selfdebug.sandbox.contract import Changes
-from selfdebug.sandbox.results import TestResult
+from selfdebug.sandbox.languages.choice import is_python
+from selfdebug.sandbox.results import SuiteRun, TestResult
 
 MAX_ATTEMPTS = 3
 _SLIPS = {"NameError", "UnboundLocalError", "ModuleNotFoundError", "FixtureLookupError"}
@@ -74,7 +78,7 @@ def _judge(proposal: Patch | Unusable, bench: SandboxBench) -> SandboxBench | Re
 def with_failing_test(bench: SandboxBench, test: Changes) -> SandboxBench | Rejection:
     """Make `test` part of the red tree, if it fails steadily and disturbs no other test."""
     before, rig = bench.survey, replace(bench.rig, base=test)
-    run = rig.run({})
+    run = _with_new_tests(rig, before)
     new = [r for r in run.results.values() if r.id not in before.baseline.results]
     failing = [r for r in new if r.id in run.failed]
     if slips := [r for r in failing if _is_a_slip(r, test)]:
@@ -90,8 +94,10 @@ def with_failing_test(bench: SandboxBench, test: Changes) -> SandboxBench | Reje
     suspects = apparent_breaks(before.baseline, run).difference(before.flaky, (r.id for r in new))
     if broken := confirm_breaks(bench.rig, test, suspects):
         return _not_reproduced("the test disturbs other tests", "\n".join(sorted(broken)[:8]))
-    red, order_dependent, flaky = confirm_red(rig, run, [r.id for r in failing])
-    if flaky or order_dependent:
+    reruns = Reruns(rig, run)
+    reruns.confirm({r.id for r in failing})
+    red = tuple(reruns.red.values())
+    if len(red) < len(failing) or reruns.needs:
         return _not_reproduced("the test does not fail every time", "Make it deterministic.")
 
     survey = replace(
@@ -100,15 +106,27 @@ def with_failing_test(bench: SandboxBench, test: Changes) -> SandboxBench | Reje
         test_files=before.test_files.union(test),
         groups=(red, *before.groups),
     )
+    survey = traced(rig, survey, red, run)
     case = replace(
         bench.case,
         tree=bench.case.tree.changed(test),
         test_files=survey.test_files,
         failures=(red,),
-        coverage=trace(rig, survey, red),
+        coverage=survey.coverage,
         suspects=(),
     )
     return replace(bench, rig=rig, survey=survey, case=replace(case, suspects=rank_suspects(case)))
+
+
+def _with_new_tests(rig: Rig, before: Survey) -> SuiteRun:
+    """Of a long suite only the changed files run; the proof sees to the rest."""
+    if before.is_long and is_python(rig.environment.recipe):
+        part = rig.run({}, list(rig.base), coverage=True)
+        if part.complete and part.results.keys() - before.baseline.results.keys():
+            results = {**before.baseline.results, **part.results}
+            coverage = {**before.baseline.coverage, **part.coverage}
+            return replace(before.baseline, results=results, coverage=coverage)
+    return first_run(rig, Task(), whole=True)
 
 
 def _is_a_slip(result: TestResult, test: Changes) -> bool:

@@ -1,7 +1,7 @@
 """Finds out what is really red, before anything is spent on it."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from selfdebug.bot.config import Config
@@ -9,22 +9,30 @@ from selfdebug.bot.errors import EnvironmentFault
 from selfdebug.bot.evidence.causes import as_cause, group_by_cause
 from selfdebug.bot.evidence.reports import match_tests
 from selfdebug.bot.evidence.roles import find_test_files
-from selfdebug.bot.evidence.tracebacks import LIMIT_KINDS
-from selfdebug.bot.inert import counted, single_line
+from selfdebug.bot.inert import counted
+from selfdebug.bot.records.run import Finding
 from selfdebug.bot.records.task import Cause, Task
+from selfdebug.bot.repair.baseline import (
+    LONG_SECONDS,
+    LONG_TESTS,
+    NEIGHBOURS,
+    first_run,
+    presume,
+    require_usable,
+)
+from selfdebug.bot.repair.circumstances import findings_of
+from selfdebug.bot.repair.red import RUNS, Group, Reruns
 from selfdebug.bot.repair.rig import Rig
 from selfdebug.bot.tree import SourceTree
-from selfdebug.sandbox.contract import Recipe, SandboxError
-from selfdebug.sandbox.results import Lines, SuiteRun, TestResult
+from selfdebug.sandbox.languages.choice import is_python
+from selfdebug.sandbox.results import InOrder, Lines, SuiteRun, TestResult, merged_lines
+from selfdebug.sandbox.seeds import HASH, Seeds, preceded, seeded
 
-RUNS = 3
-"""How often a test must fail to count as red, and pass to count as green."""
+__all__ = ["RUNS", "Group", "Survey", "take_survey", "traced"]
+
 MAX_TRACED_FAILURES = 50
 WARM_UP_TESTS = 2
-_INSTALLS_AS_IT_TESTS = re.compile(r"\b(?:tox|nox|hatch)\b")
 _MISSING_MODULE = re.compile(r"No module named '(\w+)")
-
-Group = tuple[TestResult, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,8 +43,25 @@ class Survey:
     """The tests that failed every time, one group a cause."""
     flaky: tuple[str, ...] = ()
     order_dependent: frozenset[str] = frozenset()
-    """Red in the whole suite, but not alone, or not in the same way."""
+    """Red after other tests, but not alone, or not in the same way."""
+    needs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """For those, what must run first. One that is missing here needs the whole suite."""
     coverage: Mapping[str, Lines] = field(default_factory=dict)
+    shared_lines: Lines = field(default_factory=dict)
+    """Lines that run once for many tests, as on import."""
+    untraced: frozenset[str] = frozenset()
+    """Tests that ran more than their coverage shows."""
+    from_ci: bool = False
+    """The baseline's passes are mostly presumed, and its time is an estimate."""
+    unvouched: frozenset[str] = frozenset()
+    """Presumed to pass, though CI does not name them."""
+    seeds: Seeds = field(default_factory=dict)
+    """Held, because the failure comes and goes with them."""
+    other_seeds: tuple[Seeds, ...] = ()
+    """A fix must pass with these too."""
+    command: str = ""
+    """The test command, with the seeds and the order that make it fail."""
+    findings: tuple[Finding, ...] = ()
 
     @property
     def red(self) -> Group:
@@ -46,10 +71,24 @@ class Survey:
     def causes(self) -> tuple[Cause, ...]:
         return tuple(as_cause(group) for group in self.groups)
 
-    def selection(self, tests: Iterable[TestResult]) -> list[str] | None:
-        """What to run to see these tests fail: themselves, or None for the whole suite."""
-        ids = [test.id for test in tests]
-        return None if self.order_dependent.intersection(ids) else ids
+    @property
+    def is_long(self) -> bool:
+        return _is_long(self.baseline)
+
+    def holding(self, rig: Rig) -> Rig:
+        """The rig in which the red tests fail."""
+        return replace(rig, seeds=self.seeds, own_baseline=not self.from_ci)
+
+    def selection(self, tests: Iterable[TestResult | str]) -> list[str] | None:
+        """What to run to see these tests fail, or None for the whole suite."""
+        ids = [test if isinstance(test, str) else test.id for test in tests]
+        ordered = [test for test in ids if test in self.order_dependent]
+        if not ordered:
+            return ids
+        if not self.needs.keys() >= set(ordered):
+            return None
+        chains = (each for test in ordered for each in (*self.needs[test], test))
+        return InOrder(dict.fromkeys([*chains, *ids]))
 
     def hang_seconds(self, ceiling: float) -> float:
         """How long a trial run waits for one test: well past the slowest that ever ended."""
@@ -60,98 +99,110 @@ class Survey:
 def take_survey(
     rig: Rig, tree: SourceTree, task: Task, config: Config, say: Callable[[str], None]
 ) -> Survey:
-    reported = task.reported
-    say(f"Running {rig.environment.recipe.test}")
-    baseline = rig.run({})
-    _require_a_usable(baseline, rig.environment.recipe)
-    test_files = find_test_files(tree.paths, baseline.results.values())
-    say(f"{len(baseline.failed):,} of {counted(len(baseline.results), 'test')} failed")
+    recipe = rig.environment.recipe
+    say(f"Running {'; '.join(filter(None, [recipe.test, *recipe.checks]))}")
+    first = first_run(rig, task, whole=False)
+    has_hunted = False
+    if first.unrun:
+        if presumed := presume(rig, first, task):
+            say(f"Taking CI's word for the rest of {counted(len(presumed[0].results), 'test')}")
+            reruns = _rerun(replace(rig, own_baseline=False), presumed[0], task, say)
+            if match_tests(task.reported, reruns.red):
+                return replace(_survey(reruns, tree, say), from_ci=True, unvouched=presumed[1])
+            has_hunted = True
+        say("CI's results do not hold here, so the whole suite runs")
+        first = first_run(rig, task, whole=True)
+    require_usable(first, recipe)
+    say(f"{len(first.failed):,} of {counted(len(first.results), 'test')} failed")
+    return _survey(_rerun(rig, first, task, say, has_hunted=has_hunted), tree, say)
 
-    in_question = baseline.failed | (match_tests(reported, baseline.results) & baseline.passed)
-    red, order_dependent, flaky = confirm_red(rig, baseline, in_question)
+
+def _is_long(run: SuiteRun) -> bool:
+    return run.seconds > LONG_SECONDS or len(run.results) >= LONG_TESTS
+
+
+def _rerun(
+    rig: Rig, first: SuiteRun, task: Task, say: Callable[[str], None], *, has_hunted: bool = False
+) -> Reruns:
+    reported = match_tests(task.reported, first.results) & (first.passed | first.failed)
+    reruns = Reruns(rig, first)
+    reruns.confirm(first.failed | reported)
+    wanted = reported if task.reported else first.failed
+    unsteady = (wanted & first.failed if has_hunted else wanted).difference(reruns.red)
+    has_red = not wanted.isdisjoint(reruns.red)
+    if unsteady and not has_red:
+        say("Looking for a seed or an order with which it fails every time")
+        reruns.chase_seed(unsteady, task)
+    if unsteady and not reruns.other_seeds and not (has_red and _is_long(first)):
+        reruns.chase_order(unsteady, task)
+    reruns.narrow_set_up()
+    return reruns
+
+
+def _survey(reruns: Reruns, tree: SourceTree, say: Callable[[str], None]) -> Survey:
+    rig, baseline = reruns.rig, reruns.baseline
+    recipe, red = rig.environment.recipe, tuple(reruns.red.values())
+    test_files = find_test_files(tree.paths, (r for r in baseline.results.values() if not r.check))
     _require_test_dependencies(red, tree, test_files)
+    command = recipe.test
+    if reruns.own_order:
+        command = preceded(command, reruns.own_order, recipe.directory, baseline.reorderers)
     survey = Survey(
-        baseline=baseline, test_files=test_files, flaky=flaky, order_dependent=order_dependent
+        baseline=baseline,
+        test_files=test_files,
+        flaky=reruns.flaky,
+        order_dependent=frozenset(reruns.needs),
+        needs={test: needs for test, needs in reruns.needs.items() if needs},
+        seeds=rig.seeds,
+        other_seeds=reruns.other_seeds,
+        # The replay has only the command, so a seed in the environment goes into it too.
+        command=seeded(command, {HASH: recipe.env.get(HASH, ""), **rig.seeds}),
     )
     if not red:
         return survey
-    say(f"{counted(len(red), 'test')} failed {RUNS} times of {RUNS}; tracing what ran")
-    coverage = trace(rig, survey, red)
-    return replace(survey, groups=group_by_cause(red, coverage, test_files), coverage=coverage)
+    say(f"{counted(len(red), 'test')} failed {RUNS} times of {RUNS}")
+    survey = traced(rig, survey, red, reruns.first)
+    groups = group_by_cause(red, survey.coverage, test_files)
+    return replace(survey, groups=groups, findings=tuple(findings_of(reruns, tree)))
 
 
-def confirm_red(
-    rig: Rig, first: SuiteRun, tests: Collection[str]
-) -> tuple[Group, frozenset[str], tuple[str, ...]]:
-    """Rerun `tests`. Returns the red ones, those of them that need the suite, and the flaky."""
-    if not tests:
-        return (), frozenset(), ()
-    reruns = [rig.run({}, tests) for _ in range(RUNS - 1)]
-    alone = [run.failed for run in reruns]
-    failed_first = first.failed.intersection(tests)
-    always = failed_first.intersection(*alone)
-    in_suite_only = failed_first.difference(*alone)
-    for _ in range(RUNS - 1):
-        if in_suite_only:
-            in_suite_only &= rig.run({}).failed
-    red = always | in_suite_only
-    flaky = failed_first.union(*alone).intersection(tests) - red
-    # One that fails alone in another way needs what an earlier test sets up.
-    needs_others = {
-        t for t in always if _symptom(first.results[t]) != _symptom(reruns[0].results[t])
-    }
-    red_results = tuple(result for result in first.failures if result.id in red)
-    return red_results, in_suite_only | needs_others, tuple(sorted(flaky))
+def traced(rig: Rig, survey: Survey, red: Group, first: SuiteRun) -> Survey:
+    """With the coverage of `first`, and of a run of its own if that did not see `red` fail."""
+    runs = [first]
+    traceable = [test for test in red if not (test.check or test.collection)][:MAX_TRACED_FAILURES]
+    unseen = [t for t in traceable if t.id not in first.coverage or t.id not in first.failed]
+    if unseen and is_python(rig.environment.recipe):
+        patience = survey.hang_seconds(rig.environment.limits.test_seconds)
+        order = _tracing_order(survey, traceable, first)
+        runs.append(rig.run({}, order, coverage=True, test_seconds=patience))
+    coverage = {test: lines for run in runs for test, lines in run.coverage.items()}
+    for test, needs in survey.needs.items():
+        # What a polluter ran is part of the failure.
+        coverage[test] = merged_lines(*(coverage.get(each, {}) for each in (*needs, test)))
+    return replace(
+        survey,
+        coverage=coverage,
+        shared_lines=merged_lines(*(run.shared_lines for run in runs)),
+        untraced=frozenset(t.id for run in runs for t in run.results.values() if t.untraced),
+    )
 
 
-def _symptom(test: TestResult) -> object:
-    if test.kind in LIMIT_KINDS or test.kind == "RecursionError":
-        return "runaway"  # Where one is stopped is chance.
-    return test.kind, [frame for frame in test.frames if frame.in_repo][-1:]
-
-
-def trace(rig: Rig, survey: Survey, red: Group) -> Mapping[str, Lines]:
-    """Per-test coverage. Tracing has a time limit, so the red tests' neighbours go first."""
+def _tracing_order(survey: Survey, red: list[TestResult], first: SuiteRun) -> list[str]:
+    """Tracing has a time limit, so the red tests' neighbours go first."""
     red_files = {test.path for test in red}
+    untraced = (survey.baseline.results[t] for t in survey.baseline.passed - first.coverage.keys())
     passing = sorted(
-        (survey.baseline.results[test] for test in survey.baseline.passed),
+        (test for test in untraced if not test.check),
         key=lambda test: (test.path not in red_files, test.seconds > 0.1, test.path, test.line),
     )
+    if survey.is_long:
+        passing = passing[: max(0, NEIGHBOURS - len(first.coverage))]
     # What only the first test runs, such as filling a cache, must not look like a red test's own.
     warm_up, rest = passing[:WARM_UP_TESTS], passing[WARM_UP_TESTS:]
-    if any(test.seconds > 0.1 for test in warm_up):
+    if survey.needs or any(test.seconds > 0.1 for test in warm_up):
         warm_up, rest = [], passing
-    order = [test.id for test in (*warm_up, *red[:MAX_TRACED_FAILURES], *rest)]
-    patience = survey.hang_seconds(rig.environment.limits.test_seconds)
-    return rig.run({}, order, coverage=True, test_seconds=patience).coverage
-
-
-def _require_a_usable(baseline: SuiteRun, recipe: Recipe) -> None:
-    if baseline.out_of_time:
-        raise EnvironmentFault(
-            f"the suite did not finish, so nothing can be proven ({baseline.problem}); "
-            "raise that limit, or narrow the command with --test"
-        )
-    if baseline.failed:
-        return
-    last_line = single_line(baseline.output.strip().rpartition("\n")[2], 160) or "no output"
-    remedy = "give a pytest, unittest or doctest command with --test or the key `test`"
-    if not baseline.results:
-        place = recipe.directory or "the repo's root"
-        problem = f"no tests ran in {place} (exit {baseline.exit_code}: {last_line})"
-        if launcher := _INSTALLS_AS_IT_TESTS.search(recipe.test):
-            remedy = f"{launcher[0]} needs a network, so give the command that it runs with --test"
-        elif baseline.exit_code == 127:
-            remedy = f"install that program with the key `setup`, or {remedy}"
-    elif not baseline.complete:
-        problem = f"the tests did not finish ({baseline.problem or last_line})"
-    elif baseline.exit_code:
-        problem = f"no test failed, yet the command exits {baseline.exit_code} ({last_line})"
-    elif not baseline.passed:
-        problem = "no tests ran: every one was skipped"
-    else:
-        return
-    raise SandboxError(f"{problem}; {remedy}", baseline.output[-4000:])
+    failing = survey.selection(red) or [test.id for test in red]
+    return [*(test.id for test in warm_up), *failing, *(test.id for test in rest)]
 
 
 def _require_test_dependencies(red: Group, tree: SourceTree, test_files: frozenset[str]) -> None:

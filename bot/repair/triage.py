@@ -4,7 +4,7 @@ from selfdebug.bot.evidence.reports import match_tests
 from selfdebug.bot.inert import counted
 from selfdebug.bot.records.run import Outcome, Reason
 from selfdebug.bot.records.task import Task
-from selfdebug.bot.repair.survey import RUNS, Group, Survey
+from selfdebug.bot.repair.survey import Group, Survey
 
 
 def targets(task: Task, survey: Survey) -> tuple[Group, ...]:
@@ -34,7 +34,7 @@ def nothing_to_repair(task: Task, survey: Survey) -> tuple[Outcome, Reason, str]
     passed = survey.baseline.passed
     if passing := match_tests(task.reported, passed) | passed.intersection(task.tests):
         message = (
-            f"{counted(len(passing), 'reported test')} passed {RUNS} times of {RUNS} here, so the "
+            f"{counted(len(passing), 'reported test')} passed every time here, so the "
             "failure is flaky or depends on CI's environment"
         )
         return Outcome.NOT_REPRODUCED, Reason.PASSING, message

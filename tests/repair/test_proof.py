@@ -190,11 +190,13 @@ class PatternRig:
     before: str
     after: str
     in_suite: str
+    seeds: tuple = ()
+    own_baseline: bool = True
 
     def __post_init__(self):
-        self.patterns = {key: cycle(value) for key, value in vars(self).items()}
+        self.patterns = {key: cycle(vars(self)[key]) for key in ("before", "after", "in_suite")}
 
-    def run(self, changes, only=None):
+    def run(self, changes, only=None, seeds=None):
         way = "in_suite" if only is None else "after" if changes else "before"
         status = Status.PASSED if next(self.patterns[way]) == "." else Status.FAILED
         results = {"t": TestResult(id="t", status=status)}

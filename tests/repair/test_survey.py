@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from selfdebug.bot.records.task import Failure, Task
-from selfdebug.bot.repair.survey import confirm_red
+from selfdebug.bot.repair.red import Reruns
 from tests.repair.test_proof import PatternRig
 from tests.support.model import edit
 from tests.support.repos import commit, make_repo
@@ -52,9 +52,12 @@ def test_a_test_with_mixed_results_is_flaky_and_costs_nothing(repair, model, tmp
 def test_red_means_three_failures_of_three(alone, in_suite, expected):
     rig = PatternRig(before=alone, after="", in_suite=in_suite)
 
-    red, order_dependent, flaky = confirm_red(rig, rig.run({}), ["t"])
+    reruns = Reruns(rig, rig.run({}))
 
-    assert (bool(red), bool(order_dependent), bool(flaky)) == (
+    reruns.confirm(["t"])
+    reruns.chase_order(["t"], Task())
+
+    assert (bool(reruns.red), bool(reruns.needs), bool(reruns.flaky)) == (
         expected != "flaky",
         expected == "red in order",
         expected == "flaky",

@@ -62,7 +62,9 @@ def combine(reports: Iterable[Report]) -> Report | None:
     """Every failure, with the step and the trouble of the report that explains most."""
     tally = Tally()
     chief: Report | None = None
+    passed: dict[str, None] = {}
     for report in reports:
+        passed.update(dict.fromkeys(report.passed))
         for failure in report.failures:
             tally.fail(failure.test, failure.message, failure.details)
         for test in report.flaky:
@@ -70,6 +72,9 @@ def combine(reports: Iterable[Report]) -> Report | None:
         if chief is None or _weight(report) > _weight(chief):
             chief = report
     failures = tuple(tally.failures.values())
+    if chief and passed:
+        in_order = dict.fromkeys(chief.passed) | passed
+        chief = replace(chief, passed=tuple(t for t in in_order if t not in tally.failures))
     if chief is None or (failures, tally.flaky) == (chief.failures, chief.flaky):
         return chief
     # The trouble's sentence ends the summary, but for the count of flaky tests.

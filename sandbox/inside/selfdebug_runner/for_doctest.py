@@ -109,6 +109,9 @@ def _report(doctest: Any, session: Session, runner: Any, test: Any, run: Any) ->
     if session.selection.rank(name) is None or session.should_stop:
         return doctest.TestResults(0, 0)
     described = {"id": name, "path": path, "line": (test.lineno or 0) + 1, "doctest": True}
+    if session.past_budget:
+        session.leave_unrun(described)
+        return doctest.TestResults(0, 0)
     errors: list[BaseException] = []
     account: list[str] = []
 

@@ -21,6 +21,8 @@ _HAS_PATHLIB_HOOKS = hasattr(pytest, "version_tuple")  # From pytest 7.
 class Collector:
     def __init__(self, session: Session) -> None:
         self.ids: dict[Any, str] = {}
+        self.needed_files: set[str] = set()
+        """pytest runs nothing if a test on its command line is not found."""
         self._session = session
         self._seen: Counter[str] = Counter()
         self._broken_folders: set[str] = set()
@@ -102,7 +104,9 @@ class Collector:
             yield
             return
         unwanted = isinstance(collector, pytest.File) and not (
-            session.selection.reaches(name) or name.endswith("__init__.py")
+            session.selection.reaches(name)
+            or name.endswith("__init__.py")
+            or Path(name).name in self.needed_files
         )
         if unwanted or name in session.selection.done or self._is_broken(name):
             collector.collect = list  # A file on the command line cannot be ignored.

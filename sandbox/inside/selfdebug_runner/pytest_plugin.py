@@ -8,18 +8,32 @@ from typing import Any
 import pytest
 
 from .failures import MAX_MESSAGE, Failure, cut
+from .pytest_chance import drawn_seeds, hypothesis_seed, reorderers
 from .pytest_collection import Collector, Wrapper
 from .session import Session, Test
 
 _FINISHED = (0, 1, 5)  # All passed, some failed, none collected.
 _USAGE_ERROR = 4
+_WORTH_WORKERS = 500
+
+
+class _Brake:
+    """Passes over tests. Unlike a stop, that reaches every one of them, under xdist too."""
+
+    on = False
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self) -> bool | None:
+        return self.on or None
 
 
 class Reporter:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._collector = Collector(session)
-        self.plugins = (self._collector, self)
+        self._brake = _Brake()
+        self.plugins = (self._collector, self, self._brake)
+        self._reorderers: dict[str, bool] = {}
         self._reports: list[Any] = []
         self._status: int | None = None
         self._interrupted = False
@@ -27,14 +41,17 @@ class Reporter:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: Any) -> Wrapper:
         self._collector.guard_conftests(early_config.pluginmanager)
+        options = early_config.known_args_namespace
         if self._is_partial:
-            # Part of a suite never meets --cov-fail-under, and two tracers do not mix.
-            early_config.known_args_namespace.cov_source = []
+            options.cov_source = []  # Part of a suite never meets --cov-fail-under.
+        elif getattr(options, "cov_source", None):
+            self._session.give_up_tracing()  # Two tracers do not mix.
         yield
 
     @property
     def _is_partial(self) -> bool:
-        return self._session.selection.only is not None or self._session.traces
+        selection = self._session.selection
+        return selection.only is not None or bool(selection.done) or self._session.may_be_cut
 
     def adjust(self, config: Any) -> None:
         """Override the options that would cut the run short or hide its failures."""
@@ -46,8 +63,16 @@ class Reporter:
         }
         if config.option.tbstyle in ("no", "line"):
             options["tbstyle"] = "short"
+        self._reorderers = reorderers(config)
         if self._is_partial:
-            options.update(cov_source=[], numprocesses=0, dist="no", distload=False, tx=[])
+            options.update(cov_source=[])
+        only = self._session.selection.only
+        if only is not None and (self._session.in_order or len(only) < _WORTH_WORKERS):
+            options.update(numprocesses=0, dist="no", distload=False, tx=[])
+        if getattr(config.option, "hypothesis_seed", None):
+            config.addinivalue_line("filterwarnings", "ignore:The --hypothesis-seed")
+        named = (argument.partition("::")[0] for argument in config.args if "::" in argument)
+        self._collector.needed_files = {path.rpartition("/")[2] for path in named}
         vars(config.option).update({k: v for k, v in options.items() if k in config.option})
         config.add_cleanup(self._end)
 
@@ -62,6 +87,9 @@ class Reporter:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: Any) -> None:
         self._session.dump_crashes()
+        if self._reorderers and not hasattr(session.config, "workerinput"):
+            seeds = drawn_seeds(session.config, self._reorderers)
+            self._session.channel.send("chance", seeds=seeds, reorderers=list(self._reorderers))
         if session.config.pluginmanager.has_plugin("dsession"):
             self._session.channel.reveal()  # Each xdist worker reports its own tests.
 
@@ -83,6 +111,12 @@ class Reporter:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any, nextitem: Any) -> Wrapper:
         test, self._reports = self._describe(item), []
+        if self._session.past_budget:
+            self._brake.on = True
+            self._session.watchdog.rest()
+            self._session.leave_unrun(test)
+            yield
+            return
         self._session.start(test)
         outcome = yield
         may_wait = nextitem is None or hasattr(item.config, "workerinput")
@@ -92,6 +126,8 @@ class Reporter:
             self._session.crash(test, outcome.excinfo[1])
             return
         failed = [report for report in self._reports if _failed(report)]
+        if (seed := hypothesis_seed(item)) is not None:
+            self._session.channel.send("chance", seeds={"hypothesis": str(seed if failed else 0)})
         if failed:
             output = "".join(f"--- {title} ---\n{text}\n" for title, text in failed[0].sections)
             self._session.finish(test, "failed", _failure(failed), output)

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import faulthandler
 import os
+import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -45,12 +46,18 @@ class Session:
         self.selection = Selection(request["only"], request["done"])
         self.fail_fast: bool = request["fail_fast"]
         self.test_seconds: float = request["test_seconds"]
+        self.in_order: bool = request.get("in_order", False)
         self.failed = False
         self.channel = Channel(request["key"])
         self.watchdog = Watchdog(self.channel.fileno(), request["output_bytes"], self._tick)
         self._import_seconds: float = request["import_seconds"]
         self._trace_seconds: float | None = request["coverage_seconds"]
         self._tracer = None if self._trace_seconds is None else Tracer(self.repo.relative)
+        if self.selection.only is None and sys.gettrace():
+            self.give_up_tracing()  # The command measures its own coverage.
+        self._run_seconds: float | None = request.get("run_seconds")
+        self._most_tests: int | None = request.get("most_tests")
+        self._began = self.watchdog.now()
         self._first_start: float | None = None
         self._started = 0.0
         self._imports: list[Test] = []
@@ -69,8 +76,26 @@ class Session:
     def traces(self) -> bool:
         return self._tracer is not None
 
+    def give_up_tracing(self) -> None:
+        self._tracer = None
+
+    @property
+    def may_be_cut(self) -> bool:
+        return self._run_seconds is not None
+
+    @property
+    def past_budget(self) -> bool:
+        """From here on, tests are only listed."""
+        seconds = self._run_seconds
+        return seconds is not None and self.watchdog.now() - self._began >= seconds
+
     @property
     def out_of_time(self) -> bool:
+        """A run of chosen tests that is only there for tracing ends with it."""
+        return self._traced_enough and self.selection.only is not None
+
+    @property
+    def _traced_enough(self) -> bool:
         if self._trace_seconds is None or self._first_start is None:
             return False
         return self.watchdog.now() - self._first_start > self._trace_seconds
@@ -82,12 +107,18 @@ class Session:
     def choose(self, tests: Sequence[tuple[str, T]]) -> list[T]:
         ranked = [(self.selection.rank(name), test) for name, test in tests]
         chosen = [(rank, test) for rank, test in ranked if rank is not None]
-        if self.traces:
+        if self.in_order:
             chosen.sort(key=lambda pair: pair[0])
+        if self._most_tests and len(chosen) >= self._most_tests:
+            self._run_seconds = 0
         return [test for _, test in chosen]
 
     def expect(self, names: Sequence[str]) -> None:
         self._unfinished.update(names)
+
+    def leave_unrun(self, test: Test) -> None:
+        self._unfinished.discard(test["id"])
+        self.channel.send("unrun", **test)
 
     def start(self, test: Test) -> None:
         self.watchdog.verdict = None
@@ -97,7 +128,7 @@ class Session:
     def arm(self) -> None:
         """Watch, and trace, the test code that runs next."""
         self.watchdog.arm(self.test_seconds)
-        if self._tracer and not self.out_of_time:
+        if self._tracer and not self._traced_enough:
             self._first_start = self._first_start or self.watchdog.now()
             self._tracer.start()
 
@@ -131,7 +162,13 @@ class Session:
         self._imports.append(module)
         self.start(module)
         self.watchdog.arm(self._import_seconds)
+        self.trace_shared()
         return module
+
+    def trace_shared(self) -> None:
+        """Trace what runs next on behalf of many tests."""
+        if self._tracer and not self._traced_enough and not self.past_budget:
+            self._tracer.start(shared=True)
 
     def leave_import(self) -> None:
         self.watchdog.disarm()
@@ -143,6 +180,8 @@ class Session:
             self.idle()
 
     def idle(self) -> None:
+        if self._tracer:
+            self._tracer.stop()
         self.watchdog.rest()
         self.channel.send("idle")
 
@@ -170,7 +209,11 @@ class Session:
             self.failed = True
             fields.update(failure, status="failed", output=cut(output))
         if self._tracer and not test.get("collection"):
-            fields["lines"] = self._tracer.take()
+            lines = self._tracer.take()
+            if lines or not self._traced_enough:
+                fields.update(self._tracer.notes(), lines=lines)
+            if lines and self._traced_enough:
+                fields["untraced"] = True
         self._unfinished.discard(test["id"])
         self.channel.send("result", **fields)
 
@@ -199,5 +242,5 @@ class Session:
         return status if self.fail_fast and self.failed else 0
 
     def _tick(self) -> None:
-        if self._tracer and self.out_of_time:
+        if self._tracer and self._traced_enough:
             self._tracer.stop()

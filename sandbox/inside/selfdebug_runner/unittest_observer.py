@@ -51,7 +51,7 @@ class Observer:
         self._output = ""
 
         chosen = session.choose([(self._name(test), test) for test in _cases(suite)])
-        if session.traces:
+        if session.in_order:
             suite._tests[:] = chosen
         elif session.selection.only is not None or session.selection.done:
             _prune(suite, set(map(id, chosen)))
@@ -122,12 +122,16 @@ class Observer:
 
     def _await_next(self) -> None:
         """Class and module fixtures run between tests. They count as part of the next one."""
-        if self._session.should_stop:
+        if self._session.past_budget:
+            while self._waiting:
+                self._session.leave_unrun(self._describe(self._waiting.popleft()))
+        if self._session.should_stop or self._session.past_budget:
             self._result.stop()
         upcoming = self._waiting[0] if self._waiting else self._previous
         if upcoming is not None:
             self._session.start(self._describe(upcoming))
             self._session.watchdog.arm(self._session.test_seconds, FixtureInterrupted)
+            self._session.trace_shared()
 
     def _start(self, test: Any) -> None:
         if not self._waiting or self._waiting[0] is not test:
