@@ -14,6 +14,7 @@ _HINTS = {
     "timeout": "The test did not finish. Look for a loop that never ends or a wait in vain.",
     "limit": "The test took its process down. Look for growth without bound, or a hard exit.",
     "syntax": "The file does not parse. The slip is at the last frame, or just before it.",
+    "compile": "The code does not compile, so no test ran. Start with the first error.",
     "import": "An import failed, so the tests did not run. Check the code that runs on import.",
     "doctest": "An example in the documentation gives another result. Find where they part.",
     "check": "This command must exit with 0. Mend every finding in the code: a suppression "
@@ -27,6 +28,7 @@ _STYLES = {
     "UnboundLocalError": "name",
     "RecursionError": "recursion",
     "Timeout": "timeout",
+    "CompileError": "compile",
     "ImportError": "import",
     "ModuleNotFoundError": "import",
 }
@@ -117,7 +119,7 @@ def _describe(same: Sequence[TestResult], hint: str, tokens: int) -> str:
 
 
 def _findings(check: TestResult, tokens: int) -> str:
-    """All of the output if it fits. Else it loses the code that it quotes, which is shown anyway."""
+    """All of the output if it fits. Else it loses the quoted code, which is shown anyway."""
     output = _plain(check.details or check.message)
     if estimate_tokens(output) > tokens:
         output = "\n".join(line for line in output.split("\n") if not _QUOTED_CODE.match(line))

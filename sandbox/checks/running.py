@@ -19,7 +19,7 @@ def run_with_checks(
     only: Collection[str] | None,
     *,
     fail_fast: bool,
-    changes: Changes | None = None,
+    changes: Changes,
 ) -> SuiteRun:
     """The tests and the checks among `only`, or all of them.
 
@@ -38,7 +38,7 @@ def run_with_checks(
         if (only is not None and name not in only) or (fail_fast and run.failed):
             continue
         if is_used:
-            sandbox.reset(changes or {})
+            sandbox.reset(changes)
         is_used = True
         watched = watch(sandbox, command)
         result, fault = judge(command, watched, sandbox.root, recipe.directory)

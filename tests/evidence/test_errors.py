@@ -146,3 +146,8 @@ def test_a_long_check_output_keeps_its_findings_and_loses_the_quoted_code():
     assert all(f"`x{number}`\n --> a.py:{number}:1" in short for number in range(1, 13))
     assert "quoted code" not in short
     assert output.strip() in describe_failures([check], 4000)
+
+
+def test_a_compile_error_is_not_taken_for_a_failed_import():
+    error = TestResult(id=".", status=Status.FAILED, kind="CompileError", collection=True)
+    assert "does not compile" in describe_failures([error], 400)

@@ -8,7 +8,6 @@ from selfdebug.bot.records.run import Outcome, Reason, Verdict
 from selfdebug.bot.repair.patches import apply_patch
 from tests.support.model import edit
 from tests.support.repos import git, make_repo
-from tests.support.runs import BUG, STATS
 
 RUFF = {"ruff.toml": "[lint]\nselect = ['F']\n"}
 CALC = "def double(n):\n    return n * 2\n"
@@ -39,7 +38,6 @@ def test_a_type_error_is_mended_and_not_ignored(repair, model, tmp_path):
     line = "    return n / 2"
     files = {
         "calc.py": f"def half(n: int) -> int:\n{line}\n",
-        # Parsing the standard library's stubs is most of a small run.
         "mypy.ini": "[mypy]\ncache_dir = /dev/null\nno_site_packages = True\n",
     }
     model.will_reply(
@@ -58,33 +56,24 @@ def test_a_type_error_is_mended_and_not_ignored(repair, model, tmp_path):
 
 
 def test_a_model_patch_is_tidied_but_no_file_that_never_was(repair, model, tmp_path):
-    files = (
-        STATS
-        | RUFF
-        | {
-            "stats.py": STATS["stats.py"].replace(
-                "def mean", "from old import SHIFT\n\n\n        def mean"
-            ),
-            "old.py": "SHIFT=1\n\n\n\n\nOTHER='a'\n",
-            "other.py": "y=2\n",
-        }
-    )
-    files["stats.py"] = files["stats.py"].replace("+ 1)", "+ SHIFT + 1)")
+    files = {
+        "calc.py": "import os\nfrom old import TWO\n\n\n" + CALC.replace("n * 2", "os.EX_OK + TWO"),
+        "old.py": "TWO=1\n\n\n\n\nOTHER='a'\n",
+        "other.py": "y=2\n",
+        "test_calc.py": TEST,
+    }
     model.will_reply(
-        edit(
-            "stats.py",
-            BUG.replace("+ 1", "+ SHIFT + 1"),
-            "    return sum(values)/(len(values)+SHIFT)",
-            "",
-        )
-        + edit("old.py", "SHIFT=1", "SHIFT=0", "The divisor is too large.")
+        edit("calc.py", "    return os.EX_OK + TWO", "    return n*TWO", "It ignores n.")
+        + edit("old.py", "TWO=1", "TWO=2", "And the factor is wrong.")
     )
 
-    record = repair(make_repo(tmp_path / "stats", files))
+    record = repair(make_repo(tmp_path / "calc", files | RUFF), checks=["ruff check"])
 
     assert record.outcome is Outcome.FIXED, record.message
-    added = [line for line in record.patch.split("\n") if line[:1] == "+" and line[:3] != "+++"]
-    assert added == ["+SHIFT=0", "+    return sum(values) / (len(values) + SHIFT)"]
+    assert "\n+    return n * TWO\n" in record.patch
+    assert "\n-import os\n" in record.patch
+    assert "\n+TWO=2\n" in record.patch
+    assert record.proof.files == ("calc.py", "old.py")
 
 
 def test_a_sweep_makes_one_repair_a_check(selfdebug, model, tmp_path):
