@@ -145,6 +145,7 @@ class Repairer:
             config=config or self._config,
             snapshot=snapshot,
             journal=journal,
+            resources=self._resources.enter_context(ExitStack()),
         )
 
     def neighbours(self, bench: SandboxBench) -> Neighbours:
@@ -164,7 +165,8 @@ class Repairer:
                 bench = reproduced
             elif not bench.case.failures:
                 return journal.finish(*nothing_to_repair(task, self._projects.survey(task)))
-            return rounds.repair(programmer, bench, self.neighbours(bench))
+            with bench.resources:
+                return rounds.repair(programmer, bench, self.neighbours(bench))
 
     @cached_property
     def _projects(self) -> Projects:
