@@ -13,7 +13,7 @@ from rich.text import Text
 
 from selfdebug.bot.inert import counted, printable, single_line
 from selfdebug.bot.records.run import Outcome, Proof, RunRecord, Usage
-from selfdebug.bot.records.wording import suite_count
+from selfdebug.bot.records.wording import is_of_checks, suite_count
 
 COLOURS = {Outcome.FIXED: "green", Outcome.ALREADY_GREEN: "green", Outcome.ERROR: "red"}
 _DIFF_STYLES = {"+++": "bold", "---": "bold", "+": "green", "-": "red", "@@": "cyan"}
@@ -101,7 +101,7 @@ def _proof(proof: Proof) -> Table:
 
 
 def proof_rows(proof: Proof) -> list[tuple[str, str]]:
-    tests = counted(len(proof.tests), "test")
+    tests = counted(len(proof.tests), "check" if is_of_checks(proof) else "test")
     suite = suite_count(proof) + _aside(len(proof.already_failing), "failed before too")
     suite += _aside(len(proof.flaky), "flaky")
     if proof.projects:
@@ -109,6 +109,8 @@ def proof_rows(proof: Proof) -> list[tuple[str, str]]:
     if proof.checks:
         suite += f"; by exit code, {', '.join(proof.checks)} passed"
     touched = "no test or test config changed"
+    if proof.tidied_tests:
+        touched = f"but for tidying that keeps the meaning of {', '.join(proof.tidied_tests)}"
     if proof.edited_tests:
         touched = f"except, as allowed, {', '.join(proof.edited_tests)}"
     if proof.added_tests:

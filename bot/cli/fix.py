@@ -75,11 +75,7 @@ def command(
     Your files change only with --apply. The exit code is 0 if fixed or already green, 1 if not
     fixed, flaky or not reproduced, and 2 on an error.
     """
-    jobs = {"--issue": issue, "--run": run, "--log": log}
-    if len(given := [flag for flag, value in jobs.items() if value is not None]) > 1:
-        raise click.UsageError(f"{' and '.join(given)} are different jobs; give one.")
-    if last_green and (issue, run) != (None, None):
-        raise click.UsageError(f"--last-green does not go with {given[0]}; leave it out.")
+    _require_one_job(issue, run, log, last_green)
     settings = options.settings_from(sandbox, model, base_url)
 
     def work_on_run(session: Session) -> None:
@@ -116,6 +112,16 @@ def command(
             session.notes.append(f"To apply it: {apply_command(record, root)}")
 
     return options.run_and_report(str(path), as_json, work if run is None else work_on_run)
+
+
+def _require_one_job(
+    issue: str | None, run: str | None, log: Path | None, last_green: tuple[str, ...]
+) -> None:
+    jobs = {"--issue": issue, "--run": run, "--log": log}
+    if len(given := [flag for flag, value in jobs.items() if value is not None]) > 1:
+        raise click.UsageError(f"{' and '.join(given)} are different jobs; give one.")
+    if last_green and (issue, run) != (None, None):
+        raise click.UsageError(f"--last-green does not go with {given[0]}; leave it out.")
 
 
 def _repair_and_open_pr(

@@ -168,6 +168,9 @@ def _tests_claim(proof: Proof) -> tuple[str, str]:
     if proof.edited_tests:
         edited = _names(proof.edited_tests, in_table=True)
         return "⚠️ Tests were edited", f"{edited} changed, as `edit_tests` allows{added}"
+    if proof.tidied_tests:
+        tidied = _names(proof.tidied_tests, in_table=True)
+        return "✅ The tests mean the same", f"{tidied} only tidied, as a check demands{added}"
     return "✅ The tests were not touched", f"no existing test, fixture or config changed{added}"
 
 

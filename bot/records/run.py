@@ -187,6 +187,8 @@ class Proof:
     """Files in which the model wrote a test that reproduces the issue."""
     edited_tests: tuple[str, ...] = ()
     """Existing test files that the patch changes, which takes `edit_tests: true`."""
+    tidied_tests: tuple[str, ...] = ()
+    """Test files that a red check named, and that mean the same as before."""
     hunks_needed: int
     """0 for the work of the repo's fixers, which is taken whole."""
     hunks_dropped: int = 0

@@ -1,6 +1,6 @@
 """Takes patches through the guards, the quick checks and the proof."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from selfdebug.bot.inert import single_line
@@ -8,6 +8,7 @@ from selfdebug.bot.programmer.contract import Patch
 from selfdebug.bot.records.run import Verdict
 from selfdebug.bot.repair import rejection
 from selfdebug.bot.repair.executor import Executor
+from selfdebug.bot.repair.fixers import polished
 from selfdebug.bot.repair.guards.inspect import inspect_patch
 from selfdebug.bot.repair.guards.paths import check_paths
 from selfdebug.bot.repair.minimise import Minimal
@@ -32,24 +33,22 @@ class Ruling:
 
 class Judge:
     def __init__(
-        self, bench: SandboxBench, neighbours: Neighbours, *, shrinks: bool = True
+        self, bench: SandboxBench, neighbours: Neighbours, *, by_fixers: bool = False
     ) -> None:
-        self._shrinks = shrinks
+        self._by_fixers = by_fixers
         self._bench = bench
         self._neighbours = neighbours
         self._executor = Executor(bench)
         self._prover = Prover(bench)
         self._tried: list[tuple[Changes, int, Rejection]] = []
 
-    def rule_on(
-        self, sent: Sequence[Patch], number: int, polish: Callable[[Patch], Patch] = lambda p: p
-    ) -> list[Ruling]:
+    def rule_on(self, sent: Sequence[Patch], number: int) -> list[Ruling]:
         """The best first: the proven one, or else the one that got furthest."""
         rulings: list[Ruling] = []
         admitted: list[tuple[Patch, str]] = []
         originals = []
         for patch in sent:
-            result = self._admit(patch, polish)
+            result = self._admit(patch)
             if isinstance(result, Ruling):
                 rulings.append(result)
             elif all(result.changes != other.changes for other, _ in admitted):
@@ -76,13 +75,17 @@ class Judge:
         result = refusal or self._executor.check(patch.changes)
         return self._diff(patch.changes), result.summary if isinstance(result, Rejection) else ""
 
-    def _admit(self, patch: Patch, polish: Callable[[Patch], Patch]) -> Patch | Ruling:
+    def _admit(self, patch: Patch) -> Patch | Ruling:
         if refusals := check_paths(patch.changes, self._bench.case.tree):
             return Ruling(patch, "", rejection.refused(refusals))
         # The fixers run repo code over the patch, so the guards come before them and after.
         result = self._repeat(patch) or self._refusal(patch) or self._failed_install(patch)
         if not result:
-            tidy = polish(patch)
+            tidy = (
+                patch
+                if self._by_fixers
+                else replace(patch, changes=polished(patch.changes, self._bench))
+            )
             result = self._refusal(tidy) if tidy.changes != patch.changes else None
             if not (result := result or self._failed_install(tidy)):
                 return tidy
@@ -130,11 +133,13 @@ class Judge:
 
     def _prove(self, patch: Patch, fixed: Group) -> Proven | Rejection:
         minimal = Minimal(changes=patch.changes, needed=0)
-        if self._shrinks:
+        if not self._by_fixers:  # A formatter's work is not to be had in part.
             minimal = self._prover.shrink(patch.changes, fixed, patch.explanation)
-        # What is left after dropping hunks is a new patch, as far as the guards know.
-        if minimal.dropped and (refusal := self._refusal(replace(patch, changes=minimal.changes))):
-            return refusal
+        if minimal.dropped:
+            # What is left is a new patch, as far as the fixers and the guards know.
+            minimal = replace(minimal, changes=polished(minimal.changes, self._bench))
+            if refusal := self._refusal(replace(patch, changes=minimal.changes)):
+                return refusal
         proven = self._prover.prove(minimal, fixed)
         return proven if isinstance(proven, Rejection) else self._neighbours.prove(proven)
 

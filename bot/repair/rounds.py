@@ -9,7 +9,7 @@ from selfdebug.bot.programmer.contract import Declined, OutOfBudget, Patch, Prog
 from selfdebug.bot.records.run import Candidate, Outcome, Reason, Round, RunRecord, Verdict
 from selfdebug.bot.repair import rejection
 from selfdebug.bot.repair.fixed import record_fix
-from selfdebug.bot.repair.fixers import fixers_patch, polished
+from selfdebug.bot.repair.fixers import fixers_patch
 from selfdebug.bot.repair.judge import Judge, Ruling
 from selfdebug.bot.repair.leads import follow_leads, labelled
 from selfdebug.bot.repair.monorepo.neighbours import Neighbours
@@ -56,8 +56,7 @@ def _offer(
     patch: Patch, author: str, bench: SandboxBench, neighbours: Neighbours
 ) -> RunRecord | None:
     """A patch that is no programmer's. It takes a round only if it is proven."""
-    # A formatter's work is not to be had in part.
-    judge = Judge(bench, neighbours, shrinks=author != "fixers")
+    judge = Judge(bench, neighbours, by_fixers=author == "fixers")
     [ruling] = judge.rule_on([patch], 0)
     if isinstance(ruling.result, Rejection):
         bench.say(f"Turned down: {ruling.result.summary}")
@@ -121,7 +120,7 @@ class Rounds:
 
     def _try(self, proposal: Patch, number: int) -> RunRecord | None:
         patches = [p for p in (proposal, *proposal.alternatives) if not self._is_a_suggestion(p)]
-        best, *others = self._judge.rule_on(patches, number, self._polish)
+        best, *others = self._judge.rule_on(patches, number)
         self._journal.update_round(
             explanation=best.patch.explanation,
             diff=best.diff,
@@ -133,9 +132,6 @@ class Rounds:
             return record_fix(self._bench, patch, best.result)
         self._reject(best.result)
         return None
-
-    def _polish(self, patch: Patch) -> Patch:
-        return replace(patch, changes=polished(patch.changes, self._bench))
 
     def _reject(self, verdict: Rejection) -> None:
         self._journal.update_round(
