@@ -152,3 +152,17 @@ def test_doctor_says_where_each_part_comes_from(selfdebug, tmp_path):
     assert parts["directory", "shop"] == f'{CI}, job test, step "python -m unittest"'
     assert (parts["env", "CENTS=100"], parts["env", "OWN=1"]) == (f"{CI}, job test", "the config")
     assert recipe["gaps"] == [f"TOKEN depends on secrets.TOKEN, and is left unset ({CI}, job test)"]
+
+
+def test_a_failed_linter_is_repaired_in_its_steps_folder(github, model, bot):
+    lint = "jobs: {lint: {steps: [{run: ruff check --select F821 ., working-directory: shop}]}}"
+    files = {CI: lint, "shop/a.py": "TOTAL = COUNT\n", "other/b.py": "LEFT = ALONE\n"}
+    repo = github.create_repo("acme/shop", files | {".github/selfdebug.yml": "setup: []"})
+    model.will_reply(edit("shop/a.py", "TOTAL = COUNT", "TOTAL = 0", "COUNT is never set."))
+    output = "a.py:1:9: F821 Undefined name `COUNT`"
+
+    event = repo.fail_ci(output, name="lint", command="ruff check --select F821 .", python=None)
+    handover = bot.run(repo, event)
+
+    assert handover.outcome == "fixed", handover.summary
+    assert repo.read(repo.pulls[0].head, "shop/a.py") == "TOTAL = 0\n"

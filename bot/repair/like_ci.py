@@ -17,8 +17,8 @@ from selfdebug.sandbox.contract import (
     Source,
     Toolchain,
 )
+from selfdebug.sandbox.languages.choice import guess_any
 from selfdebug.sandbox.prepare import prepare
-from selfdebug.sandbox.recipes.guess import guess_recipe
 from selfdebug.sandbox.toolchain.choice import existing_environment
 from selfdebug.sandbox.toolchain.interpreters import HostPythons
 from selfdebug.sandbox.toolchain.packages import repo_venvs
@@ -58,7 +58,7 @@ def _has_environment(
     if options.toolchain is Toolchain.IMAGE or recipe.image:
         return False
     try:
-        guess = guess_recipe(source.folder, recipe)
+        guess = guess_any(source.folder, recipe)
     except SandboxError:
         return False
     found = existing_environment(source, recipe, guess, pythons, options.host_env)

@@ -23,7 +23,8 @@ from selfdebug.bot.evidence.workflows.reader import find_test_job, read_job
 from selfdebug.bot.repair.reported import FailedJob, job_of
 from selfdebug.bot.text import decode
 from selfdebug.sandbox.contract import Recipe, SandboxError
-from selfdebug.sandbox.recipes.guess import Guess, guess_recipe
+from selfdebug.sandbox.languages.choice import guess_any
+from selfdebug.sandbox.recipes.guess import Guess
 from selfdebug.sandbox.recipes.narrowing import leaves_tests_out
 
 
@@ -126,7 +127,7 @@ def _text(root: Path, path: str) -> str:
 
 def _guess(root: Path, recipe: Recipe, job: JobRecipe | None = None) -> Guess | None:
     try:
-        return guess_recipe(root, recipe, job.target.value if job and job.target else None)
+        return guess_any(root, recipe, job.target.value if job and job.target else None)
     except SandboxError:
         return None  # `prepare` says why, if that still matters then.
 
@@ -171,10 +172,10 @@ def _take_command(
     if given.test and given.test != command:
         return False
     wanted = replace(given, test=command, directory=job.folder)
-    if plain and not given.test:
+    if plain and not given.test and command != plain.recipe.test:
         why = ""
         if job.kind is not Kind.PYTHON:
-            why = "may do more than run tests"
+            why = "may do more or less than run all tests"
         elif command and leaves_tests_out(wanted, plain):
             why = "leaves some tests out"
         elif (own and not own.has_environment(wanted)) or (
@@ -211,6 +212,8 @@ def _take_surroundings(
     # The workflow wins over the log, whose ports and paths are those of CI's machine.
     folder = job.folder if "test" in resolved.origins else given.directory
     written = {name: from_folder(each.value, folder) for name, each in job.env.items()}
+    if not failed:  # These suit CI's compiler, and with another may stop the build.
+        written = {k: v for k, v in written.items() if k not in ("RUSTFLAGS", "RUSTDOCFLAGS")}
     on_ci = ON_CI if job.kind is Kind.SCRIPT and "test" in resolved.origins else {}
     if failed:
         on_ci = {"CI": "true", **on_ci}

@@ -16,7 +16,7 @@ from selfdebug.bot.settings import Settings
 from selfdebug.bot.setup.checks import Finding, Part, Status, from_fault, ok, warning
 from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.contract import Recipe, SandboxError, SandboxOptions, Source
-from selfdebug.sandbox.recipes.guess import guess_recipe
+from selfdebug.sandbox.languages.choice import guess_any
 
 _CONFIG, _GUESSED = "the config", "guessed from the repo's files"
 
@@ -51,7 +51,7 @@ def _check(root: Path, config: Config, settings: Settings) -> Finding:
         root, config.recipe, config, replace(machine, has_environment=lambda _: False)
     )
     try:
-        recipe = guess_recipe(root, resolved.recipe).recipe
+        recipe = guess_any(root, resolved.recipe).recipe
     except SandboxError as error:
         recipe, finding = resolved.recipe, from_fault(error)
     else:

@@ -20,7 +20,8 @@ from selfdebug.bot.setup.starter import starter_config
 from selfdebug.bot.setup.workflows import Workflows, read_workflows
 from selfdebug.bot.text import decode
 from selfdebug.sandbox.contract import SandboxError
-from selfdebug.sandbox.recipes.guess import Guess, guess_recipe
+from selfdebug.sandbox.languages.choice import guess_any
+from selfdebug.sandbox.recipes.guess import Guess
 
 _EXPRESSION = "${{"
 
@@ -117,7 +118,7 @@ def _read_project(path: Path, root: Path) -> tuple[Config, Guess | None, list[st
     config = Config()
     try:
         _, config = locate(path)
-        return config, guess_recipe(root, config.recipe), []
+        return config, guess_any(root, config.recipe), []
     except (ConfigError, SandboxError) as error:
         return config, None, [str(error)]
 

@@ -22,7 +22,7 @@ _GUESSED = """
 # comes first (see `selfdebug doctor`). A key that you set here wins over both.
 """
 _NOT_GUESSED = """
-# No Python tests were found. Say how to install the repo and run its tests, as in:
+# No tests were found. Say how to install the repo and run its tests, as in:
 """
 _SHORTENED = "# (The guess also pins the versions in the lock file.)\n"
 _EXAMPLE = {"setup": ["pip install -e . pytest"], "test": "python -m pytest"}
