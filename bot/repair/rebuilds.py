@@ -13,6 +13,7 @@ from selfdebug.bot.repair.drift.installed import versions_of
 from selfdebug.bot.repair.drift.manifests.kinds import is_lock, is_manifest
 from selfdebug.bot.repair.drift.setups import installing
 from selfdebug.sandbox import files
+from selfdebug.sandbox.checks import with_checks
 from selfdebug.sandbox.contract import (
     Changes,
     Environment,
@@ -25,9 +26,9 @@ from selfdebug.sandbox.contract import (
     Toolchain,
 )
 from selfdebug.sandbox.install.key import COMPILED
+from selfdebug.sandbox.languages.choice import guess_any, language_of
 from selfdebug.sandbox.prepare import prepare
-from selfdebug.sandbox.recipes.guess import Guess, guess_recipe
-from selfdebug.sandbox.toolchain.project import BUILD_FILES
+from selfdebug.sandbox.recipes.guess import Guess
 
 MOST_REBUILDS = 12
 _OUTPUT_SHOWN = 2500
@@ -56,7 +57,7 @@ class Rebuilds:
     given: Recipe
     """As it was before the guesses were filled in."""
     options: SandboxOptions
-    environment: Environment | None = None
+    environment: Environment
     """The one that the tests run in."""
     first: Environment | None = None
     """The one that `given` led to, if that is another."""
@@ -67,10 +68,10 @@ class Rebuilds:
     @property
     def is_possible(self) -> bool:
         """With `setup: []` nothing is ever installed."""
-        return self.environment is not None and self.given.setup != ()
+        return self.given.setup != ()
 
     @property
-    def original(self) -> Environment | None:
+    def original(self) -> Environment:
         return self.first or self.environment
 
     @property
@@ -99,7 +100,6 @@ class Rebuilds:
 
     def followed_by(self, commands: Sequence[str]) -> AbstractContextManager[Environment]:
         """The environment once more, with the same versions, and then these setup commands."""
-        assert self.environment
         same = installing(versions_of(self.environment))
         setup = (*self._setup_for(self._guess), *same, *commands)
         return self._prepare(self.source, setup, replace(self.options, say=lambda message: None))
@@ -127,10 +127,8 @@ class Rebuilds:
         if is_manifest(path) or is_lock(path):
             is_above = project.is_relative_to(Path(path).parent)
             return is_own or is_above or path in self._guess.dependency_files
-        if not is_own or not path.endswith(COMPILED):
-            return False
         # Other languages' test commands compile for themselves.
-        return any((self.source.folder / project / name).is_file() for name in BUILD_FILES)
+        return is_own and path.endswith(COMPILED) and not language_of(self.environment.recipe)
 
     def _rebuilt(self, key: _Key) -> Environment:
         known = self._built.environments
@@ -151,10 +149,9 @@ class Rebuilds:
 
     @contextmanager
     def _build(self, inputs: Changes) -> Iterator[Environment]:
-        assert self.environment and self.original
         with files.temporary_folder() as folder:
             _copy_with(self.source.folder, inputs, folder)
-            setup = self._setup_for(guess_recipe(folder, self.given))
+            setup = self._setup_for(self._guess_in(folder))
             if not self.original.recipe.setup:
                 # A borrowed environment may hold more than the repo declares.
                 setup = (*installing(versions_of(self.environment)), *setup)
@@ -163,11 +160,13 @@ class Rebuilds:
 
     @cached_property
     def _guess(self) -> Guess:
-        return guess_recipe(self.source.folder, self.given)
+        return self._guess_in(self.source.folder)
+
+    def _guess_in(self, folder: Path) -> Guess:
+        return guess_any(folder, with_checks(folder, self.given))
 
     def _setup_for(self, guess: Guess) -> tuple[str, ...]:
         """As lean as the one that worked, and no leaner: that would hide a failing install."""
-        assert self.original
         before, now = ([g.recipe.setup or (), *g.fallback_setups] for g in (self._guess, guess))
         used = self.original.recipe.setup or before[0]
         return now[min(before.index(used) if used in before else 0, len(now) - 1)]
@@ -175,7 +174,6 @@ class Rebuilds:
     def _prepare(
         self, source: Source, setup: tuple[str, ...], options: SandboxOptions
     ) -> AbstractContextManager[Environment]:
-        assert self.environment
         recipe = replace(self.environment.recipe, setup=setup)
         if self.environment.toolchain is Toolchain.HOST:
             minor = ".".join(self.environment.python_version.split(".")[:2])

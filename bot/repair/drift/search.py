@@ -40,7 +40,7 @@ def rig_after(rig: Rig, commands: Sequence[str]) -> Iterator[Rig]:
     with old.followed_by(commands) as environment, environment.open() as sandbox:
         rebuilds = Rebuilds(old.source, old.given, old.options, environment, old.original)
         with closing(rebuilds):
-            yield Rig(environment, sandbox, rebuilds, rig.base)
+            yield replace(rig, environment=environment, sandbox=sandbox, rebuilds=rebuilds)
 
 
 class DriftSearch:

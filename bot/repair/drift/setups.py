@@ -5,6 +5,8 @@ import shlex
 from selfdebug.bot.repair.drift.installed import Versions, as_pins
 
 RELEASES_FILE = '"$VIRTUAL_ENV/share/selfdebug-releases"'
+# A lone module's bytecode outlives it, and passes for that of a successor of equal size and second.
+_DROP_BYTECODE = 'rm -rf "$VIRTUAL_ENV"/lib/*/site-packages/__pycache__'
 
 
 def installing(versions: Versions, *, with_dependencies: bool = False) -> tuple[str, ...]:
@@ -13,7 +15,8 @@ def installing(versions: Versions, *, with_dependencies: bool = False) -> tuple[
         return ()
     pins = shlex.join(as_pins(versions))
     together = f"uv pip install {'' if with_dependencies else '--no-deps '}{pins}"
-    return (f'{together} || for pin in {pins}; do uv pip install --no-deps "$pin" || true; done',)
+    each = f'for pin in {pins}; do uv pip install --no-deps "$pin" || true; done'
+    return (f"{together} || {each}; {_DROP_BYTECODE}",)
 
 
 def listing_releases(name: str) -> str:
