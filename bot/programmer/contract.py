@@ -1,6 +1,6 @@
 """What the rounds ask of a programmer, and what a programmer may run."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,6 +8,7 @@ from selfdebug.bot.evidence.case import Case
 from selfdebug.bot.records.run import Exchange, Remedy, Round
 from selfdebug.sandbox.contract import Changes, Completed
 from selfdebug.sandbox.results import SuiteRun
+from selfdebug.sandbox.warm import Trial
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +68,25 @@ class Workbench(Desk, Protocol):
         self, changes: Changes, tests: Collection[str] | None, *, fail_fast: bool = False
     ) -> SuiteRun:
         """Run some tests, or with None all, on the case's tree plus `changes`."""
+
+    def trial(
+        self,
+        changes: Changes,
+        tests: Collection[str] | None,
+        *,
+        fail_fast: bool = False,
+        brief: bool = False,
+    ) -> Trial:
+        """`run_tests`, and which way it ran. With `brief`, failures may have no details."""
+
+    def first_failures(
+        self,
+        candidates: Iterable[Changes],
+        tests: Collection[str],
+        *,
+        test_seconds: float | None = None,
+    ) -> Generator[Trial, None, None]:
+        """Brief trials that stop at a failure: on all cores, in order. Close it when done."""
 
     def objection(self, changes: Changes) -> str:
         """Why the guards would refuse a patch; empty if they would not."""

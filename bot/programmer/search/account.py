@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from selfdebug.bot.evidence.case import Case
 from selfdebug.bot.evidence.errors import one_line
 from selfdebug.bot.inert import counted
 from selfdebug.bot.programmer.contract import Declined, Patch
+from selfdebug.bot.programmer.search.behaviour import Behaviour
 from selfdebug.bot.programmer.search.candidates import Candidate
 from selfdebug.bot.programmer.search.hunt import Attempt, Hunt
 from selfdebug.bot.programmer.search.trials import Reach
@@ -15,17 +17,20 @@ CAVEAT = (
     "A search over repair templates found this patch, with no model. "
     "It may only fit the tests, so check that it does what the code is meant to do."
 )
+_REMEDY = "A model can make larger changes: name one with --model."
 _LONGEST_QUOTE = 100
 _MOST_LISTED = 4
 _SHORTFALLS = {
     Reach.PARTLY: "made only some of the failing tests pass",
-    Reach.BREAKS: "made the failing tests pass but broke another",
+    Reach.BREAKS: "made a failing test pass but broke another",
     Reach.REFUSED: "made the failing tests pass but was refused by a check",
+    Reach.DOUBTED: "made the failing tests pass but seems only to fit them",
     Reach.PASSED: "made the failing tests pass but failed a fuller check",
 }
 
 
-def as_patch(hunt: Hunt, chosen: Attempt, rivals: Sequence[Attempt]) -> Patch:
+def as_patch(hunt: Hunt, chosen: Attempt) -> Patch:
+    rivals = hunt.finalists
     candidate, first, others = chosen.candidate, hunt.group[0], len(hunt.group) - 1
     paragraphs = [
         f"{_quote(first.id)} failed with {_quote(one_line(first))}"
@@ -34,6 +39,8 @@ def as_patch(hunt: Hunt, chosen: Attempt, rivals: Sequence[Attempt]) -> Patch:
         f"and a run of the whole suite shows no new failure. "
         f"The search tried {counted(len(hunt.attempts), 'edit')}."
     ]
+    if chosen.behaviour and (seen := _observations(chosen.behaviour)):
+        paragraphs.append(f"The old and the new function were run side by side: {seen}.")
     if rivals:
         listed = "; ".join(describe(rival.candidate) for rival in rivals[:_MOST_LISTED])
         paragraphs.append(
@@ -42,7 +49,7 @@ def as_patch(hunt: Hunt, chosen: Attempt, rivals: Sequence[Attempt]) -> Patch:
         )
     place = candidate.where or candidate.path.rpartition("/")[2]
     return Patch(
-        changes=chosen.changes,
+        changes=hunt.changes_of(candidate),
         explanation="\n\n".join(paragraphs),
         title=f"{candidate.edit.template.title} in {place}",
         caveats=(CAVEAT,),
@@ -51,13 +58,12 @@ def as_patch(hunt: Hunt, chosen: Attempt, rivals: Sequence[Attempt]) -> Patch:
 
 def as_refusal(hunts: Sequence[Hunt], seconds: float) -> Declined:
     attempts = [attempt for hunt in hunts for attempt in hunt.attempts]
-    remedy = "A model can make larger changes: name one with --model."
     if all(hunt.exhausted for hunt in hunts):
         ending = "ran out of edits to try"
     else:
         ending = f"used up its {seconds:g} s (budget.search_seconds)"
     if not attempts:
-        return Declined(explanation=f"The search {ending} before its first try. {remedy}")
+        return Declined(explanation=f"The search {ending} before its first try. {_REMEDY}")
 
     places = Counter(a.candidate.where or a.candidate.path for a in attempts)
     kinds = Counter(a.candidate.edit.template.label for a in attempts)
@@ -68,10 +74,20 @@ def as_refusal(hunts: Sequence[Hunt], seconds: float) -> Declined:
     ]
     nearest = max(attempts, key=lambda attempt: attempt.reach)
     if nearest.reach in _SHORTFALLS:
-        sentences.append(
-            f"The nearest: {describe(nearest.candidate)} {_SHORTFALLS[nearest.reach]}."
-        )
-    return Declined(explanation=" ".join([*sentences, remedy]))
+        seen = _observations(nearest.behaviour) if nearest.behaviour else ""
+        shortfall = _SHORTFALLS[nearest.reach] + (f": {seen}" if seen else "")
+        sentences.append(f"The nearest: {describe(nearest.candidate)} {shortfall}.")
+    return Declined(explanation=" ".join([*sentences, _REMEDY]))
+
+
+def out_of_reach(case: Case) -> Declined:
+    if not case.failures:
+        return Declined(explanation="The search needs a failing test to judge its edits by.")
+    if any(test.check for group in case.failures for test in group):
+        limit = "What is red is a check, and the search judges its edits only by tests."
+    else:
+        limit = "The search edits only Python, and these failures are not in Python code."
+    return Declined(explanation=f"{limit} A model can do more: name one with --model.")
 
 
 def describe(candidate: Candidate) -> str:
@@ -89,6 +105,26 @@ def describe(candidate: Candidate) -> str:
         deed = f"adding {_quote(after)}" if after else f"removing {_quote(before)}"
     elsewhere = f" and in {counted(len(more), 'more place')}" if more else ""
     return f"{deed} at {candidate.path}:{old_start + 1}{elsewhere}"
+
+
+def _observations(seen: Behaviour) -> str:
+    found = []
+    if seen.calls:
+        calls = counted(seen.calls, "call")
+        found.append(
+            f"of {calls} from passing tests, {seen.changed or 'none'} came out differently"
+        )
+    if seen.varied:
+        kinds = ", ".join(map(_quote, dict.fromkeys(seen.new_errors)))
+        errors = (
+            f"{len(seen.new_errors)} newly failed ({kinds})"
+            if kinds
+            else "none failed in a new way"
+        )
+        found.append(f"of {counted(seen.varied, 'variation')} of the tests' arguments, {errors}")
+    if seen.dead_line:
+        found.append(f"no call reaches line {seen.dead_line} any more")
+    return "; ".join(found)
 
 
 def _quote(text: str) -> str:

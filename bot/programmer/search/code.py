@@ -2,7 +2,6 @@
 
 import ast
 import re
-import warnings
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
@@ -11,8 +10,9 @@ from typing import Self
 
 from selfdebug.bot.evidence.outline import parse
 from selfdebug.bot.programmer.search.edits import Edit, Span
+from selfdebug.bot.programmer.search.scopes import Function, Scopes, words_in
+from selfdebug.bot.quiet import compile_quietly
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
 Located = ast.expr | ast.stmt | ast.keyword | ast.excepthandler | ast.alias
 
 _ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.Constant, ast.List, ast.Dict)
@@ -41,9 +41,14 @@ class Code:
 
     def compiles_with(self, edit: Edit) -> bool:
         """Compiling runs nothing, and finds more than parsing does, such as a stray `break`."""
+        text = edit.apply(self._view)
+        if function := self.function_round(edit, outermost=True):
+            # A long file takes longer to compile than a candidate takes to run.
+            start, end = self.lines_of(function)
+            opener = "class _:\n" if function.col_offset else ""
+            text = opener + text[start : end + edit.growth]
         try:
-            with warnings.catch_warnings(action="ignore"):
-                compile(edit.apply(self._view), "<edit>", "exec", dont_inherit=True)
+            compile_quietly(text)
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return False
         return True
@@ -82,6 +87,45 @@ class Code:
         before = self.text[self._starts[node.lineno - 1] : self.span(node)[0]]
         return None if before.strip() else before
 
+    def lines_of(self, node: ast.stmt | ast.excepthandler) -> Span:
+        """Its whole lines, without the last line break."""
+        return self.line_span(node.lineno)[0], self.line_span(node.end_lineno or node.lineno)[1]
+
+    def block_of(self, node: ast.stmt) -> list[ast.stmt]:
+        fields = (value for _, value in ast.iter_fields(self.parents[node]))
+        return next(block for block in fields if isinstance(block, list) and node in block)
+
+    def neighbour(self, node: ast.stmt, step: int) -> ast.stmt | None:
+        block = self.block_of(node)
+        index = block.index(node) + step
+        return block[index] if 0 <= index < len(block) else None
+
+    def is_elif(self, node: ast.stmt) -> bool:
+        return isinstance(node, ast.If) and self.text.startswith("elif", self.span(node)[0])
+
+    def function_round(self, edit: Edit, *, outermost: bool = False) -> Function | None:
+        first, last = self.line_at(edit.start), self.line_at(edit.end)
+        around = [f for f in self.functions if f.lineno <= first and last <= (f.end_lineno or 0)]
+        return around[0 if outermost else -1] if around else None
+
+    @cached_property
+    def functions(self) -> tuple[Function, ...]:
+        """Each comes before those nested in it."""
+        return tuple(node for node in self.all_nodes if isinstance(node, Function))
+
+    @cached_property
+    def statements(self) -> list[tuple[ast.stmt, Function, frozenset[str]]]:
+        """Those inside functions, each with the words of its first line."""
+        return [
+            (node, function, words_in(self.lines[node.lineno - 1]))
+            for node in self.all_nodes
+            if isinstance(node, ast.stmt) and (function := self.function_of(node))
+        ]
+
+    @cached_property
+    def scopes(self) -> Scopes:
+        return Scopes(self.all_nodes)
+
     @cached_property
     def indent_step(self) -> str:
         found = re.search(r":\n([ \t]+)\S", self.text)
@@ -105,6 +149,13 @@ class Code:
 
     def statement_of(self, node: ast.AST) -> ast.stmt:
         return next(n for n in (node, *self.ancestors(node)) if isinstance(n, ast.stmt))
+
+    def statement_at(self, offset: int) -> ast.stmt:
+        """The innermost that holds this place of a function."""
+        line = self.line_at(offset)
+        nodes = (*self.functions, *(node for node, _, _ in self.statements))
+        around = (node for node in nodes if node.lineno <= line <= (node.end_lineno or 0))
+        return max(around, key=lambda node: node.lineno)
 
     def editable(self, lines: range) -> Iterator[Located]:
         """The nodes that start in these lines, other than types and docstrings."""
@@ -136,24 +187,14 @@ class Code:
     def _offset(self, line: int, column: int) -> int:
         """The parser counts columns in UTF-8 bytes."""
         line = min(line, len(self.lines))
+        if self.lines[line - 1].isascii():
+            return self._starts[line - 1] + min(column, len(self.lines[line - 1]))
         before = self.lines[line - 1].encode(errors="replace")[:column]
         return self._starts[line - 1] + len(before.decode(errors="ignore"))
 
 
 def is_docstring(node: ast.AST) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-
-
-def last_name(node: ast.AST) -> str:
-    """`b` for both `b` and `a.b`."""
-    if isinstance(node, ast.Attribute):
-        return node.attr
-    return node.id if isinstance(node, ast.Name) else ""
-
-
-def parameters(function: Function) -> list[str]:
-    arguments = function.args
-    return [a.arg for a in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)]
 
 
 def _decorated(node: ast.AST) -> bool:

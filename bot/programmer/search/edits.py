@@ -16,15 +16,20 @@ class Template(Enum):
     COMPARISON = "comparisons", "Fix a comparison", 1.0
     RETURN = "missing or misplaced returns", "Fix a result", 0.9
     EXCEPTION = "exception types", "Fix an exception type", 0.9
+    PITFALL = "Python's pitfalls", "Fix a misuse", 0.9
     ARITHMETIC = "arithmetic", "Fix a calculation", 0.8
     PAIR = "look-alike functions", "Fix a mix-up", 0.8
     BOOLEAN = "boolean logic", "Fix a condition", 0.7
     BOUND = "off-by-one bounds", "Fix a bound", 0.7
     CONSTANT = "constants", "Fix a constant", 0.6
+    ORDER = "the order of statements", "Fix the order of steps", 0.55
+    PATTERN = "regular expressions", "Fix a pattern", 0.5
+    TABLE = "tables", "Fix a list of cases", 0.5
     ARGUMENT = "arguments", "Fix the arguments", 0.5
     NAME = "wrong names", "Use the right name", 0.5
     GUARD = "None and empty guards", "Handle a missing or empty value", 0.35
     WRAP = "conversions", "Fix a conversion", 0.3
+    BORROWED = "code from nearby", "Add a missing step", 0.3
     DELETION = "deleted statements", "Remove a statement", 0.1
 
     def __init__(self, label: str, title: str, naturalness: float) -> None:
@@ -48,6 +53,10 @@ class Edit:
         return min(start for (start, _), _ in self.splices)
 
     @property
+    def end(self) -> int:
+        return max(end for (_, end), _ in self.splices)
+
+    @property
     def prior(self) -> float:
         return self.template.naturalness * self.weight
 
@@ -61,7 +70,15 @@ class Edit:
         return text
 
 
-_ALWAYS_NARROW = (Template.GUARD, Template.EXCEPTION, Template.WRAP)
+_ALWAYS_NARROW = (
+    Template.GUARD,
+    Template.EXCEPTION,
+    Template.WRAP,
+    Template.PITFALL,
+    Template.PATTERN,
+    Template.TABLE,
+    Template.BORROWED,
+)
 
 
 def splice(

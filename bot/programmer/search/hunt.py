@@ -1,11 +1,15 @@
-"""The search for one group's fix. It moves one try at a time, so it can stop and go on."""
+"""The search for one group's fix. It moves a batch of tries at a time, so it can stop and go on."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from selfdebug.bot.evidence.case import Case
 from selfdebug.bot.programmer.contract import Workbench
-from selfdebug.bot.programmer.search.candidates import Candidate, rank_candidates
+from selfdebug.bot.programmer.search.agenda import LEAST_MERIT, Agenda
+from selfdebug.bot.programmer.search.behaviour import Behaviour
+from selfdebug.bot.programmer.search.candidates import Candidate
 from selfdebug.bot.programmer.search.history import was_proposed
 from selfdebug.bot.programmer.search.trials import Reach, Trials
 from selfdebug.bot.records.run import Round
@@ -13,15 +17,24 @@ from selfdebug.bot.text import rewrite
 from selfdebug.sandbox.contract import Changes, File
 from selfdebug.sandbox.results import TestResult
 
-_NEAR_MISS = 3.0
-"""A line where some edit mended a test is this much likelier to hold the bug."""
+_SMALLEST_BATCH = 4
+_LARGEST_BATCH = 48
+_RIVAL = 0.3
+"""The share of the best edit's merit that another must promise, to be still worth a try."""
+_FEWEST_RIVAL_TRIES = 8
+_RIVAL_TRIES_AT_MERIT_1 = 15
+_MOST_RIVAL_TRIES = 400
+_LEAVES_RED = 0.6
+"""For an edit on a line that the failing tests of other groups run too, and still fail on."""
 
 
 @dataclass(frozen=True)
 class Attempt:
     candidate: Candidate
-    changes: Changes
     reach: Reach
+    behaviour: Behaviour | None = None
+    """None until it has been compared."""
+    merit: float = 0
 
 
 class Hunt:
@@ -29,51 +42,127 @@ class Hunt:
         self.group = group
         self.attempts: list[Attempt] = []
         self.finalists: list[Attempt] = []
-        """They passed the screening, and have yet to face the whole suite."""
+        """Best first. They passed the screening, and have yet to face the whole suite."""
         self.seconds = 0.0
         self.exhausted = False
         self.trials = Trials(case, group)
         self._case = case
-        self._waiting: list[Candidate] | None = None
         self._seen: set[tuple[str, int]] = set()
-        self._warm: set[tuple[str, int]] = set()
+        self._last_find = 0
+        self._no_rivals_left = False
 
-    def try_next(
-        self, history: Sequence[Round], bench: Workbench, rival_of: Candidate | None = None
-    ) -> bool:
-        """Try the best candidate left, or the best in the same code as `rival_of`, if any."""
-        while candidate := self._take(rival_of):
-            if changes := self._changes(candidate, history):
-                attempt = Attempt(candidate, changes, self.trials.screen(candidate, changes, bench))
-                self.attempts.append(attempt)
-                if attempt.reach is not Reach.FAILED:
-                    self._warm.add((candidate.path, candidate.line))
-                if attempt.reach is Reach.PASSED:
-                    self.finalists.append(attempt)
-                return True
-        return False
+    @property
+    def is_settled(self) -> bool:
+        """Whether it has a patch and has looked far enough past it: the weaker, the further."""
+        if not self.finalists:
+            return False
+        patience = _RIVAL_TRIES_AT_MERIT_1 / self.finalists[0].merit
+        tries = len(self.attempts) - self._last_find
+        enough = min(max(patience, _FEWEST_RIVAL_TRIES), _MOST_RIVAL_TRIES)
+        return self._no_rivals_left or tries >= enough
 
-    def _take(self, rival_of: Candidate | None) -> Candidate | None:
-        if self._waiting is None:
-            self._waiting = rank_candidates(self._case, self.group)
-        self.exhausted = not self._waiting
-        promise = {
-            index: c.score * (_NEAR_MISS if (c.path, c.line) in self._warm else 1)
-            for index, c in enumerate(self._waiting)
-            if rival_of is None or c.rivals(rival_of)
-        }
-        return self._waiting.pop(max(promise, key=promise.__getitem__)) if promise else None
+    def advance(
+        self, history: Sequence[Round], bench: Workbench, is_late: Callable[[], bool]
+    ) -> None:
+        batch = self._next_batch(history)
+        self._no_rivals_left = bool(self.finalists) and not batch
+        self.exhausted = not (batch or self.finalists)
+        verdicts = []
+        with closing(self.trials.first_test([changes for *_, changes in batch], bench)) as stream:
+            for verdict in stream:
+                verdicts.append(verdict)
+                if is_late():
+                    break
+        for index, (candidate, priority, changes) in enumerate(batch):
+            if index >= len(verdicts) or (verdicts[index] and self.finalists and is_late()):
+                self._seen.discard((candidate.path, hash(candidate.text)))
+                self._agenda.add(candidate, priority)
+            elif verdicts[index]:
+                self._follow_up(candidate, priority, changes, bench)
+            else:
+                self.attempts.append(Attempt(candidate, Reach.FAILED))
 
-    def _changes(self, candidate: Candidate, history: Sequence[Round]) -> Changes | None:
-        """None for a candidate that is not worth a run."""
-        path, old, new = candidate.path, candidate.code.text, candidate.text
-        file, key = self._case.tree.file(path), (path, hash(new))
-        if file is None or new == old or key in self._seen:
+    def take_best(self, bench: Workbench) -> Attempt | None:
+        """The best finalist that the comparison, the guards and the whole suite accept."""
+        while self.finalists:
+            self._vet(bench)
+            if self.finalists:
+                best = self.finalists.pop(0)
+                if self.trials.survives_suite(self.changes_of(best.candidate), bench):
+                    return best
+        return None
+
+    def changes_of(self, candidate: Candidate) -> Changes:
+        file = self._file(candidate)
+        return {candidate.path: File(rewrite(file.data, candidate.text), file.executable)}
+
+    @cached_property
+    def _agenda(self) -> Agenda:
+        return Agenda(self._case, self.group)
+
+    def _file(self, candidate: Candidate) -> File:
+        return self._case.tree.file(candidate.path) or File(b"")
+
+    def _next_batch(self, history: Sequence[Round]) -> list[tuple[Candidate, float, Changes]]:
+        """Small at first, since an easy bug is found within a few tries."""
+        size = min(max(len(self.attempts) // 2, _SMALLEST_BATCH), _LARGEST_BATCH)
+        best = self.finalists[0] if self.finalists else None
+        floor = _RIVAL * best.merit * best.candidate.suspicion**0.5 if best else 0
+        batch: list[tuple[Candidate, float, Changes]] = []
+        while len(batch) < size and (taken := self._agenda.take(above=floor)):
+            if changes := self._if_worth_a_run(taken[0], history):
+                batch.append((*taken, changes))
+        return batch
+
+    def _if_worth_a_run(self, candidate: Candidate, history: Sequence[Round]) -> Changes | None:
+        old, new = candidate.code.text, candidate.text
+        key = candidate.path, hash(new)
+        if new == old or key in self._seen:
             return None
         self._seen.add(key)
         if not candidate.code.compiles_with(candidate.edit) or was_proposed(old, new, history):
             return None
         try:
-            return {path: File(rewrite(file.data, new), file.executable)}
+            return self.changes_of(candidate)
         except UnicodeEncodeError:
             return None
+
+    def _follow_up(
+        self, candidate: Candidate, priority: float, changes: Changes, bench: Workbench
+    ) -> None:
+        attempt = Attempt(candidate, self.trials.screen(candidate, changes, bench))
+        self._agenda.promote(candidate)
+        is_whole = attempt.reach is Reach.PASSED and self.trials.mends_all(
+            candidate, changes, bench
+        )
+        if attempt.reach is not Reach.BREAKS and not is_whole:
+            for echo in candidate.echoes():
+                self._agenda.add(echo, max(priority, echo.merit))
+        if attempt.reach is Reach.PASSED:
+            attempt = replace(attempt, merit=candidate.merit * (1 if is_whole else _LEAVES_RED))
+        self.attempts.append(attempt)
+        if attempt.reach is Reach.PASSED:
+            leader = self.finalists[:1]
+            self.finalists.append(attempt)
+            self._vet(bench)
+            if self.finalists[:1] != leader:
+                self._last_find = len(self.attempts)
+
+    def _vet(self, bench: Workbench) -> None:
+        """Put first a finalist that the costly checks have seen. They can only lower its merit."""
+        while self.finalists:
+            self.finalists.sort(key=lambda attempt: -attempt.merit)
+            if self.finalists[0].behaviour:
+                return
+            unvetted = self.finalists.pop(0)
+            candidate = unvetted.candidate
+            if bench.objection(self.changes_of(candidate)):
+                vetted = replace(unvetted, reach=Reach.REFUSED)
+            else:
+                behaviour = self.trials.compare(candidate, self._file(candidate), bench)
+                merit = unvetted.merit * behaviour.trust
+                reach = Reach.PASSED if merit >= LEAST_MERIT else Reach.DOUBTED
+                vetted = Attempt(candidate, reach, behaviour, merit)
+            self.attempts[self.attempts.index(unvetted)] = vetted
+            if vetted.reach is Reach.PASSED:
+                self.finalists.append(vetted)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from selfdebug.bot.evidence.tracebacks import SYNTAX_KINDS, quoted_lines
+from selfdebug.bot.programmer.search import clues
 from selfdebug.bot.programmer.search.edits import Template
 from selfdebug.sandbox.results import TestResult
 
@@ -13,6 +14,11 @@ _MISSING = re.compile(
     r"(?:name|variable|has no attribute|unexpected keyword argument|No module named) '([\w.]+)'"
 )
 _COMPARED = re.compile(r" (?:==|!=|is) |Expected:|Got:|\n")
+_TYPE = re.compile(r"\b(bool|bytearray|bytes|dict|float|frozenset|int|list|set|str|tuple)\b")
+_TYPE_ERRORS = ("TypeError", "AttributeError", "ValueError")
+_AWAITED = re.compile(r"[rR]aises(?:Regex)?\((?:\w{1,40}\.)?(\w{1,60})[,)]")
+_MOST_AWAITED = 3
+_MOST_CHARACTERS = 6
 _RUNAWAY = {Template.COMPARISON: 1.5, Template.ARITHMETIC: 2.0, Template.GUARD: 1.5}
 _UNDEFINED = {Template.SPELLING: 4.0, Template.IMPORT: 4.0, Template.NAME: 1.5}
 _STEERING = {
@@ -43,9 +49,17 @@ class Symptoms:
     """The name, attribute, module or key that was not found."""
     compared: frozenset[str] = frozenset()
     """The values on either side of the failed checks, as they were written or printed."""
+    differences: tuple[clues.Difference, ...] = ()
+    texts: tuple[str, ...] = ()
+    """The strings in the failures and in the tests."""
+    types: tuple[str, ...] = ()
+    """Those that the error names."""
+    awaited: tuple[str, ...] = ()
+    """The exceptions that the tests expect."""
 
     @classmethod
-    def of(cls, group: Sequence[TestResult]) -> Self:
+    def of(cls, group: Sequence[TestResult], tests: str = "") -> Self:
+        """`tests` is the source of the failing tests."""
         lead = next((f for f in group if f.kind != "AssertionError"), group[0])
         kind = lead.kind.rpartition(".")[2]
         message = lead.message[:2000].removeprefix(f"{kind}: ")
@@ -55,6 +69,10 @@ class Symptoms:
             message=message,
             missing=found[1] if found else "",
             compared=frozenset(value for failure in group for value in _compared(failure)),
+            differences=clues.differences(group),
+            texts=clues.texts(group, tests),
+            types=tuple(dict.fromkeys(_TYPE.findall(message))) if kind in _TYPE_ERRORS else (),
+            awaited=tuple(dict.fromkeys(_AWAITED.findall(tests)))[:_MOST_AWAITED],
         )
 
     @property
@@ -64,6 +82,14 @@ class Symptoms:
     @property
     def about_none(self) -> bool:
         return "None" in self.message.partition("\n")[0]
+
+    @property
+    def characters(self) -> dict[str, float]:
+        """Punctuation that may matter: most of all, that in which the compared strings differ."""
+        found = dict.fromkeys("".join(self.texts), 0.3)
+        found |= dict.fromkeys("".join(d.one + d.other for d in self.differences), 1.0)
+        marks = sorted((c for c in found if not c.isalnum()), key=lambda c: -found[c])
+        return {mark: found[mark] for mark in marks[:_MOST_CHARACTERS]}
 
     def steer(self, template: Template) -> float:
         """How much likelier than usual these errors make a fix from this template."""

@@ -9,10 +9,11 @@ from difflib import get_close_matches
 
 from selfdebug.bot.evidence.outline import parse
 from selfdebug.bot.evidence.textsearch import IDENTIFIER
-from selfdebug.bot.programmer.search.code import Code, Function, is_docstring
+from selfdebug.bot.programmer.search.code import Code, is_docstring
 from selfdebug.bot.programmer.search.edits import Edit, Span, Template, insert
-from selfdebug.bot.programmer.search.names import similarity
+from selfdebug.bot.programmer.search.scopes import Function
 from selfdebug.bot.programmer.search.symptoms import Symptoms
+from selfdebug.bot.programmer.search.templates.names import similarity
 from selfdebug.bot.tree import SourceTree
 
 _STANDARD_NAMES = {

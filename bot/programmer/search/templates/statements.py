@@ -4,8 +4,9 @@ import ast
 import builtins
 from collections.abc import Iterator
 
-from selfdebug.bot.programmer.search.code import Code, Function, Located, last_name
+from selfdebug.bot.programmer.search.code import Code, Located
 from selfdebug.bot.programmer.search.edits import Edit, Template, insert, splice
+from selfdebug.bot.programmer.search.scopes import Function, last_name
 from selfdebug.bot.programmer.search.symptoms import Symptoms
 
 _COPYING_METHODS = ("strip", "lstrip", "rstrip", "lower", "upper", "replace", "encode", "decode")
@@ -19,7 +20,7 @@ def returns(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]:
         return
     likely = 1 if symptoms.about_none else 0.15
     start, end = code.span(node)
-    if isinstance(node, ast.Expr) and _ends_block(code, node):
+    if isinstance(node, ast.Expr) and not code.neighbour(node, 1):
         yield insert(Template.RETURN, likely, start, "return ")
     match node:
         case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), method))) if (
@@ -40,6 +41,9 @@ def returns(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]:
 
 def exceptions(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]:
     kind = symptoms.kind
+    if isinstance(node, ast.Raise) and isinstance(node.exc, ast.Call):
+        for other in symptoms.awaited if last_name(node.exc.func) == kind else ():
+            yield splice(Template.EXCEPTION, 1, code.span(node.exc.func), other)
     # Catching a test's own failure, or a misspelling, would hide the bug.
     hides = kind in ("AssertionError", "NameError", "UnboundLocalError", "Exception")
     if hides or not kind.isidentifier() or not (hasattr(builtins, kind) or kind in code.text):
@@ -53,7 +57,7 @@ def exceptions(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]:
             yield splice(Template.EXCEPTION, 0.5, code.span(node.type), kind)
     if isinstance(node, ast.Raise) and isinstance(node.exc, ast.Call):
         for other in _USUAL_EXCEPTIONS if last_name(node.exc.func) == kind else ():
-            yield splice(Template.EXCEPTION, 0.25, code.span(node.exc.func), other)
+            yield splice(Template.EXCEPTION, 0.15, code.span(node.exc.func), other)
 
 
 def deletions(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
@@ -64,15 +68,10 @@ def deletions(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
         return
     if any(isinstance(inner, ast.Raise | ast.Assert) for inner in ast.walk(node)):
         return
-    if code.indent(node) is not None:
+    if code.indent(node) is not None and not (code.is_elif(node) and getattr(node, "orelse", ())):
         start = code.line_span(node.lineno)[0]
         end = code.line_span(node.end_lineno or node.lineno)[1]
         yield splice(Template.DELETION, 1, (start, min(end + 1, len(code.text))), "")
-
-
-def _ends_block(code: Code, node: ast.stmt) -> bool:
-    fields = (value for _, value in ast.iter_fields(code.parents[node]))
-    return any(isinstance(block, list) and block[-1:] == [node] for block in fields)
 
 
 def _results(function: Function) -> list[tuple[float, str]]:

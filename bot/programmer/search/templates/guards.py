@@ -3,10 +3,11 @@
 import ast
 from collections.abc import Iterator
 
-from selfdebug.bot.programmer.search.code import Code, Function, Located, last_name
+from selfdebug.bot.programmer.search.code import Code, Located
 from selfdebug.bot.programmer.search.edits import Edit, Template, insert, splice
-from selfdebug.bot.programmer.search.operators import is_condition
+from selfdebug.bot.programmer.search.scopes import Function, last_name
 from selfdebug.bot.programmer.search.symptoms import Symptoms
+from selfdebug.bot.programmer.search.templates.operators import is_condition
 
 _EMPTY = {"int": "0", "float": "0.0", "str": '""', "list": "[]", "dict": "{}", "bool": "False"}
 _DEFAULTS = {"None": 0.7, "0": 0.6, '""': 0.5, "[]": 0.45, "False": 0.3, "0.0": 0.2, "{}": 0.2}
@@ -18,13 +19,14 @@ def early_exits(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]
     if not isinstance(node, ast.stmt) or isinstance(node, Function | ast.ClassDef | ast.Raise):
         return
     function, indent = code.function_of(node), code.indent(node)
-    if function is None or indent is None or code.source(node).startswith("elif"):
+    if function is None or indent is None or code.is_elif(node):
         return
     start, inner = code.span(node)[0], indent + code.indent_step
     in_loop = isinstance(code.parents[node], ast.For | ast.While)
     for rank, subject in enumerate(_subjects(node)):
         lacks, has = _checks(subject, symptoms)
-        exits = {f"return {value}": w for value, w in _fallbacks(function, subject).items()}
+        fallbacks = _fallbacks(code, function, node, subject)
+        exits = {f"return {value}".strip(): weight for value, weight in fallbacks.items()}
         for leave, weight in (exits | ({"continue": 1.0} if in_loop else {})).items():
             text = f"if {lacks}:\n{inner}{leave}\n{indent}"
             yield insert(Template.GUARD, weight * 0.7**rank, start, text)
@@ -32,7 +34,7 @@ def early_exits(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]
             isinstance(node, ast.Expr | ast.Assign | ast.AugAssign)
             and node.lineno == node.end_lineno
         ):
-            yield insert(Template.GUARD, 0.7 ** (rank + 1), start, f"if {has}:\n{inner}")
+            yield insert(Template.GUARD, 0.9 * 0.7**rank, start, f"if {has}:\n{inner}")
 
 
 def inline_guards(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]:
@@ -58,9 +60,28 @@ def inline_guards(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edi
             yield splice(Template.GUARD, 1, code.span(items), f"{code.operand(items)} or ()")
 
 
+def absences(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]:
+    """Look before indexing, and let a None pass by a call."""
+    span, source = code.span(node), code.source(node)
+    match node:
+        case ast.Compare(left=ast.Subscript(value, key)) if is_condition(code, node):
+            if symptoms.kind == "IndexError" and isinstance(key, ast.Name | ast.BinOp):
+                check = f"{code.source(key)} < len({code.source(value)})"
+                yield insert(Template.GUARD, 1.2, span[0], f"{check} and ")
+            if symptoms.kind == "KeyError":
+                check = f"{code.source(key)} in {code.source(value)}"
+                yield insert(Template.GUARD, 1, span[0], f"{check} and ")
+        case ast.Attribute(value, symptoms.missing, ast.Load()) if not symptoms.about_none:
+            text = f'getattr({code.source(value)}, "{node.attr}", None)'
+            yield splice(Template.GUARD, 0.5, span, text)
+        case ast.Call() if symptoms.about_none and isinstance(code.parents[node], ast.Assign):
+            for subject in _subjects(node)[:1]:
+                yield splice(Template.GUARD, 0.6, span, f"None if {subject} is None else {source}")
+
+
 def _checks(subject: str, symptoms: Symptoms) -> tuple[str, str]:
     """The test that the subject is lacking, and its opposite."""
-    if "NoneType" in symptoms.message:
+    if symptoms.about_none:
         return f"{subject} is None", f"{subject} is not None"
     return f"not {subject}", subject
 
@@ -91,12 +112,24 @@ def _dotted(node: ast.expr) -> str:
     return ""
 
 
-def _fallbacks(function: Function, subject: str) -> dict[str, float]:
-    """Empty results, with that of the declared type first."""
+def _fallbacks(code: Code, function: Function, node: ast.stmt, subject: str) -> dict[str, float]:
+    """Empty results, and those that the function gives elsewhere."""
+    returned = [
+        statement.value
+        for statement, home, _ in code.statements
+        if home is function and isinstance(statement, ast.Return) and statement.value
+    ]
+    if not returned:
+        return {"": 1}
     declared = (
         function.returns.value if isinstance(function.returns, ast.Subscript) else function.returns
     )
-    empty = _EMPTY.get(last_name(declared).lower()) if declared else None
-    if empty:
-        return {empty: 1, subject: 0.3, "None": 0.2}
-    return _DEFAULTS | {subject: 0.4}
+    built = (last_name(value.func) for value in returned if isinstance(value, ast.Call))
+    kinds = [last_name(declared).lower() if declared else "", *built]
+    empty = next((_EMPTY[kind] for kind in kinds if kind in _EMPTY), None)
+    weights = {empty: 1, subject: 0.3, "None": 0.2} if empty else _DEFAULTS | {subject: 0.4}
+    for value in returned:
+        is_plain = isinstance(value, ast.Name | ast.Constant)
+        if is_plain and code.scopes.fits(value, function, function, node.lineno):
+            weights[code.source(value)] = max(0.8, weights.get(code.source(value), 0))
+    return weights

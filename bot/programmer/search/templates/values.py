@@ -1,22 +1,15 @@
-"""Templates for constants, bounds and conversions. None takes a value from a test."""
+"""Templates for constants and bounds. None takes a value from a test."""
 
 import ast
-import re
 from collections.abc import Iterator
 
-from selfdebug.bot.programmer.search.code import Code, Located, last_name
+from selfdebug.bot.programmer.search.code import Code, Located
 from selfdebug.bot.programmer.search.edits import Edit, Template, insert, splice
-from selfdebug.bot.programmer.search.operators import is_text
+from selfdebug.bot.programmer.search.scopes import last_name
 from selfdebug.bot.programmer.search.symptoms import Symptoms
+from selfdebug.bot.programmer.search.templates.operators import is_text
 
 _NEUTRAL = (0, 1, -1)
-_CONVERSIONS = {"str": 0.3, "int": 0.3, "list": 0.3, "float": 0.15, "tuple": 0.15, "len": 0.05}
-_RESULT_CONVERSIONS = {"abs": 0.3, "sorted": 0.3, "round": 0.15, "bool": 0.1}
-_METHODS = {"strip": 0.4, "lower": 0.4, "copy": 0.2, "upper": 0.1}
-_BYTES_METHODS = {"decode": 0.8, "encode": 0.8}
-_PATTERN_USERS = ("compile", "match", "search", "fullmatch", "sub", "split", "findall", "finditer")
-_QUANTIFIER = re.compile(r"(?<![\\(])[+*]")
-_MOST_QUANTIFIERS = 6
 
 
 def constants(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]:
@@ -61,33 +54,6 @@ def bounds(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
             yield splice(Template.BOUND, weight, code.span(node), f"({text})" if tight else text)
 
 
-def conversions(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]:
-    if isinstance(code.parents[node], ast.Expr):
-        return
-    if isinstance(node, ast.Call) and not node.keywords:
-        # A conversion too many: `f(x)` or `x.f()` in place of `x`.
-        if len(node.args) == 1:
-            yield splice(Template.WRAP, 0.7, code.span(node), code.operand(node.args[0]))
-        elif not node.args and isinstance(node.func, ast.Attribute):
-            yield splice(Template.WRAP, 0.7, code.span(node), code.operand(node.func.value))
-    if not isinstance(node, ast.expr) or not (place := _conversion_weight(code, node)):
-        return
-    span, source = code.span(node), code.source(node)
-    is_result = isinstance(code.parents[node], ast.Return | ast.Assign)
-    for function, weight in (_CONVERSIONS | (_RESULT_CONVERSIONS if is_result else {})).items():
-        named = symptoms.kind == "TypeError" and re.search(rf"\b{function}", symptoms.message)
-        yield splice(Template.WRAP, place * (1 if named else weight), span, f"{function}({source})")
-    if is_result and isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub):
-        yield splice(Template.WRAP, 1, span, f"abs({source})")
-    about_bytes = "byte" in symptoms.message or "b'" in symptoms.message
-    for method, weight in (_METHODS | (_BYTES_METHODS if about_bytes else {})).items():
-        yield splice(Template.WRAP, place * weight, span, f"{code.operand(node)}.{method}()")
-    if "method" in symptoms.message and isinstance(node, ast.Attribute):
-        yield insert(Template.WRAP, 3, span[1], "()")
-    if "coroutine" in symptoms.message and isinstance(node, ast.Call):
-        yield insert(Template.WRAP, 3, span[0], "await ")
-
-
 def _neighbours(value: float) -> dict[float, float]:
     scaled = {value * 10: 0.25, value / 10 if isinstance(value, float) else value // 10: 0.25}
     near: dict[float, float] = {0: 0.2, 1: 0.15}
@@ -105,14 +71,8 @@ def _is_expected(value: float | str, symptoms: Symptoms) -> bool:
 
 
 def _text_edits(code: Code, node: ast.Constant, value: str, symptoms: Symptoms) -> Iterator[Edit]:
-    start, end = code.span(node)
+    end = code.span(node)[1]
     source = code.source(node)
-    parent = code.parents[node]
-    if isinstance(parent, ast.Call) and last_name(parent.func) in _PATTERN_USERS:
-        for found in list(_QUANTIFIER.finditer(source))[:_MOST_QUANTIFIERS]:
-            span = start + found.start(), start + found.end()
-            yield splice(Template.CONSTANT, 0.35, span, "*" if found[0] == "+" else "+")
-            yield splice(Template.CONSTANT, 0.2, span, f"{found[0]}?")
     if len(value) > 2 or source[1:-1] != value or _is_expected(value.strip(), symptoms):
         return
     # A separator with a space too many or too few.
@@ -142,17 +102,3 @@ def _off_by_one_weight(code: Code, node: ast.expr) -> float:
     if isinstance(parent, ast.Return | ast.Assign) and node is parent.value:
         return 0.3 if isinstance(node, ast.BinOp) else 0.1
     return 0.08 if isinstance(parent, ast.Call) and node in parent.args else 0
-
-
-def _conversion_weight(code: Code, node: ast.expr) -> float:
-    """How likely it is that a conversion belongs round this node."""
-    parent = code.parents[node]
-    if isinstance(node, ast.Constant | ast.JoinedStr | ast.Starred | ast.Tuple | ast.Lambda):
-        return 0
-    if isinstance(parent, ast.Return | ast.Assign):
-        return 1 if node is parent.value else 0
-    if isinstance(parent, ast.Call):
-        return 0.7 if node in parent.args else 0
-    if isinstance(parent, ast.ListComp | ast.GeneratorExp | ast.For | ast.Compare | ast.BinOp):
-        return 0 if isinstance(parent, ast.For) and node is parent.target else 0.7
-    return 0.4 if isinstance(parent, ast.Attribute) and last_name(node) != "self" else 0

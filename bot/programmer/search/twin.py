@@ -1,0 +1,218 @@
+"""Calls the old and the new version of a function on copies of the arguments that tests give it.
+
+This file's text is put into the repo's module and run in the sandbox, on Python 3.9 or later. Its
+only way out is a failing test, so it raises its running tally whenever that has news.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import itertools
+import json
+import sys
+import threading
+import time
+import traceback
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+MOST_SECONDS = 1.0
+MOST_CALLS = 60
+MOST_VARIATIONS = 20
+MOST_STEPS = 40_000
+MOST_PARTS = 3000
+MOST_ITEMS = 50
+MOST_LINES = 150
+EFFECTS = ("os.", "shutil.", "socket.", "subprocess.")
+SLIPS = (TypeError, AttributeError, LookupError, NameError, ArithmeticError, RecursionError)
+
+Function = Callable[..., Any]
+
+
+class Tally(BaseException):
+    pass
+
+
+class Endless(BaseException):
+    pass
+
+
+class Effect(BaseException):
+    pass
+
+
+class Twins:
+    def __init__(self, edited: range) -> None:
+        """`edited` is the lines of the new version that a call must reach to be worth varying."""
+        self.edited = edited
+        self.local = threading.local()
+        self.seconds = 0.0
+        self.seen: set[int] = set()
+        self.counts = {"calls": 0, "changed": 0, "varied": 0, "varied_changed": 0}
+        self.old_errors: set[str] = set()
+        self.new_errors: list[str] = []
+        self.lines: tuple[set[int], set[int]] = (set(), set())
+        self.told = (0, 0, 0)
+        sys.addaudithook(self.forbid_effects)
+
+    def beside(self, old: Function) -> Callable[[Function], Function]:
+        def decorate(new: Function) -> Function:
+            @functools.wraps(new)
+            def call(*args: Any, **kwargs: Any) -> Any:
+                version = getattr(self.local, "version", None)
+                if version is None and not is_importing():
+                    self.observe(old, new, (args, kwargs))
+                return (old if version == 0 else new)(*args, **kwargs)
+
+            return call
+
+        return decorate
+
+    def forbid_effects(self, event: str, details: tuple[Any, ...]) -> None:
+        if getattr(self.local, "version", None) is not None:
+            writes = event == "open" and set(str(details[1])) & set("wax+")
+            if writes or (event.startswith(EFFECTS) and event not in ("os.listdir", "os.scandir")):
+                raise Effect
+
+    def observe(self, old: Function, new: Function, given: Any) -> None:
+        if self.seconds > MOST_SECONDS or self.counts["calls"] >= MOST_CALLS:
+            self.tell()
+        start = time.process_time()
+        self.local.version = 1
+        try:
+            for number, each in enumerate(itertools.islice(variations(given), MOST_VARIATIONS)):
+                is_late = self.seconds + time.process_time() - start > MOST_SECONDS
+                if is_late or not (self.compare(old, new, each, varied=number > 0) or number):
+                    break
+        except (Exception, Effect):
+            pass  # The arguments cannot be copied, or the function acts on the world.
+        finally:
+            self.local.version = None
+            self.seconds += time.process_time() - start
+        # A report ends its test, so calls that agree are reported ever less often.
+        news = self.counts["calls"].bit_length(), self.counts["changed"], len(self.new_errors)
+        if news != self.told:
+            self.told = news
+            self.tell()
+
+    def compare(self, old: Function, new: Function, given: Any, varied: bool) -> bool:
+        """Whether the call is new, repeatable, and reaches the edit."""
+        key = hash(outline(given))
+        if key in self.seen:
+            return False
+        self.seen.add(key)
+        before, old_error, old_lines = self.run(0, old, given)
+        after, new_error, new_lines = self.run(1, new, given)
+        differs = before != after
+        if isinstance(old_error, Endless) or (differs and before != self.run(0, old, given)[0]):
+            return False
+        self.lines[0].update(old_lines)
+        self.lines[1].update(new_lines)
+        if old_error:
+            self.old_errors.add(type(old_error).__name__)
+        if not differs and new_lines.isdisjoint(self.edited):
+            return False
+        if varied and old_error is None and isinstance(new_error, (*SLIPS, Endless)):
+            self.new_errors.append(type(new_error).__name__)
+        self.counts["varied" if varied else "calls"] += 1
+        self.counts["varied_changed" if varied else "changed"] += differs
+        return True
+
+    def run(self, version: int, function: Function, given: Any) -> tuple[Any, Any, set[int]]:
+        """What the call gave and did to its arguments, what it raised, and the lines it ran."""
+        args, kwargs = copy.deepcopy(given)
+        lines: set[int] = set()
+        steps, home = itertools.count(), function.__code__
+
+        def trace(frame: types.FrameType, event: str, _: Any) -> Any:
+            if next(steps) > MOST_STEPS:
+                raise Endless
+            if event == "line" and frame.f_code is home:
+                lines.add(frame.f_lineno)
+            return trace
+
+        self.local.version, outer = version, sys.gettrace()
+        sys.settrace(trace)
+        try:
+            result = function(*args, **kwargs)
+            if isinstance(result, types.GeneratorType):
+                result = list(itertools.islice(result, MOST_ITEMS))
+        except (Exception, SystemExit, Endless) as error:
+            return type(error).__name__, error, lines
+        finally:
+            sys.settrace(outer)
+        return outline((result, args, kwargs)), None, lines
+
+    def tell(self) -> None:
+        report = {
+            **self.counts,
+            "old_errors": sorted(self.old_errors)[:20],
+            "new_errors": self.new_errors[:20],
+            "old_lines": sorted(self.lines[0])[:MOST_LINES],
+            "new_lines": sorted(self.lines[1])[:MOST_LINES],
+        }
+        raise Tally(json.dumps(report, separators=(",", ":")))
+
+
+def is_importing() -> bool:
+    frames = traceback.walk_stack(sys._getframe())
+    return any("<frozen importlib" in frame.f_code.co_filename for frame, _ in frames)
+
+
+def variations(given: Any) -> Iterator[Any]:
+    """The arguments themselves, then with one of them changed a little, each in turn."""
+    yield given
+    args, kwargs = given
+    values = [*args, *kwargs.values()]
+    for row in itertools.zip_longest(*map(neighbours, values)):
+        for index, value in enumerate(row):
+            if value is not None:
+                varied = [*values[:index], value, *values[index + 1 :]]
+                named = {name: varied[len(args) + n] for n, name in enumerate(kwargs)}
+                yield tuple(varied[: len(args)]), named
+
+
+def neighbours(value: Any) -> list[Any]:
+    kind = type(value)
+    if kind is bool:
+        return [not value]
+    if kind in (int, float):
+        return [value + 1, value - 1, value * 0, -value, value * 2, value // 2]
+    if kind in (str, bytes, list, tuple):
+        return [value[:-1], value[1:], value[:0], value[:1], value * 2, value[::-1]]
+    return [{}, dict(list(value.items())[1:])] if kind is dict else []
+
+
+def outline(value: Any) -> tuple[str, ...]:
+    """Alike for equal values, and with no address in it."""
+    parts: list[str] = []
+    pending, seen = [value], {}
+    while pending and len(parts) < MOST_PARTS:
+        item = pending.pop()
+        if isinstance(item, (str, bytes, int, float, type(None))):
+            parts.append(repr(item))
+            continue
+        parts.append(type(item).__name__)
+        if id(item) in seen or callable(item) or isinstance(item, types.ModuleType):
+            continue
+        seen[id(item)] = item
+        if isinstance(item, dict):
+            inner: list[Any] = list(itertools.islice(item.items(), MOST_PARTS))
+        elif isinstance(item, (list, tuple)):
+            inner = list(item[:MOST_PARTS])
+        elif isinstance(item, (set, frozenset)):
+            inner = [str(sorted(map(outline, item)))]
+        else:
+            inner = state_of(item)
+        parts.append(str(len(inner)))
+        pending += inner
+    return tuple(parts)
+
+
+def state_of(item: Any) -> list[Any]:
+    try:
+        return list(item.__reduce_ex__(4)[1:3])
+    except Exception:
+        return []

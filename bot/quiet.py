@@ -1,0 +1,18 @@
+"""Compiles untrusted Python without a warning about it, in any thread. Nothing is run."""
+
+import re
+import threading
+import warnings
+
+_FILENAME = "<patch>"
+_SILENCE = ("ignore", None, Warning, re.compile(_FILENAME), 0)
+_COMPILING = threading.Lock()
+
+
+def compile_quietly(text: str, flags: int = 0) -> object:
+    with _COMPILING:
+        # catch_warnings swaps the filters of every thread. This one stays, and hides only what is
+        # said about the text.
+        if _SILENCE not in warnings.filters[:1]:
+            warnings.filterwarnings("ignore", module=_FILENAME)
+        return compile(text, _FILENAME, "exec", flags, dont_inherit=True)
