@@ -1,0 +1,1 @@
+"""The webhook app: a GitHub App that serves many repos."""

@@ -1,0 +1,165 @@
+"""Opens the database and brings its schema up to date."""
+
+import fcntl
+import sqlite3
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Engine,
+    Float,
+    Table,
+    cast,
+    create_engine,
+    event,
+    func,
+    make_url,
+    select,
+)
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from selfdebug.bot.errors import ConfigError, EnvironmentFault
+from selfdebug.bot.inert import single_line
+from selfdebug.bot.server.settings import ServerSettings
+
+BUSY_SECONDS = 30
+_MIGRATION_LOCK = 0x5E1FDEB6
+_JULIAN_1970, _DAY = 2440587.5, 86400
+# A dead network must not hold a thread for ever.
+_POSTGRES_OPTIONS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 30,
+    "tcp_user_timeout": 60_000,
+}
+
+
+class Database:
+    """Threads may share one. Open it after a fork, not before."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.is_sqlite = engine.dialect.name == "sqlite"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def read(self) -> AbstractContextManager[Connection]:
+        return self.engine.connect()
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        """One transaction. On SQLite it is the only writer from its start."""
+        with self.engine.begin() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def insert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
+        """An insert that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
+        return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+
+    def lock(self, connection: Connection, key: int) -> None:
+        """Within `write`: waits until no other transaction holds `key`."""
+        if not self.is_sqlite:
+            connection.execute(select(func.pg_advisory_xact_lock(key)))
+
+    @property
+    def clock(self) -> ColumnElement[float]:
+        """The database's own time, in seconds since 1970."""
+        if self.is_sqlite:
+            return (func.julianday("now", type_=Float) - _JULIAN_1970) * _DAY
+        return cast(func.extract("epoch", func.clock_timestamp()), Float)
+
+    @contextmanager
+    def migrating(self) -> Iterator[None]:
+        """Held by one process at a time."""
+        if self.is_sqlite:
+            with Path(f"{self.engine.url.database}.lock").open("w") as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                yield
+        else:
+            with self.write() as connection:
+                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+                self.lock(connection, -_MIGRATION_LOCK)
+                yield
+
+
+def open_database(settings: ServerSettings) -> Database:
+    try:
+        url = make_url(settings.database_url)
+    except (ArgumentError, ValueError):
+        raise ConfigError(
+            "SELFDEBUG_DATABASE_URL is malformed; write postgresql://USER:PASSWORD@HOST/NAME"
+        ) from None
+    try:
+        database = Database(_sqlite(url) if settings.on_sqlite else _postgres(url))
+        with database.migrating():
+            _migrate(database)
+    except (DBAPIError, OSError) as error:
+        cause = single_line(str(getattr(error, "orig", error)), 300)
+        raise EnvironmentFault(
+            f"cannot open the database ({cause}); check that it runs, and SELFDEBUG_DATABASE_URL"
+        ) from error
+    return database
+
+
+def _sqlite(url: URL) -> Engine:
+    path = Path(url.database or "")
+    # It holds the App's key and private code.
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not path.exists():
+        path.touch(mode=0o600)
+    engine = create_engine(
+        url, connect_args={"timeout": BUSY_SECONDS}, max_overflow=-1, hide_parameters=True
+    )
+
+    @event.listens_for(engine, "connect")
+    def prepare(connection: sqlite3.Connection, _: object) -> None:
+        connection.execute("PRAGMA foreign_keys = ON")
+
+    return engine
+
+
+def _postgres(url: URL) -> Engine:
+    options = {key: value for key, value in _POSTGRES_OPTIONS.items() if key not in url.query}
+    engine = create_engine(url, connect_args=options, pool_pre_ping=True, hide_parameters=True)
+
+    @event.listens_for(engine, "connect")
+    def prepare(connection: Any, _: object) -> None:
+        # A frozen process must not keep its locks.
+        connection.execute(f"SET idle_in_transaction_session_timeout = '{BUSY_SECONDS}s'")
+        connection.commit()
+
+    return engine
+
+
+def _migrate(database: Database) -> None:
+    if database.is_sqlite:
+        with database.read() as connection:
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+    config = Config()
+    folder = Path(__file__).with_name("migrations")
+    config.set_main_option("script_location", str(folder).replace("%", "%%"))
+    with database.write() as connection:
+        config.attributes["connection"] = connection
+        try:
+            command.upgrade(config, "head")
+        except CommandError as error:
+            raise EnvironmentFault(
+                f"the database is from a newer selfdebug ({error}); upgrade this one"
+            ) from error

@@ -1,0 +1,186 @@
+"""The app's own tables. A change here needs a migration; the job engine keeps its own."""
+
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    DateTime,
+    Dialect,
+    Float,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+)
+
+
+class JobState(StrEnum):
+    QUEUED = "queued"
+    """Also between two tries."""
+    RUNNING = "running"
+    DELIVERING = "delivering"
+    DONE = "done"
+
+
+class Fate(StrEnum):
+    OPEN = "open"
+    MERGED = "merged"
+    CLOSED = "closed"
+
+
+class Moment(TypeDecorator[datetime]):
+    """A time in UTC. SQLite keeps no zone."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def _column(name: str, kind: Any, *constraints: Any, **options: Any) -> Column[Any]:
+    return Column(name, kind, *constraints, nullable=False, **options)
+
+
+def _text(name: str, **options: Any) -> Column[Any]:
+    return _column(name, Text, default="", **options)
+
+
+metadata = MetaData()
+
+# One row, which the manifest flow writes. Environment variables win over it.
+credentials = Table(
+    "credentials",
+    metadata,
+    _column("id", Integer, primary_key=True, autoincrement=False, default=1),
+    _text("app_id"),
+    _text("slug"),
+    _text("owner"),
+    _text("private_key"),
+    _text("webhook_secret"),
+    _text("client_id"),
+    _text("client_secret"),
+    _column("created", Moment, default=now),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    _column("id", Text, primary_key=True),
+    _column("repo", Text),
+    _column("repo_id", BigInteger),
+    _column("installation", BigInteger),
+    _column("private", Boolean),
+    _column("event", Text),
+    _column("payload", JSON),
+    _column("state", Text, default=JobState.QUEUED.value, index=True),
+    # Once done: a run's outcome, "skipped", "cancelled" or "replaced".
+    _text("outcome"),
+    _text("summary"),
+    _text("pull_request"),
+    # The outcome that it was told to stop with, if it was.
+    _text("stop"),
+    # For a red run: its workflow and branch, its id and its commit.
+    _text("series"),
+    _column("position", BigInteger, default=0),
+    _text("commit"),
+    # The first job of those that a person retried.
+    _text("retry_of"),
+    _text("worker"),
+    # How often a worker has taken it up. Only the latest may write.
+    _column("tries", Integer, default=0),
+    _column("created", Moment, default=now, index=True),
+    Column("started", Moment),
+    Column("finished", Moment),
+    Index("ix_jobs_repo_state", "repo_id", "state"),
+)
+
+deliveries = Table(
+    "deliveries",
+    metadata,
+    _column("guid", Text, primary_key=True),
+    _column("content_key", Text, unique=True),
+    _column("job_id", Text, ForeignKey("jobs.id", ondelete="CASCADE"), index=True),
+    _column("received", Moment, default=now),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    _column("id", Text, primary_key=True),
+    _column("job_id", Text, ForeignKey("jobs.id", ondelete="CASCADE"), index=True),
+    _column("repo", Text),
+    _column("repo_id", BigInteger),
+    _column("private", Boolean),
+    _column("event", Text),
+    # Empty while the run is going.
+    _text("outcome"),
+    _text("reason"),
+    _text("title"),
+    _text("programmer"),
+    _text("model"),
+    _column("rounds", Integer, default=0),
+    _column("tokens", BigInteger, default=0),
+    Column("dollars", Float),
+    _column("seconds", Float, default=0),
+    # It ended before its first round.
+    _column("idle", Boolean, default=True),
+    _text("pull_request"),
+    _column("started", Moment, index=True),
+    _column("updated", Moment, default=now),
+    # As `records.store.to_json` writes it.
+    _column("record", Text),
+    Index("ix_runs_repo_started", "repo_id", "started"),
+)
+
+pulls = Table(
+    "pulls",
+    metadata,
+    _column("repo_id", BigInteger, primary_key=True, autoincrement=False),
+    _column("number", Integer, primary_key=True, autoincrement=False),
+    _column("repo", Text),
+    _column("private", Boolean, default=True),
+    _text("run_id", index=True),
+    _text("url"),
+    _column("fate", Text, default=Fate.OPEN.value),
+    # A person pushed to it.
+    _column("changed", Boolean, default=False),
+    _column("opened", Moment, default=now),
+    Column("closed", Moment),
+)
+
+heartbeats = Table(
+    "heartbeats",
+    metadata,
+    _column("worker", Text, primary_key=True),
+    _text("host"),
+    # Both in seconds since 1970 by `Database.clock`, since machines' clocks differ.
+    _column("beat", Float),
+    _column("expires", Float),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    # A hash of the cookie's value.
+    _column("id", Text, primary_key=True),
+    _column("login", Text),
+    _column("data", JSON, default=dict),
+    _column("created", Moment, default=now),
+    _column("expires", Moment, index=True),
+)

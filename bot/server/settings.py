@@ -1,0 +1,143 @@
+"""The webhook app's settings. Each is an environment variable."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from selfdebug.bot.errors import ConfigError
+from selfdebug.bot.settings import Settings
+from selfdebug.sandbox.contract import Isolation, Toolchain
+
+NIGHTLY = "17 3 * * *"
+_POSTGRES = ("postgres", "postgresql", "postgresql+psycopg")
+_OWNER = re.compile(r"\*|[a-z0-9][a-z0-9_-]{0,99}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerSettings:
+    core: Settings
+    """What a repair is given: the home folder, the model, the sandbox."""
+    database_url: str = field(repr=False)
+    """In SQLAlchemy's spelling."""
+    webhook_secret: str = field(default="", repr=False)
+    app_id: str = ""
+    private_key: str = field(default="", repr=False)
+    """As given: PEM text, or a file's path."""
+    client_id: str = ""
+    client_secret: str = field(default="", repr=False)
+    public_url: str = ""
+    """Where GitHub and browsers reach the app, with no slash at the end."""
+    owners: frozenset[str] = frozenset()
+    """Accounts to serve, in lower case. Empty means the App's own, and `*` anyone's."""
+    jobs: int = 2
+    """Repairs that one worker runs at once."""
+    sweep_schedule: str = NIGHTLY
+    daily_tokens: int = 0
+    """For all repos together; 0 is no cap."""
+    repo_daily_tokens: int = 0
+    """For one repo, whatever its own config says; 0 is no cap."""
+    takeover_seconds: int = 60
+    """A worker that is silent for this long loses its jobs."""
+    retention_days: int = 90
+
+    @classmethod
+    def from_environ(cls, environ: Mapping[str, str]) -> "ServerSettings":
+        def text(name: str, default: str = "") -> str:
+            return environ.get(f"SELFDEBUG_{name}", default).strip()
+
+        def number(name: str, default: int, least: int = 1) -> int:
+            given = text(name).replace("_", "").replace(",", "") or str(default)
+            if not re.fullmatch("[0-9]{1,15}", given) or int(given) < least:
+                raise ConfigError(
+                    f"SELFDEBUG_{name} is {text(name)[:40]!r}; give a whole number from {least} up"
+                )
+            return int(given)
+
+        core = Settings.from_environ(environ)
+        return cls(
+            core=replace(core, isolation=_isolation(text("SANDBOX")), toolchain=Toolchain.IMAGE),
+            database_url=_database_url(text("DATABASE_URL"), core.home),
+            webhook_secret=text("WEBHOOK_SECRET"),
+            app_id=text("APP_ID"),
+            private_key=text("PRIVATE_KEY"),
+            client_id=text("CLIENT_ID"),
+            client_secret=text("CLIENT_SECRET"),
+            public_url=_public_url(text("PUBLIC_URL")),
+            owners=_owners(text("OWNERS")),
+            jobs=number("JOBS", cls.jobs),
+            sweep_schedule=" ".join(text("SWEEP_SCHEDULE", NIGHTLY).split()),
+            daily_tokens=number("DAILY_TOKENS", 0, least=0),
+            repo_daily_tokens=number("REPO_DAILY_TOKENS", 0, least=0),
+            takeover_seconds=number("TAKEOVER_SECONDS", cls.takeover_seconds, least=2),
+            retention_days=number("RETENTION_DAYS", cls.retention_days),
+        )
+
+    @property
+    def home(self) -> Path:
+        return self.core.home
+
+    @property
+    def environ(self) -> Mapping[str, str]:
+        return self.core.environ
+
+    @property
+    def on_sqlite(self) -> bool:
+        return self.database_url.startswith("sqlite")
+
+    def allows(self, owner: str, app_owner: str) -> bool:
+        allowed = self.owners or {app_owner.lower()}
+        return bool(owner) and ("*" in allowed or owner.lower() in allowed)
+
+    def job_url(self, job_id: str) -> str:
+        return f"{self.public_url}/jobs/{job_id}" if self.public_url else ""
+
+
+def _isolation(given: str) -> Isolation:
+    name = given.lower() or Isolation.AUTO
+    if name == Isolation.NONE:
+        raise ConfigError(
+            "SELFDEBUG_SANDBOX is none, which would let any repo's code read the App's key; "
+            "use docker or bubblewrap"
+        )
+    if name not in tuple(Isolation):
+        raise ConfigError(f"SELFDEBUG_SANDBOX is {given[:40]!r}; use auto, docker or bubblewrap")
+    return Isolation(name)
+
+
+def _database_url(given: str, home: Path) -> str:
+    scheme, separator, rest = given.partition("://")
+    if not given:
+        return f"sqlite:///{home / 'server.sqlite'}"
+    if separator and scheme.lower() in _POSTGRES:
+        return f"postgresql+psycopg://{rest}"
+    if scheme.lower() == "sqlite" and rest.startswith("/") and rest[1:] not in ("", ":memory:"):
+        return f"sqlite:///{Path(rest[1:]).expanduser().absolute()}"
+    # The value is not quoted, as it may hold a password.
+    raise ConfigError(
+        "SELFDEBUG_DATABASE_URL names neither PostgreSQL nor an SQLite file; "
+        "write postgresql://USER:PASSWORD@HOST/NAME or sqlite:///PATH"
+    )
+
+
+def _public_url(given: str) -> str:
+    try:
+        parts = urlsplit(given)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        usable = usable and not (parts.query or parts.fragment or parts.username)
+    except ValueError:
+        usable = False
+    if given and not (usable and re.fullmatch("[!-~]+", given)):
+        raise ConfigError("SELFDEBUG_PUBLIC_URL is not a plain address; write it as https://HOST")
+    return given.rstrip("/")
+
+
+def _owners(given: str) -> frozenset[str]:
+    names = frozenset(name.removeprefix("@") for name in given.lower().replace(",", " ").split())
+    for name in sorted(names):
+        if not _OWNER.fullmatch(name):
+            raise ConfigError(
+                f"SELFDEBUG_OWNERS holds {name[:40]!r}; list account names, with commas between"
+            )
+    return names
