@@ -174,7 +174,7 @@ class WarmRunner:
     ) -> tuple[Mapping[str, Any], Completed]:
         message = {
             "do": deed,
-            "name": slot,
+            "slot": slot,
             "request": request,
             "changed": list(changes),
             "base": self._session.base,

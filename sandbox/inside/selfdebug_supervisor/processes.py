@@ -91,9 +91,9 @@ def end_all(group: int) -> None:
         time.sleep(0.001)
 
 
-def end_others(kept: set[int]) -> bool:
+def end_others(kept: set[int], rounds: int = KILL_ROUNDS) -> bool:
     """Kill every descendant but these. False if some keep ahead of us by forking."""
-    for _ in range(KILL_ROUNDS):
+    for _ in range(rounds):
         if is_contained():
             others = {int(name) for name in os.listdir(PROC) if name.isdigit()} - {1}  # noqa: PTH208
         else:

@@ -42,12 +42,13 @@ class Resident:
                 self._line.sendall(wire.encode(message))
             stopped = self._wait(output, seconds, report)
             if stopped:
-                processes.end_others(self._kept)
+                processes.end_others(self._kept, rounds=3)
             answer = wire.decode(self._read, MAX_ANSWER)[0]
             self._first = self._first or {process.pid for process in processes.descendants()}
             self._kept = self._first.union(answer.pop("keep"))
             code = int(answer.pop("exit_code", 0))
-            if not processes.end_others(self._kept):
+            # Idle forks are spared now, but one of them is the next to be at work.
+            if not processes.end_others(self._kept.union(answer.pop("idle", ()))):
                 raise EOFError
         except (OSError, EOFError, ValueError, KeyError, TypeError, RecursionError):
             return None, command.Ending(0, stopped, output.kept())

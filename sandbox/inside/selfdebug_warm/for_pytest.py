@@ -8,9 +8,12 @@ from collections.abc import Generator
 from typing import Any
 
 import pytest
+from _pytest.assertion import util
 
-from . import forks, runner
-from .runner import active
+from . import blank
+from .collected import Collected
+from .forks import end_candidate
+from .runner import active, is_brief
 
 Wrapper = Generator[None, Any, None]
 
@@ -19,36 +22,43 @@ Wrapper = Generator[None, Any, None]
 def pytest_load_initial_conftests(early_config: Any) -> Wrapper:
     if others := os.environ.pop("PYTEST_PLUGINS").rpartition(",")[0]:
         os.environ["PYTEST_PLUGINS"] = others
-    collector = forks.wait_blank(getattr(early_config, "inipath", None) or "")
-    early_config.pluginmanager.register(_Fork(collector))
+    collected = blank.wait(getattr(early_config, "inipath", None) or "")
+    early_config.pluginmanager.register(_Fork(collected))
     yield
 
 
 class _Fork:
-    def __init__(self, collector: forks.Collector | None) -> None:
-        self._collector = collector
+    def __init__(self, collected: Collected | None) -> None:
+        self._collected = collected
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> Wrapper:
-        if self._collector:
-            self._wait(self._collector, session)
+        if self._collected:
+            self._wait(self._collected, session)
         reporting = active()
-        if runner.is_brief():
+        if is_brief():
             for item in session.items:
                 item._repr_failure_py = _only_the_kind
         outcome = yield
         reached = not outcome.excinfo or isinstance(outcome.excinfo[1], session.Failed)
         status = int(reporting.failed) if reached else 2
         reporting.end(status, reached=reached)
-        forks.leave(reporting.shown_status(status) if reached else status)
+        end_candidate(reporting.shown_status(status) if reached else status)
 
-    def _wait(self, collector: forks.Collector, session: Any) -> None:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        if is_brief():
+            util._reprcompare = None  # It would work out a diff of the values.
+
+    def _wait(self, collected: Collected, session: Any) -> None:
         plugins = session.config.pluginmanager.get_plugins()
         id_of = next(p.id_of for p in plugins if type(p).__module__.endswith(".pytest_collection"))
-        names = [id_of(item) for item in session.items]
-        positions = collector.wait(names)
+        items = session.items
+        names = [id_of(item) for item in items]
+        self._kept = items, names  # Freeing them would copy every page that they are on.
+        positions = collected.wait(names, lambda position: items[position].location)
         reporting = active()
-        session.items[:] = reporting.choose([(names[n], session.items[n]) for n in positions])
+        session.items = reporting.choose([(names[n], items[n]) for n in positions])
         reporting.expect([id_of(item) for item in session.items])
         session.config.option.maxfail = int(reporting.fail_fast)
         session.testsfailed, session.shouldfail = 0, False

@@ -7,7 +7,7 @@ import unittest
 from collections.abc import Iterator
 from typing import Any
 
-from . import forks
+from . import blank
 from .runner import active, selection
 
 
@@ -18,14 +18,14 @@ def patch() -> None:
     def parse_after_waiting(self: Any, argv: Any) -> None:
         # A test may start a program of its own.
         program.parseArgs = parse_arguments
-        collector = forks.wait_blank()
+        collected = blank.wait()
         parse_arguments(self, argv)
-        if collector:
+        if collected:
             cases = list(_cases(self.test))
             reporting = active()
             reporting.failed |= any(hasattr(case, "load_error") for case in cases)
             root = reporting.repo.root
-            collector.wait([selection.stable(case.id(), root) for case in cases])
+            collected.wait([selection.stable(case.id(), root) for case in cases], lambda _: None)
 
     program.parseArgs = parse_after_waiting
 

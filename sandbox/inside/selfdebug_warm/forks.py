@@ -1,171 +1,114 @@
-"""The two points at which the runner waits and forks. Each function returns only in a fork.
-
-blank      the runner and its plugins are loaded, and none of the repo's modules
-  fresh      imports the patched tree, runs some tests and ends
-  collected  has imported and collected part of the unpatched tree
-    swapped    takes the patch's functions, runs some tests and ends
-"""
+"""Forks of the runner, and the messages between each and its parent."""
 
 # ruff: noqa: TID252
 from __future__ import annotations
 
-import gc
-import linecache
 import os
+import select
+import signal
 import socket
 import sys
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from . import inherited
-from .edits import Unsafe
-from .runner import Line, active, renew, selection, tracing
-from .swap import Imported, Swap
+from .runner import renew, wire
 
-Order = dict[str, Any]
+Message = dict[str, Any]
 
-_SETTINGS = frozenset(
-    ("pyproject.toml", "setup.cfg", "tox.ini", "pytest.ini", ".pytest.ini", "pytest.toml")
-) | {".pytest.toml", "sitecustomize.py", "usercustomize.py"}
+_LOOK_SECONDS = 0.05
+_parent: list[Line] = []
+"""In a candidate's fork, the line to its parent."""
 
 
-def wait_blank(settings_file: object = "") -> Collector | None:
-    """Returns a Collector in a fork that is to collect and wait again, and None in a fresh one."""
-    line = Line(int(os.environ.pop("SELFDEBUG_LINE")))
-    relative = active().repo.relative
-    files = [getattr(module, "__file__", "") for module in list(sys.modules.values())]
-    loaded = {relative(file) for file in (*files, settings_file) if file}
-    collected: dict[str, tuple[int, Line]] = {}
-    gc.freeze()
-    answer: Order = {}
-    try:
-        while True:
-            line.send({**answer, "keep": [os.getpid(), *(pid for pid, _ in collected.values())]})
-            order = line.receive()
-            if any(p in loaded or p.rpartition("/")[2] in _SETTINGS for p in order["changed"]):
-                answer = {"unsafe": "the runner read a changed file as it started"}
-            elif order["do"] == "swap":
-                collected[order["name"]][1].send(order)
-                answer = collected[order["name"]][1].receive()
-            elif order["do"] == "fresh":
-                if not (child := os.fork()):
-                    _begin_candidate(order, line, *(other for _, other in collected.values()))
-                    return None
-                answer = _ending(child)
-            else:
-                _drop(collected.pop(order["name"], None))
-                ours, theirs = (Line(end.detach()) for end in socket.socketpair())
-                if not (child := os.fork()):
-                    for other in (line, ours, *(other for _, other in collected.values())):
-                        other.close()
-                    return Collector(theirs, order["request"])
-                theirs.close()
-                answer = _await_collection(child, ours)
-                if "unsafe" not in answer:
-                    collected[order["name"]] = child, ours
-    except (EOFError, OSError):
-        os._exit(1)
+class Line:
+    """One end of a pair of sockets."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        os.set_inheritable(descriptor, False)
+
+    def send(self, message: Message) -> None:
+        data = memoryview(wire.encode(message))
+        while data:
+            data = data[os.write(self.descriptor, data) :]
+
+    def receive(self) -> Message:
+        """Raises EOFError once the other end is gone."""
+        return wire.decode(self._read, 1 << 30)[0]
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+
+    def _read(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            part = os.read(self.descriptor, size - len(data))
+            if not part:
+                raise EOFError
+            data += part
+        return data
 
 
-def _await_collection(child: int, line: Line) -> Order:
-    try:
-        answer = line.receive()
-    except (EOFError, OSError):
-        answer = {"unsafe": "the tests could not be collected"}
-    if "unsafe" in answer:
-        _drop((child, line))
-    return answer
+class Fork:
+    """Like os.fork, this returns twice: `pid` is 0 in the fork, which has closed `others`."""
+
+    def __init__(self, others: Iterable[Line]) -> None:
+        ours, theirs = (Line(end.detach()) for end in socket.socketpair())
+        self.pid = os.fork()
+        self.line = ours if self.pid else theirs
+        self._status: int | None = None
+        for line in [theirs] if self.pid else [ours, *others]:
+            line.close()
+
+    def is_alive(self) -> bool:
+        self._reap(os.WNOHANG)
+        return self._status is None
+
+    def answer(self) -> Message:
+        """Its next message, or else how it ended."""
+        # Not just a wait for the line to close, as what it forked may hold that open.
+        while not (ready := self._has_news(_LOOK_SECONDS)) and self.is_alive():
+            pass
+        with suppress(EOFError, OSError, ValueError):
+            if ready or self._has_news(0):
+                return self.line.receive()
+        self._reap(0)
+        code = os.waitstatus_to_exitcode(self._status or 0)
+        return {"exit_code": code if code >= 0 else 128 - code}
+
+    def kill(self) -> None:
+        if self._status is None:
+            os.kill(self.pid, signal.SIGKILL)
+
+    def end(self) -> None:
+        self.kill()
+        self._reap(0)
+        self.line.close()
+
+    def _has_news(self, seconds: float) -> bool:
+        return bool(select.select([self.line.descriptor], [], [], seconds)[0])
+
+    def _reap(self, options: int) -> None:
+        if self._status is None:
+            pid, status = os.waitpid(self.pid, options)
+            self._status = status if pid else None
 
 
-def _drop(collected: tuple[int, Line] | None) -> None:
-    if collected:
-        collected[1].close()
-        os.waitpid(collected[0], 0)
-
-
-def _ending(child: int) -> Order:
-    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    return {"exit_code": code if code >= 0 else 128 - code}
-
-
-def _begin_candidate(order: Order, *lines: Line) -> None:
-    for line in lines:
-        line.close()
+def begin_candidate(parent: Line, request: Message) -> None:
+    _parent.append(parent)
     # Cached bytecode is the unpatched tree's, and is to stay so.
     sys.dont_write_bytecode = True
-    renew(order["request"])
+    renew(request)
 
 
-def leave(code: int) -> NoReturn:
-    """End a fork without the interpreter's clean-up, which takes longer than most tests."""
+def end_candidate(code: int) -> NoReturn:
+    """Without the interpreter's clean-up, and ahead of the kernel's: both outlast most tests."""
     for stream in (sys.__stdout__, sys.__stderr__):
         with suppress(OSError, ValueError):
             if stream:
                 stream.flush()
+    with suppress(OSError):
+        _parent[0].send({"exit_code": code})
+        os.read(_parent[0].descriptor, 1)  # The parent may look at our memory, and then kills us.
     os._exit(code)
-
-
-class Collector:
-    """Watches an import and a collection, to know afterwards what can be swapped."""
-
-    def __init__(self, line: Line, request: dict[str, Any]) -> None:
-        renew(request)
-        self._line = line
-        self._before = inherited.descriptors()
-        self._tracer = tracing.Tracer(active().repo.relative)
-        self._tracer.start(shared=True)
-
-    def wait(self, tests: Sequence[str]) -> list[int]:
-        """Returns, in a swapped fork, the positions of the tests that it is to run."""
-        session = active()
-        session.watchdog.disarm()
-        session.watchdog.rest()
-        ran = self._tracer.notes().get("shared", {})
-        held = defaultdict(list)
-        for position, test in enumerate(tests):
-            # Beside a module that failed to import, only a test's own id is sure to be whole.
-            for name in [test] if session.failed else set(selection.enclosing(test)):
-                held[name].append(position)
-        answer: Order = {}
-        try:
-            try:
-                state = inherited.State(self._before)
-            except Unsafe as why:
-                self._line.send({"unsafe": str(why)})
-                os._exit(0)
-            imported = Imported(session.repo.root, session.repo.relative, ran)
-            gc.freeze()
-            while True:
-                self._line.send(answer)
-                order = self._line.receive()
-                names = [selection.scope(name) for name in order["request"]["only"]]
-                try:
-                    if not all(name in held for name in names):
-                        raise Unsafe("a test was not collected on the unpatched tree")
-                    swaps = _plan(imported, order)
-                except Unsafe as why:
-                    answer = {"unsafe": str(why)}
-                    continue
-                if not (child := os.fork()):
-                    _begin_candidate(order, self._line)
-                    state.restore()
-                    _forget_sources(order["changed"])
-                    for function, code in swaps:
-                        function.__code__ = code
-                    return sorted({position for name in names for position in held[name]})
-                answer = _ending(child)
-        except (EOFError, OSError):
-            os._exit(1)
-
-
-def _plan(imported: Imported, order: Order) -> list[Swap]:
-    base = order["base"]
-    return [swap for path in order["changed"] for swap in imported.plan(path, f"{base}/{path}")]
-
-
-def _forget_sources(paths: Sequence[str]) -> None:
-    relative = active().repo.relative
-    for file in [file for file in linecache.cache if relative(file) in paths]:
-        del linecache.cache[file]

@@ -44,10 +44,13 @@ class State:
         self._random = sys.modules.get("random")
         self._seeded = self._random.getstate() if self._random else None
 
-    def restore(self) -> None:
+    def restore_own(self) -> None:
+        if self._random:  # A fork seeds it anew.
+            self._random.setstate(self._seeded)
+
+    def restore_shared(self) -> None:
+        """Only while no other fork is at work."""
         for descriptor, (offset, size) in self._files.items():
             if size is not None:
                 os.ftruncate(descriptor, size)
             os.lseek(descriptor, offset, os.SEEK_SET)
-        if self._random:  # A fork seeds it anew.
-            self._random.setstate(self._seeded)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +14,7 @@ else:
     )
     wire = import_module("selfdebug_supervisor.wire")
 
-__all__ = ["Line", "active", "is_brief", "renew", "selection", "tracing"]
+__all__ = ["active", "is_brief", "renew", "selection", "tracing", "wire"]
 
 _request: dict[str, Any] = {}
 
@@ -36,33 +35,6 @@ def renew(request: dict[str, Any]) -> None:
     current = active()
     current.channel.close()
     current.channel.reveal()
+    repo = current.repo
     session.Session.__init__(current, request, False)
-
-
-class Line:
-    """One end of a pair of sockets."""
-
-    def __init__(self, descriptor: int) -> None:
-        self.descriptor = descriptor
-        os.set_inheritable(descriptor, False)
-
-    def send(self, message: dict[str, Any]) -> None:
-        data = memoryview(wire.encode(message))
-        while data:
-            data = data[os.write(self.descriptor, data) :]
-
-    def receive(self) -> dict[str, Any]:
-        """Raises EOFError once the other end is gone."""
-        return wire.decode(self._read, 1 << 30)[0]
-
-    def close(self) -> None:
-        os.close(self.descriptor)
-
-    def _read(self, size: int) -> bytes:
-        data = b""
-        while len(data) < size:
-            part = os.read(self.descriptor, size - len(data))
-            if not part:
-                raise EOFError
-            data += part
-        return data
+    current.repo = repo  # It has paths cached, and knows where the command began.

@@ -9,9 +9,10 @@ import gc
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from io import FileIO
 from types import AsyncGeneratorType, CodeType, CoroutineType, FunctionType, GeneratorType
-from typing import Any
+from typing import Any, Literal
 
 from .edits import Edit, Module, Unsafe
 
@@ -38,31 +39,35 @@ class Imported:
                 path, code = relative(frame.f_code.co_filename), frame.f_code
                 self._ran[path] = self._ran.get(path, 0) | -1 << code.co_firstlineno
 
-    def plan(self, path: str, original: str) -> list[Swap]:
-        """What to swap for a file that was as the file `original` is. May raise Unsafe."""
-        if not path.endswith(".py"):
-            raise Unsafe("a file that is not Python changed")
-        with warnings.catch_warnings():
-            # The import would give the warning, which the repo's settings may make an error.
-            warnings.simplefilter("error")
-            try:
-                return self._plan(path, original)
-            except OSError:
-                raise Unsafe("a file was added or removed") from None
-            except (SyntaxError, ValueError, RecursionError, MemoryError, Warning):
-                raise Unsafe("a file does not compile") from None
+    def read(self, path: str, original: str) -> bool:
+        """Get to know a file, which was as the file `original` is. False if it is known already."""
+        if path in self._modules:
+            return False
+        with _as_unsafe("ignore"):
+            self._modules[path] = _Source(_read(original), self._functions[path])
+        return True
 
-    def _plan(self, path: str, original: str) -> list[Swap]:
-        if path not in self._modules:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                self._modules[path] = _Source(_read(original), self._functions[path])
-        source = self._modules[path]
-        edits = source.module.edits(_read(f"{self._root}/{path}"))
-        ran = self._ran.get(path, 0)
-        if any(ran >> line & 1 for edit in edits for line in edit.lines):
-            raise Unsafe("the changed lines ran on import or at collection")
-        return list(source.swaps(edits))
+    def plan(self, path: str) -> list[Swap]:
+        """What to swap for a known file as it now is on disk. May raise Unsafe."""
+        source, ran = self._modules[path], self._ran.get(path, 0)
+        # The import would give the warning, which the repo's settings may make an error.
+        with _as_unsafe("error"):
+            edits = source.module.edits(_read(f"{self._root}/{path}"))
+            if any(ran >> line & 1 for edit in edits for line in edit.lines):
+                raise Unsafe("the changed lines ran on import or at collection")
+            return list(source.swaps(edits))
+
+
+@contextmanager
+def _as_unsafe(on_warning: Literal["ignore", "error"]) -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter(on_warning)
+        try:
+            yield
+        except OSError:
+            raise Unsafe("a file was added") from None
+        except (SyntaxError, ValueError, RecursionError, MemoryError, Warning):
+            raise Unsafe("a file does not compile") from None
 
 
 class _Source:
