@@ -11,6 +11,8 @@ from selfdebug.bot.repair.affected import affected_tests
 from selfdebug.bot.repair.breaks import apparent_breaks, blame, confirm_breaks
 from selfdebug.bot.repair.caveats import caveats_of
 from selfdebug.bot.repair.executor import not_green
+from selfdebug.bot.repair.guards.edit import edits_of
+from selfdebug.bot.repair.guards.tidying import mends_a_check
 from selfdebug.bot.repair.minimise import Minimal, minimise
 from selfdebug.bot.repair.rebuilds import RebuildFailed
 from selfdebug.bot.repair.rejection import Rejection
@@ -185,11 +187,9 @@ class Prover:
     def _proven(self, minimal: Minimal, fixed: Group, suite: SuiteRun, breaks: _Breaks) -> Proven:
         changes, survey = {**self.rig.base, **minimal.changes}, self.survey
         flaky = (breaks.judged - breaks.anyway).union(survey.flaky)
-        edited_tests = tuple(
-            path
-            for path in sorted(minimal.changes)
-            if path in self.case.test_files or looks_like_test(path)
-        )
+        edits = edits_of(minimal.changes, self.case.tree)
+        tests = [e for e in edits if e.path in self.case.test_files or looks_like_test(e.path)]
+        tidied = {edit.path for edit in tests if mends_a_check(edit, self.case)}
         green = (group for group in survey.groups if not not_green(suite, group))
         checks = {test.id for test in suite.results.values() if test.check}
         unseen = survey.unvouched - suite.passed
@@ -210,7 +210,8 @@ class Prover:
             flaky=tuple(sorted(flaky)),
             files=tuple(sorted(changes)),
             added_tests=tuple(sorted(self.rig.base)),
-            edited_tests=edited_tests,
+            edited_tests=tuple(sorted({edit.path for edit in tests} - tidied)),
+            tidied_tests=tuple(sorted(tidied)),
             hunks_needed=minimal.needed,
             hunks_dropped=minimal.dropped,
             hunks_unneeded=minimal.unneeded,

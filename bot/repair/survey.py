@@ -147,6 +147,9 @@ def _survey(reruns: Reruns, tree: SourceTree, say: Callable[[str], None]) -> Sur
     command = recipe.test
     if reruns.own_order:
         command = preceded(command, reruns.own_order, recipe.directory, baseline.reorderers)
+    # The replay has only the command, so a seed in the environment goes into it too.
+    is_open = is_python(recipe) and HASH not in command
+    fixed = {HASH: recipe.env.get(HASH, "")} if is_open else {}
     survey = Survey(
         baseline=baseline,
         test_files=test_files,
@@ -155,8 +158,7 @@ def _survey(reruns: Reruns, tree: SourceTree, say: Callable[[str], None]) -> Sur
         needs={test: needs for test, needs in reruns.needs.items() if needs},
         seeds=rig.seeds,
         other_seeds=reruns.other_seeds,
-        # The replay has only the command, so a seed in the environment goes into it too.
-        command=seeded(command, {HASH: recipe.env.get(HASH, ""), **rig.seeds}),
+        command=seeded(command, {**fixed, **rig.seeds}),
     )
     if not red:
         return survey

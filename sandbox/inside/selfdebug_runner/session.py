@@ -109,6 +109,7 @@ class Session:
         chosen = [(rank, test) for rank, test in ranked if rank is not None]
         if self.in_order:
             chosen.sort(key=lambda pair: pair[0])
+        self._began = self.watchdog.now()  # A slow collection must leave time for tests.
         if self._most_tests and len(chosen) >= self._most_tests:
             self._run_seconds = 0
         return [test for _, test in chosen]
