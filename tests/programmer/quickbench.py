@@ -4,15 +4,17 @@ import sys
 import traceback
 from dataclasses import replace
 from textwrap import dedent
+from unittest import mock
 
 from selfdebug.bot.evidence.causes import group_by_cause
 from selfdebug.bot.evidence.suspects import rank_suspects
 from selfdebug.bot.programmer.contract import Allowance
 from selfdebug.sandbox.results import Frame, Status, SuiteRun, TestResult
+from selfdebug.sandbox.warm import Trial, Way
 from tests.evidence.samples import TESTS, case_of
 
 PATH = "shop.py"
-MOST_STEPS = 20_000
+MOST_STEPS = 3000
 
 
 class Timeout(BaseException):
@@ -46,6 +48,13 @@ class QuickBench:
         self.runs.append((source, tests))
         return self._run(source, tests, fail_fast)
 
+    def trial(self, changes, tests, *, fail_fast=False, brief=False):
+        return Trial(changes, self.run_tests(changes, tests, fail_fast=fail_fast), Way.FRESH)
+
+    def first_failures(self, candidates, tests, *, test_seconds=None):
+        for changes in candidates:
+            yield self.trial(changes, tests, fail_fast=True)
+
     def objection(self, changes):
         return "refused" if self.refuses(changes[PATH].data) else ""
 
@@ -56,10 +65,12 @@ class QuickBench:
         self.said.append(message)
 
     def _run(self, source, tests, fail_fast):
-        results, coverage = {}, {}
+        results, coverage, names = {}, {}, {}
         for test in self.checks if tests is None else tests:
             lines = set()
-            results[test] = self._result(test, source, lines)
+            # An audit hook could never be taken out of this process again.
+            with mock.patch.object(sys, "addaudithook", id):
+                results[test] = self._result(test, source, names, lines)
             coverage[test] = {PATH: frozenset(lines)}
             if fail_fast and results[test].status is Status.FAILED:
                 break
@@ -67,34 +78,42 @@ class QuickBench:
             results=results, exit_code=0, output="", seconds=0, complete=True, coverage=coverage
         )
 
-    def _result(self, test, source, lines):
+    def _result(self, test, source, names, lines):
         steps = iter(range(MOST_STEPS))
 
         def trace(frame, event, _):
+            if frame.f_code.co_filename != PATH:
+                return None
             if next(steps, None) is None:
                 raise Timeout
-            if event == "line" and frame.f_code.co_filename == PATH:
+            if event == "line":
                 lines.add(frame.f_lineno)
             return trace
 
-        names, outer = {}, sys.gettrace()
+        outer = sys.gettrace()
         call, expected = self.checks[test].rsplit(" == ", 1)
         try:
-            exec(compile(source, PATH, "exec"), names)
+            if "__loaded__" not in names:
+                exec(compile(source, PATH, "exec"), names)
+                names["__loaded__"] = True
             sys.settrace(trace)
             got = eval(call, names)
             if got != eval(expected):
                 raise AssertionError(f"assert {got!r} == {expected}")
-        except (Exception, Timeout) as error:
+        except BaseException as error:
             sys.settrace(outer)
             return _failed(test, error)
         sys.settrace(outer)
         return TestResult(id=test, status=Status.PASSED, path=TESTS)
 
 
+def _values(frame):
+    return tuple((name, repr(value)) for name, value in frame.f_locals.items() if "__" not in name)
+
+
 def _failed(test, error):
     frames = [
-        Frame(PATH, line, frame.f_code.co_name, True)
+        Frame(PATH, line, frame.f_code.co_name, True, _values(frame))
         for frame, line in traceback.walk_tb(error.__traceback__)
         if frame.f_code.co_filename == PATH
     ]

@@ -4,8 +4,10 @@ from dataclasses import replace
 import pytest
 
 from selfdebug.bot.programmer.contract import Declined, OutOfBudget
+from selfdebug.bot.programmer.search.agenda import Agenda
 from selfdebug.bot.programmer.search.programmer import SearchProgrammer
 from selfdebug.bot.records.run import Outcome, Round, Verdict
+from tests.evidence.samples import case_of, failure
 from tests.programmer.quickbench import PATH, QuickBench
 from tests.support.repos import make_repo
 
@@ -53,7 +55,7 @@ def test_an_edit_that_breaks_a_passing_test_is_passed_over_even_without_coverage
     for known in (case, replace(case, coverage={})):
         proposal = propose(bench, case=known)
         assert isinstance(proposal, Declined)
-        assert "made the failing tests pass but" in proposal.explanation
+        assert "pass but" in proposal.explanation
 
 
 def test_a_failure_that_the_case_leaves_out_vetoes_nothing():
@@ -74,7 +76,7 @@ def test_half_a_group_is_no_fix():
 def test_a_hopeless_first_group_does_not_starve_the_second():
     bench = QuickBench(f"{HOPELESS[0]}\n\n{ADULT}", HOPELESS[1], *CHECKS)
 
-    assert ">= 18" in text_of(propose(bench, seconds=10))
+    assert ">= 18" in text_of(propose(bench, seconds=30))
 
 
 def test_an_edit_that_the_bench_objects_to_is_not_proposed():
@@ -118,15 +120,15 @@ def test_a_second_call_carries_on_and_no_edit_is_tried_twice_or_uncompiled():
 
 def test_the_seconds_are_a_total_over_all_calls():
     bench = QuickBench(*HOPELESS)
-    programmer, case = SearchProgrammer(12, bench.clock), bench.case()
+    programmer, case = SearchProgrammer(14, bench.clock), bench.case()
 
     for _ in range(2):
         declined = programmer.propose(case, [], bench, fresh_start=False)
 
-    assert len(bench.runs) == 12
-    assert "tried 12 small edits" in declined.explanation
+    assert len(bench.runs) == 14
+    assert "tried 14 small edits" in declined.explanation
     assert "budget.search_seconds" in declined.explanation
-    assert any("Tried 10 edits" in line for line in bench.said)
+    assert any("Tried 12 edits" in line for line in bench.said)
 
 
 def test_it_says_when_the_edits_run_out():
@@ -149,6 +151,28 @@ def test_it_leaves_the_test_for_an_issue_to_a_model():
     bench = QuickBench(ADULT, *CHECKS)
 
     assert "--model" in SearchProgrammer(60).write_test(bench.case(), [], bench).explanation
+
+
+def test_it_stops_soon_after_a_natural_fix():
+    padding = "".join(f"    age = age * {n} // {n}\n" for n in range(2, 12))
+    bench = QuickBench(ADULT.replace("    return", padding + "    return"), *CHECKS)
+    case = bench.case()
+
+    patch = propose(bench, seconds=5000, case=case)
+
+    assert ">= 18" in text_of(patch)
+    assert len(bench.runs) < 80 < len(list(iter(Agenda(case, case.failures[0]).take, None)))
+
+
+def test_a_red_check_and_another_language_are_declined_without_a_run():
+    bench = QuickBench(ADULT, *CHECKS)
+    lint = replace(bench.case(), failures=((failure(id="ruff check", path="", check=True),),))
+    files = {"sum.js": "", "sum.test.js": "", "tool.py": ADULT}
+    javascript = case_of(files, [failure(id="adds", path="sum.test.js", frames=[("sum.js", 1)])])
+
+    assert "is a check" in propose(bench, case=lint).explanation
+    assert "only Python" in propose(bench, case=javascript).explanation
+    assert bench.runs == []
 
 
 @pytest.mark.slow

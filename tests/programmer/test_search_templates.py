@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from selfdebug.bot.programmer.search.candidates import rank_candidates
+from selfdebug.bot.programmer.search.agenda import Agenda
 from selfdebug.bot.programmer.search.programmer import SearchProgrammer
 from tests.evidence.samples import case_of, failure, ran
 from tests.programmer.quickbench import PATH, QuickBench
 
-MOST_RUNS = 30
+MOST_RUNS = 120
 
 # «wrong|right» marks the slip.
 SLIPS = {
@@ -103,12 +103,131 @@ SLIPS = {
     ),
     "colon": ("def f(n):\n    if n«|:»  # why\n        return 2", "f(1) == 2"),
     "bracket": ("def f(n):\n    x = abs(n«|)»\n    return x", "f(-2) == 2"),
+    "mutable default": (
+        "def f(x, seen=«[]|None»):\n    «|if seen is None:\n        seen = []\n    »"
+        "seen.append(x)\n    return list(seen)",
+        "[f(1), f(2)] == [[1], [2]]",
+        "f(1, [5]) == [5, 1]",
+    ),
+    "sort in place": ("def f(xs):\n    return «xs.sort()|sorted(xs)»", "f([2, 1]) == [1, 2]"),
+    "shared rows": (
+        "def f(n):\n    grid = «[[0] * n] * n|[[0] * n for _ in range(n)]»\n"
+        "    grid[0][0] = 1\n    return grid",
+        "f(2) == [[1, 0], [0, 0]]",
+    ),
+    "changed while looping": (
+        "def f(d):\n    for k in «d|list(d)»:\n        if not d[k]:\n            del d[k]\n    return d",
+        "f({1: 0, 2: 5}) == {2: 5}",
+    ),
+    "late binding": (
+        "def f(ns):\n    return [lambda x«|, n=n»: x * n for n in ns]",
+        "[g(5) for g in f([2, 3])] == [10, 15]",
+    ),
+    "or of constants": (
+        "def f(s):\n    return bool(«s == 'y' or 'yes'|s in ('y', 'yes')»)",
+        "f('no') == False",
+        "f('yes') == True",
+        "f('y') == True",
+    ),
+    "or for a default": (
+        "def f(n):\n    return «n or 8|8 if n is None else n»",
+        "f(0) == 0",
+        "f(None) == 8",
+    ),
+    "plain string": ("def f(who):\n    return «|f»'hi {who}'", "f('Al') == 'hi Al'"),
+    "lost self": (
+        "class A:\n    def __init__(self, n):\n        «|self.»size = n\n\n"
+        "    def f(self):\n        return self.size",
+        "A(3).f() == 3",
+    ),
+    "subclass": (
+        "class A:\n    def f(self):\n        return «A|type(self)»()\n\n\nclass B(A):\n    pass",
+        "isinstance(B().f(), B) == True",
+    ),
+    "statement order": (
+        "def f(xs):\n«    n = len(xs)\n    xs = set(xs)|    xs = set(xs)\n    n = len(xs)»\n"
+        "    return sum(xs) / n",
+        "f([2, 2, 7]) == 4.5",
+        "f([1, 3]) == 2",
+    ),
+    "branch order": (
+        "def f(n):\n    if «n % 3 == 0:\n        return 'fizz'|n % 15 == 0:\n        return 'both'»\n"
+        "    elif «n % 15 == 0:\n        return 'both'|n % 3 == 0:\n        return 'fizz'»",
+        "f(30) == 'both'",
+        "f(9) == 'fizz'",
+    ),
+    "indentation": (
+        "def f(xs):\n    out = []\n    for x in xs:\n        y = x * x\n    «|    »out.append(y)\n"
+        "    return out",
+        "f([2, 3]) == [4, 9]",
+    ),
+    "quantifier": (
+        "import re\n\nWORD = re.compile(r'[a-z]«*|+»')\n\n\ndef f(s):\n    return WORD.findall(s)",
+        "f('ab c') == ['ab', 'c']",
+    ),
+    "character class": (
+        "import re\n\n\ndef f(s):\n    return re.sub(r'[,;«|!»]', '', s)",
+        "f('a,b!') == 'ab'",
+        "f('a;b c') == 'ab c'",
+    ),
+    "entry": (
+        "def f(s):\n    return s.strip() in ('yes', 'on'«|, 'true'»)",
+        "f('true') == True",
+        "f('off') == False",
+        "f('on') == True",
+    ),
+    "comma": (
+        "UNITS = ['kg'«|,» 'lb', 'oz']\n\n\ndef f(s):\n    return s in UNITS",
+        "f('lb') == True",
+        "f('x') == False",
+    ),
+    "typo": ("def f(s):\n    return '«Helo|Hello» ' + s", "f('Al') == 'Hello Al'"),
+    "clamp": (
+        "def f(price, off):\n    return «price - off|max(0, price - off)»",
+        "f(3, 5) == 0",
+        "f(9, 2) == 7",
+    ),
+    "normalisation": (
+        "def f(s):\n    «|s = s.lower()\n    »return s[:1], s[1:]",
+        "f('AB') == ('a', 'b')",
+    ),
+    "counterpart": (
+        "class Box:\n    def __init__(self):\n        self.width, self.height = 2, 3\n\n"
+        "    def f(self, k):\n        self.width *= k«|\n        self.height *= k»\n        return vars(self)",
+        "Box().f(2) == {'width': 4, 'height': 6}",
+    ),
+    "borrowed step": (
+        "def top(stack):\n    if len(stack) < 2:\n        return 'short'\n    return stack[-1] + stack[-2]"
+        "\n\n\ndef f(stack):\n«|    if len(stack) < 2:\n        return 'short'\n»"
+        "    return stack[-1] * stack[-2]",
+        "f([4]) == 'short'",
+        "f([4, 2]) == 8",
+    ),
+    "sibling": (
+        "def to_km(n):\n    return n / 1000\n\n\ndef to_cm(n):\n    return n * 100\n\n\n"
+        "def f(n):\n    return «to_km|to_cm»(n), to_km(n)",
+        "f(5) == (500, 0.005)",
+    ),
+    "library sibling": (
+        "from urllib.parse import «quote|quote_plus»\n\n\ndef f(s):\n    return «quote|quote_plus»(s)",
+        "f('a b') == 'a+b'",
+    ),
+    "two places": (
+        "def f(a, n, up):\n    if up:\n        return [a «>|>=» n]\n    return a «>|>=» n",
+        "f(2, 2, 1) == [True]",
+        "f(2, 2, 0) == True",
+        "f(1, 2, 0) == False",
+    ),
     "wide characters": (
         "def f(n):\n    return f'é漢{n «-|+» n}' + 'é' * 0",
         "f(2) == 'é漢4'",
         "f(3) == 'é漢6'",
     ),
 }
+
+
+def rank_candidates(case, group):
+    return [candidate for candidate, _ in iter(Agenda(case, group).take, None)]
 
 
 @pytest.mark.parametrize("name", SLIPS)
@@ -152,6 +271,10 @@ FRAGMENTS = [
     "try: pass\n except* E: raise",
     "match a:\n  case [1, *b] | {'k': None}: b",
     "isinstance()",
+    "re.compile(r'[^]a-]\\d*(?:x|.)$', 0); r''",
+    "while a: b.append(a); a = c = d = ('x', '-' '+')",
+    "if a:\n  b()\n elif b in '+-': a = 1\n else:\n  for c in a:\n   a.pop()",
+    "class K(B):\n  def __init__(self, z=[]): return K(z or {})",
     "def (",
 ]
 

@@ -1,5 +1,6 @@
 """Puts what the search observed into words. It knows no cause, so it claims none."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -25,7 +26,7 @@ _SHORTFALLS = {
     Reach.BREAKS: "made a failing test pass but broke another",
     Reach.REFUSED: "made the failing tests pass but was refused by a check",
     Reach.DOUBTED: "made the failing tests pass but seems only to fit them",
-    Reach.PASSED: "made the failing tests pass but failed a fuller check",
+    Reach.PASSED: "made the failing tests pass but was not accepted in an earlier round",
 }
 
 
@@ -97,6 +98,9 @@ def describe(candidate: Candidate) -> str:
     _, old_start, old_end, new_start, new_end = first
     before = " ".join(line.strip() for line in old[old_start:old_end]).strip()
     after = " ".join(line.strip() for line in new[new_start:new_end]).strip()
+    if more and Counter(map(str.strip, old)) == Counter(map(str.strip, new)):
+        last = more[-1][2]
+        return f"reordering lines {old_start + 1} to {last} of {candidate.path}"
     if before == after:
         deed = f"changing the indentation of {_quote(before)}"
     elif before and after:
@@ -129,4 +133,7 @@ def _observations(seen: Behaviour) -> str:
 
 def _quote(text: str) -> str:
     short = text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + "..."
-    return "`" + short.replace("`", "'") + "`"
+    if "`" not in short:
+        return f"`{short}`"
+    fence = "`" * (1 + max(map(len, re.findall("`+", short))))
+    return f"{fence} {short} {fence}"

@@ -90,6 +90,7 @@ class Hunt:
                 best = self.finalists.pop(0)
                 if self.trials.survives_suite(self.changes_of(best.candidate), bench):
                     return best
+                self.attempts[self.attempts.index(best)] = replace(best, reach=Reach.BREAKS)
         return None
 
     def changes_of(self, candidate: Candidate) -> Changes:

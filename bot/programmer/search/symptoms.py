@@ -1,8 +1,8 @@
 """What a group's errors say about the kind of edit that is needed."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Self
 
 from selfdebug.bot.evidence.tracebacks import SYNTAX_KINDS, quoted_lines
@@ -17,6 +17,7 @@ _COMPARED = re.compile(r" (?:==|!=|is) |Expected:|Got:|\n")
 _TYPE = re.compile(r"\b(bool|bytearray|bytes|dict|float|frozenset|int|list|set|str|tuple)\b")
 _TYPE_ERRORS = ("TypeError", "AttributeError", "ValueError")
 _AWAITED = re.compile(r"[rR]aises(?:Regex)?\((?:\w{1,40}\.)?(\w{1,60})[,)]")
+_LACKING = ("None", "''", "b''", "[]", "()", "{}", "set()", "0", "0.0")
 _MOST_AWAITED = 3
 _MOST_CHARACTERS = 6
 _RUNAWAY = {Template.COMPARISON: 1.5, Template.ARITHMETIC: 2.0, Template.GUARD: 1.5}
@@ -52,6 +53,8 @@ class Symptoms:
     differences: tuple[clues.Difference, ...] = ()
     texts: tuple[str, ...] = ()
     """The strings in the failures and in the tests."""
+    values: Mapping[str, str] = field(default_factory=dict)
+    """The variables at the failure, as they print; the innermost frame's if several have a name."""
     types: tuple[str, ...] = ()
     """Those that the error names."""
     awaited: tuple[str, ...] = ()
@@ -71,6 +74,7 @@ class Symptoms:
             compared=frozenset(value for failure in group for value in _compared(failure)),
             differences=clues.differences(group),
             texts=clues.texts(group, tests),
+            values={name: value for frame in lead.frames for name, value in frame.values},
             types=tuple(dict.fromkeys(_TYPE.findall(message))) if kind in _TYPE_ERRORS else (),
             awaited=tuple(dict.fromkeys(_AWAITED.findall(tests)))[:_MOST_AWAITED],
         )
@@ -90,6 +94,12 @@ class Symptoms:
         found |= dict.fromkeys("".join(d.one + d.other for d in self.differences), 1.0)
         marks = sorted((c for c in found if not c.isalnum()), key=lambda c: -found[c])
         return {mark: found[mark] for mark in marks[:_MOST_CHARACTERS]}
+
+    def lack(self, name: str) -> float:
+        """How much likelier than usual it is that this variable was None or empty."""
+        if name not in self.values:
+            return 1
+        return 1.4 if self.values[name] in _LACKING else 0.3
 
     def steer(self, template: Template) -> float:
         """How much likelier than usual these errors make a fix from this template."""

@@ -93,7 +93,12 @@ class Trials:
 
     def survives_suite(self, changes: Changes, bench: Workbench) -> bool:
         run = bench.run_tests(changes, None)
-        return all(is_green(run, test) for test in self._group) and not self._breaks(run, bench)
+        if not all(is_green(run, test) for test in self._group):
+            return False
+        suspected = run.failed - self._red
+        if 0 < len(suspected) <= _MOST_NAMED:
+            run = bench.run_tests(changes, suspected)  # A flaky test must not cost a good patch.
+        return not self._breaks(run, bench)
 
     def _try(self, changes: Changes, tests: Collection[str], bench: Workbench) -> SuiteRun:
         return bench.trial(changes, tests, fail_fast=True, brief=True).run

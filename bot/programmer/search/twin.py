@@ -10,6 +10,7 @@ import copy
 import functools
 import itertools
 import json
+import os
 import sys
 import threading
 import time
@@ -72,7 +73,7 @@ class Twins:
 
     def forbid_effects(self, event: str, details: tuple[Any, ...]) -> None:
         if getattr(self.local, "version", None) is not None:
-            writes = event == "open" and set(str(details[1])) & set("wax+")
+            writes = event == "open" and details[2] & (os.O_WRONLY | os.O_RDWR)
             if writes or (event.startswith(EFFECTS) and event not in ("os.listdir", "os.scandir")):
                 raise Effect
 

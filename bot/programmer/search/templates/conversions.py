@@ -51,9 +51,10 @@ def wrappers(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]:
         return
     span, source = code.span(node), code.source(node)
     # Both arms of `a if c else b` tend to need the same.
+    choice = next((n for n in code.ancestors(node) if isinstance(n, ast.IfExp)), node)
     twins = [
         code.span(other)
-        for other in ast.walk(code.statement_of(node))
+        for other in ast.walk(choice)
         if type(other) is type(node)
         and type(code.parents[other]) is type(code.parents[node])
         and code.source(other) == source

@@ -23,24 +23,25 @@ def early_exits(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]
         return
     start, inner = code.span(node)[0], indent + code.indent_step
     in_loop = isinstance(code.parents[node], ast.For | ast.While)
-    for rank, subject in enumerate(_subjects(node)):
+    for rank, subject in enumerate(_subjects(node, symptoms)):
         lacks, has = _checks(subject, symptoms)
+        likely = symptoms.lack(subject) * 0.7**rank
         fallbacks = _fallbacks(code, function, node, subject)
         exits = {f"return {value}".strip(): weight for value, weight in fallbacks.items()}
         for leave, weight in (exits | ({"continue": 1.0} if in_loop else {})).items():
             text = f"if {lacks}:\n{inner}{leave}\n{indent}"
-            yield insert(Template.GUARD, weight * 0.7**rank, start, text)
+            yield insert(Template.GUARD, weight * likely, start, text)
         if (
             isinstance(node, ast.Expr | ast.Assign | ast.AugAssign)
             and node.lineno == node.end_lineno
         ):
-            yield insert(Template.GUARD, 0.9 * 0.7**rank, start, f"if {has}:\n{inner}")
+            yield insert(Template.GUARD, 0.9 * likely, start, f"if {has}:\n{inner}")
 
 
 def inline_guards(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]:
     span = code.span(node)
     if isinstance(node, ast.Compare | ast.Call | ast.Attribute) and is_condition(code, node):
-        for subject in _subjects(node):
+        for subject in _subjects(node, symptoms):
             if subject != code.source(node):
                 yield insert(Template.GUARD, 1, span[0], f"{_checks(subject, symptoms)[1]} and ")
     match node:
@@ -75,18 +76,18 @@ def absences(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]:
             text = f'getattr({code.source(value)}, "{node.attr}", None)'
             yield splice(Template.GUARD, 0.5, span, text)
         case ast.Call() if symptoms.about_none and isinstance(code.parents[node], ast.Assign):
-            for subject in _subjects(node)[:1]:
+            for subject in _subjects(node, symptoms)[:1]:
                 yield splice(Template.GUARD, 0.6, span, f"None if {subject} is None else {source}")
 
 
 def _checks(subject: str, symptoms: Symptoms) -> tuple[str, str]:
     """The test that the subject is lacking, and its opposite."""
-    if symptoms.about_none:
+    if symptoms.values.get(subject, "None" if symptoms.about_none else "") == "None":
         return f"{subject} is None", f"{subject} is not None"
     return f"not {subject}", subject
 
 
-def _subjects(node: ast.stmt | ast.expr) -> list[str]:
+def _subjects(node: ast.stmt | ast.expr, symptoms: Symptoms) -> list[str]:
     """The variables that the node's own line divides by, indexes, looks into or passes on."""
     used: list[ast.expr] = []
     for inner in ast.walk(node):
@@ -100,7 +101,8 @@ def _subjects(node: ast.stmt | ast.expr) -> list[str]:
             case ast.BinOp(left=left, right=right) | ast.Compare(left=left, comparators=[right]):
                 used += [left, right]
     names = (_dotted(value) for value in used if value.lineno == node.lineno)
-    return [name for name in dict.fromkeys(names) if name not in ("", "self")][:_MOST_SUBJECTS]
+    subjects = (name for name in dict.fromkeys(names) if name not in ("", "self"))
+    return sorted(subjects, key=symptoms.lack, reverse=True)[:_MOST_SUBJECTS]
 
 
 def _dotted(node: ast.expr) -> str:
