@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from selfdebug.sandbox.contract import Isolation, Limits, Recipe, Sandbox, Toolchain
 from selfdebug.sandbox.files import temporary_folder
 from selfdebug.sandbox.isolation.launch import Cell
+from selfdebug.sandbox.languages.incremental import Incremental
 from selfdebug.sandbox.languages.store import Store
 from selfdebug.sandbox.session import Places, Session, lay_over
 from selfdebug.sandbox.stage import (
@@ -78,11 +79,12 @@ class Installed:
             session = self._session(folder, outside, gateway=services.network)
             yield Served(self._start(held, session), services)
 
-    def _start(self, held: ExitStack, session: Session) -> Session:
+    def _start(self, held: ExitStack, session: Session) -> Sandbox:
         held.enter_context(running(session))
-        if self.store:
-            self.store.seed(session, isolated=self.stage.is_isolated)
-        return session
+        if not self.store:
+            return session
+        self.store.seed(session, isolated=self.stage.is_isolated)
+        return Incremental(session, self.base)
 
     def _session(self, folder: Path, outside: Path | None, gateway: str = "") -> Session:
         stage, limits = self.stage, self.limits

@@ -15,6 +15,7 @@ from selfdebug.sandbox.install.access import Access
 from selfdebug.sandbox.install.cache import READY
 from selfdebug.sandbox.isolation.launch import Cell
 from selfdebug.sandbox.languages import store
+from selfdebug.sandbox.languages.incremental import backdate
 from selfdebug.sandbox.session import Places, Session, lay_over
 from selfdebug.sandbox.stage import EXCHANGE, HOME, ROOT, VENV, Layout, Stage, running
 from selfdebug.sandbox.toolchain.project import BUILD_FILES
@@ -110,6 +111,8 @@ class Builder:
                     store.warm_up(session, kit, self.stage.options.say)
             for built in target.iterdir():
                 files.take_back(built)
+            if self.stage.kit:
+                backdate(target / "cache")
             files.take_back(folder / "repo")
             self._keep_products(folder / "repo", files.make_folder(target / "products"))
             return json.dumps({"root": session.root, "setup": setup}).encode()

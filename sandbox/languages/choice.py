@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from selfdebug.sandbox.results import SuiteRun
 
 LANGUAGES = (RUST, GO, NODE)
 _PYTHON_COMMAND = re.compile(r"\b(?:python[\d.]*|py\.?test|unittest|tox|nox|hatch|manage\.py)\b")
+_OPTION = re.compile(r"\s(?:--features|--package|-[pF])[ =]\S+")
 _PYTHON_PROJECT = ("pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "requirements.txt")
 
 
@@ -30,29 +32,27 @@ def is_python(recipe: Recipe) -> bool:
 def guess_any(folder: Path, given: Recipe, target: Target | None = None) -> Guess:
     """As `guess_recipe`, in whatever language the project is."""
     project = folder / given.directory
-    present = [each for each in LANGUAGES if _has_any(project, each.manifests)]
     named = [each for each in LANGUAGES if each.commands.search(given.test)]
-    if _PYTHON_COMMAND.search(given.test) or not (named or present):
+    present = [each for each in LANGUAGES if _has_any(project, each.manifests)]
+    if _PYTHON_COMMAND.search(_OPTION.sub("", given.test)) or not (named or present):
         return guess_recipe(folder, given, target)
-    recipes = [
-        ForeignRecipe(**vars(each.complete(folder, given)) | {"language": each})
-        for each in named or present
-    ]
-    recipe = next((each for each in recipes if each.test), recipes[0])
-    if not named and (_has_any(project, _PYTHON_PROJECT) or not recipe.test):
-        try:
+    # Many projects have a package.json only for their tools.
+    tested = [each for each in present if each.complete(folder, replace(given, test="")).test]
+    if not named and (_has_any(project, _PYTHON_PROJECT) or not tested):
+        with suppress(SandboxError):
             python = guess_recipe(folder, given, target)
-            if python.test_files or (python.recipe.test and not given.test):
+            has_command = python.recipe.test and not (given.test and (tested or given.junit))
+            if python.test_files or has_command:
                 return python
-        except SandboxError:
-            pass
+    language = (named or tested or present)[0]
+    recipe = ForeignRecipe(**vars(language.complete(folder, given)) | {"language": language})
     if not recipe.test and not recipe.checks:
         raise SandboxError(
-            f"no tests for `{recipe.language.runner}` found in "
+            f"no tests for `{language.runner}` found in "
             f"{given.directory or 'the repo'}; for another runner, set `test` and `junit` in "
             ".github/selfdebug.yml"
         )
-    names = recipe.language.dependency_files
+    names = language.dependency_files
     files = (name for name, _ in walk(folder, lambda name: name.endswith("node_modules")))
     return Guess(
         recipe=recipe,

@@ -111,7 +111,10 @@ def _go(
                     f"The test runner failed, and names no failed test ({_how(done, status)})."
                 )
         if language and not transcripts:
-            problem = f"The test command started no `{language.runner}` ({_how(done, status)})."
+            problem = (
+                f"The test command started no `{language.runner}`, and another runner needs the "
+                f"key `junit` ({_how(done, status)})."
+            )
         elif not language and not any(transcript.events for transcript in transcripts):
             problem = f"The test command wrote no {recipe.junit} ({_how(done, status)})."
     except Unreadable as error:

@@ -9,6 +9,7 @@ from selfdebug.bot.evidence.roles import looks_like_test
 from selfdebug.bot.repair.guards.contract import Policy, Refusal
 from selfdebug.bot.repair.guards.edit import Edit
 from selfdebug.bot.repair.guards.folding import last_name
+from selfdebug.bot.repair.guards.foreign import check_foreign_test, is_foreign
 from selfdebug.bot.repair.guards.module import (
     Function,
     Module,
@@ -32,6 +33,8 @@ _PATCHING_CALL = re.compile(r"(?:set|del)(?:attr|item|env)|patch\w*|start|exec|e
 def check_new_test(edit: Edit, case: Case, policy: Policy) -> Iterator[Refusal]:
     if reason := why_fixed(edit, case, policy):
         yield edit.refuse("protected", f"is protected: it {reason}; add a test and nothing else")
+    elif is_foreign(edit):
+        yield from check_foreign_test(edit, case)
     elif edit.created and edit.name == "__init__.py" and looks_like_test(edit.path):
         if body_of(edit.after.tree) or edit.after.unread_lines:
             yield edit.refuse(_RULE, "must be empty; put the test in a test_*.py file")
