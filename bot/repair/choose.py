@@ -10,6 +10,7 @@ from selfdebug.bot.errors import ConfigError
 from selfdebug.bot.programmer.contract import Programmer
 from selfdebug.bot.programmer.team import Ladder
 from selfdebug.bot.records.task import Task
+from selfdebug.bot.repair.resume import ResumingClient, Tab
 from selfdebug.bot.settings import Settings
 
 _NAME_A_MODEL = "name one with --model, SELFDEBUG_MODEL or the key `model`"
@@ -34,7 +35,9 @@ def choose_programmer(config: Config, settings: Settings, task: Task) -> Choice:
 
 
 @contextmanager
-def open_programmer(choice: Choice, config: Config, settings: Settings) -> Iterator[Programmer]:
+def open_programmer(
+    choice: Choice, config: Config, settings: Settings, tab: Tab | None = None
+) -> Iterator[Programmer]:
     # Imported here: the openai package takes most of a second, which search never needs.
     if choice.kind == "search":
         from selfdebug.bot.programmer.search.programmer import SearchProgrammer
@@ -47,9 +50,8 @@ def open_programmer(choice: Choice, config: Config, settings: Settings) -> Itera
     with ExitStack() as clients:
 
         def programmer(model: str, prices: Prices | None) -> Programmer:
-            client = ModelClient(
-                model, settings.base_url, settings.api_key, prices, settings.secrets
-            )
+            arguments = model, settings.base_url, settings.api_key, prices, settings.secrets
+            client = ResumingClient(tab, *arguments) if tab else ModelClient(*arguments)
             return ModelProgrammer(
                 clients.enter_context(closing(client)),
                 context_tokens=config.context_tokens,

@@ -2,8 +2,9 @@
 
 import fcntl
 import sqlite3
+import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
@@ -48,6 +49,8 @@ class Database:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.is_sqlite = engine.dialect.name == "sqlite"
+        # SQLite makes a waiting writer sleep and look again; a lock hands over at once.
+        self._turn = threading.Lock() if self.is_sqlite else nullcontext()
 
     def __enter__(self) -> Self:
         return self
@@ -64,7 +67,7 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """One transaction. On SQLite it is the only writer from its start."""
-        with self.engine.begin() as connection:
+        with self._turn, self.engine.begin() as connection:
             if self.is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection

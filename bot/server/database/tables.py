@@ -101,7 +101,10 @@ jobs = Table(
     _text("commit"),
     # The first job of those that a person retried.
     _text("retry_of"),
+    # The job engine's id for its current turn. Empty for a sweep that awaits an idle worker.
+    _text("workflow"),
     _text("worker"),
+    _column("faults", Integer, default=0),
     # How often a worker has taken it up. Only the latest may write.
     _column("tries", Integer, default=0),
     _column("created", Moment, default=now, index=True),
@@ -146,6 +149,24 @@ runs = Table(
     # As `records.store.to_json` writes it.
     _column("record", Text),
     Index("ix_runs_repo_started", "repo_id", "started"),
+)
+
+# Every model call, for the daily caps and for a job that starts again.
+calls = Table(
+    "calls",
+    metadata,
+    _column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    _column("job_id", Text, ForeignKey("jobs.id", ondelete="CASCADE"), index=True),
+    _column("repo_id", BigInteger),
+    _column("day", Text),
+    # Names the commit, cause, round and model.
+    _column("subject", Text),
+    # Until the reply comes, the most that it may cost.
+    _column("tokens", BigInteger),
+    _column("dollars", Float, default=0),
+    # Kept until the job is done.
+    _text("reply"),
+    Index("ix_calls_day", "day", "repo_id", "tokens"),
 )
 
 pulls = Table(

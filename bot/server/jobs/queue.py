@@ -1,0 +1,155 @@
+"""Puts jobs into the queue, and takes them back. It runs none."""
+
+import secrets
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, RowMapping, exists, func, select
+
+from selfdebug.bot.github.client import Json
+from selfdebug.bot.github.events.asking.parse import Verb, parse_command
+from selfdebug.bot.server.database import Database
+from selfdebug.bot.server.database.tables import JobState, deliveries, jobs
+from selfdebug.bot.server.jobs.delivery import SWEEP, Delivery
+from selfdebug.bot.server.jobs.endings import Stop, finish
+from selfdebug.bot.server.jobs.engine import Client, Lane, Priority, Turn
+from selfdebug.bot.server.settings import ServerSettings
+
+UNFINISHED = (JobState.QUEUED, JobState.RUNNING, JobState.DELIVERING)
+_COPIED = ("repo", "repo_id", "installation", "private", "event", "payload")
+_SWEEPS_LOCK = -1
+
+
+@dataclass(frozen=True)
+class Accepted:
+    job_id: str
+
+
+@dataclass(frozen=True)
+class Duplicate:
+    job_id: str
+    """Of the job that the first delivery made."""
+
+
+class Queue:
+    """Threads may share one."""
+
+    def __init__(self, settings: ServerSettings, database: Database) -> None:
+        self._database = database
+        self._client = Client(settings, database)
+
+    def submit(self, delivery: Delivery) -> Accepted | Duplicate:
+        job = asdict(delivery)
+        keys = {name: job.pop(name) for name in ("guid", "content_key")}
+        same = (deliveries.c.guid == delivery.guid) | (
+            deliveries.c.content_key == delivery.content_key
+        )
+        with self._database.write() as connection:
+            self._database.lock(connection, delivery.repo_id)
+            if first := connection.scalar(select(deliveries.c.job_id).where(same).limit(1)):
+                return Duplicate(first)
+            job_id = self._add(connection, job)
+            connection.execute(deliveries.insert(), {"job_id": job_id, **keys})
+            if delivery.series:
+                self._stop(connection, _older_than(delivery), Stop.REPLACED)
+        return Accepted(job_id)
+
+    def retry(self, job_id: str) -> str | None:
+        """The id of a new job for the same event, or of one that is under way.
+
+        None unless the job is done.
+        """
+        with self._database.write() as connection:
+            job = connection.execute(jobs.select().where(jobs.c.id == job_id)).mappings().first()
+            if job is None or job["state"] != JobState.DONE:
+                return None
+            self._database.lock(connection, job["repo_id"])
+            first = job["retry_of"] or job_id
+            under_way = select(jobs.c.id).where(
+                _unfinished(job["repo_id"]), jobs.c.retry_of == first
+            )
+            copy = {name: job[name] for name in (*_COPIED, "series", "position", "commit")}
+            return connection.scalar(under_way) or self._add(connection, copy | {"retry_of": first})
+
+    def cancel(self, job_id: str) -> bool:
+        """False if it is too late: the job is delivering, or done."""
+        with self._database.write() as connection:
+            return self._stop(connection, jobs.c.id == job_id, Stop.CANCELLED)
+
+    def hold_sweep(self, *, repo: str, repo_id: int, installation: int, private: bool) -> None:
+        """It waits outside the queue, where thousands would crowd out what people wait for."""
+        waiting = select(jobs.c.id).where(_unfinished(repo_id), jobs.c.event == SWEEP)
+        job = dict(zip(_COPIED, (repo, repo_id, installation, private, SWEEP, {}), strict=True))
+        with self._database.write() as connection:
+            self._database.lock(connection, repo_id)
+            if not connection.scalar(waiting):
+                connection.execute(jobs.insert(), {"id": _new_id(), **job})
+
+    def release_sweeps(self, room: int) -> None:
+        """Lets held sweeps into the queue, for repos that are idle, until `room` are waiting."""
+        other = jobs.alias()
+        busy = exists().where(
+            other.c.repo_id == jobs.c.repo_id, other.c.state.in_(UNFINISHED), other.c.workflow != ""
+        )
+        sweeps = (jobs.c.state == JobState.QUEUED) & (jobs.c.event == SWEEP) & (jobs.c.tries == 0)
+        held = jobs.select().where(sweeps, jobs.c.workflow == "", ~busy).order_by(jobs.c.created)
+        with self._database.read() as connection:
+            if connection.execute(held.limit(1)).first() is None:
+                return
+        with self._database.write() as connection:
+            self._database.lock(connection, _SWEEPS_LOCK)
+            waiting = connection.scalar(select(func.count()).where(sweeps, jobs.c.workflow != ""))
+            chosen = held.limit(max(0, room - (waiting or 0))).with_for_update(of=jobs)
+            for job in connection.execute(chosen).mappings().all():
+                self.put_back(connection, job)
+
+    def put_back(
+        self, connection: Connection, job: RowMapping, delay: float = 0, **values: Any
+    ) -> None:
+        """Gives the job a new turn, which ends any that it had."""
+        turn = Turn.new(job["id"])
+        values |= {"state": JobState.QUEUED, "workflow": turn.id, "worker": ""}
+        connection.execute(jobs.update().where(jobs.c.id == job["id"]).values(values))
+        lane = _lane(job["payload"])
+        self._client.enqueue(connection, turn, lane, job["repo_id"], Priority.RESUMED, delay)
+
+    def _add(self, connection: Connection, job: Json) -> str:
+        turn = Turn.new(_new_id())
+        connection.execute(jobs.insert(), {"id": turn.job_id, "workflow": turn.id, **job})
+        lane = _lane(job["payload"])
+        self._client.enqueue(connection, turn, lane, job["repo_id"], Priority.NEW, 0)
+        return turn.job_id
+
+    def _stop(self, connection: Connection, which: ColumnElement[bool], stop: Stop) -> bool:
+        """A running job keeps its repo's slot until its worker has killed the sandbox."""
+        in_time = jobs.c.state.in_((JobState.QUEUED, JobState.RUNNING))
+        told = jobs.update().where(which, in_time).values(stop=stop)
+        found = connection.execute(told.returning(jobs.c.id, jobs.c.state)).all()
+        for job_id, state in found:
+            if state == JobState.QUEUED:
+                finish(connection, job_id, stop, stop.summary)
+        return bool(found)
+
+
+def is_quick(payload: Json) -> bool:
+    """`cancel` and `help` need no sandbox, and must not wait for the job that they are about."""
+    body = payload.get("comment", {}).get("body")
+    command = parse_command(body) if isinstance(body, str) else None
+    return command is not None and command.verb in (Verb.CANCEL, Verb.HELP)
+
+
+def _lane(payload: Json) -> Lane:
+    return Lane.QUICK if is_quick(payload) else Lane.REPAIRS
+
+
+def _new_id() -> str:
+    return secrets.token_hex(8)
+
+
+def _unfinished(repo_id: int) -> ColumnElement[bool]:
+    return (jobs.c.repo_id == repo_id) & jobs.c.state.in_(UNFINISHED)
+
+
+def _older_than(delivery: Delivery) -> ColumnElement[bool]:
+    in_series = (jobs.c.repo_id == delivery.repo_id) & (jobs.c.series == delivery.series)
+    return in_series & (jobs.c.position < delivery.position) & (jobs.c.commit != delivery.commit)
