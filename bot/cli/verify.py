@@ -6,17 +6,29 @@ import click
 
 from selfdebug.bot.cli import options
 from selfdebug.bot.cli.options import Session
+from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.repair.local import locate
 from selfdebug.bot.repair.replay import replay
+from selfdebug.bot.repair.reported import FailedJob, for_job
 
 
 @click.command("verify")
 @click.argument("commit")
 @click.option("--base", metavar="COMMIT", default="", help="The red commit (default: its parent).")
+@click.option("--directory", metavar="FOLDER", help="Where the tests run, from the repo's root.")
+@click.option("--job", metavar="'FILE: NAME'", help="The workflow job whose steps are the recipe.")
 @options.test_option
 @options.sandbox_option
 @options.json_option
-def command(commit: str, base: str, test: str | None, sandbox: str, as_json: bool) -> int:
+def command(
+    commit: str,
+    base: str,
+    directory: str | None,
+    job: str | None,
+    test: str | None,
+    sandbox: str,
+    as_json: bool,
+) -> int:
     """Prove that COMMIT turns red tests green and breaks none, in the current repo.
 
     It needs no model and changes no file. The exit code is 0 if the proof holds, 1 if it does
@@ -26,6 +38,12 @@ def command(commit: str, base: str, test: str | None, sandbox: str, as_json: boo
     def work(session: Session) -> None:
         root, config = locate(Path())
         settings = options.settings_from(sandbox)
-        replay(root, commit, base, config.overridden(test=test), settings, session.watcher)
+        config = config.overridden(test=test, directory=directory)
+        if job:
+            workflow, _, name = job.partition(": ")
+            if not name:
+                raise SelfdebugError("--job names no job; write '.github/workflows/ci.yml: test'")
+            config = for_job(config, FailedJob(workflow=workflow, name=name, command=test or ""))
+        replay(root, commit, base, config, settings, session.watcher)
 
     return options.run_and_report(".", as_json, work)

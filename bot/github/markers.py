@@ -94,7 +94,7 @@ class Conditions:
             room -= size
             return True
 
-        texts = (record.setting.test_command, record.setting.directory, *job)
+        texts = (record.setting.command_for(record.proof), record.setting.directory, *job)
         test, directory, workflow, name, event = shown = tuple(t if fits(t) else "" for t in texts)
         kept = tuple(filter(fits, sorted(f"{key}={value}" for key, value in variables.items())))
         version = re.match(r"[0-9]{1,2}\.[0-9]{1,2}", record.setting.python)

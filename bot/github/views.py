@@ -89,8 +89,13 @@ def unopened_lead(record: RunRecord, url: str, problem: str, room: int) -> str:
 
 def replay_command(record: RunRecord, branch: str, base: str) -> str:
     verify = ["selfdebug", "verify", "FETCH_HEAD", "--base", base]
-    if record.setting and record.setting.test_command:
-        verify += ["--test", record.setting.test_command]
+    if setting := record.setting:
+        flags = {
+            "--directory": setting.directory,
+            "--job": setting.job,
+            "--test": setting.command_for(record.proof),
+        }
+        verify += [word for flag, value in flags.items() if value for word in (flag, value)]
     return f"{shlex.join(['git', 'fetch', 'origin', branch])} && {shlex.join(verify)}"
 
 

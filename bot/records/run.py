@@ -206,10 +206,18 @@ class Setting:
     toolchain: str
     python: str
     test_command: str
+    checks: tuple[str, ...] = ()
+    job: str = ""
+    """The failed job whose steps were the recipe, as `WORKFLOW PATH: NAME`."""
     setup: tuple[str, ...] = ()
     directory: str = ""
     versions: tuple[str, ...] = ()
     """The installed packages, each as `name==version`."""
+
+    def command_for(self, proof: Proof | None) -> str:
+        """One `test` command under which all that the proof turned green is run."""
+        red = [c for c in self.checks if proof and any(t.endswith(c) for t in proof.tests)]
+        return " && ".join(filter(None, (*red, self.test_command)))
 
 
 @dataclass(frozen=True, kw_only=True)

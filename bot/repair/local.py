@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from selfdebug.bot.config import Config, load_config
+from selfdebug.bot.repair.monorepo.layout import MANIFESTS
 from selfdebug.bot.repair.snapshot import find_root
 
-_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "pytest.ini", "tox.ini", "manage.py")
+_PROJECT_FILES = (*MANIFESTS, "pytest.ini", "tox.ini", "manage.py")
 
 
 def locate(path: Path) -> tuple[Path, Config]:
@@ -14,7 +15,9 @@ def locate(path: Path) -> tuple[Path, Config]:
     config = load_config(root)
     folder = path.resolve()
     while not config.directory and root in folder.parents:
-        if any((folder / name).is_file() for name in _PROJECT_FILES):
-            return root, config.overridden(directory=folder.relative_to(root).as_posix())
+        directory = folder.relative_to(root).as_posix()
+        is_listed = any(project.directory == directory for project in config.projects)
+        if is_listed or any((folder / name).is_file() for name in _PROJECT_FILES):
+            return root, config.overridden(directory=directory)
         folder = folder.parent
     return root, config

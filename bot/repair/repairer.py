@@ -1,7 +1,7 @@
 """The core's one door: a task goes in, and a run record comes out, whatever happens."""
 
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -16,7 +16,7 @@ from selfdebug.bot.evidence.suspects import rank_suspects
 from selfdebug.bot.programmer.contract import OutOfBudget
 from selfdebug.bot.records.run import Outcome, Reason, RunRecord, Setting
 from selfdebug.bot.records.store import RunStore, new_record
-from selfdebug.bot.records.task import Failure, Task
+from selfdebug.bot.records.task import Task
 from selfdebug.bot.redaction import redact
 from selfdebug.bot.repair import rounds
 from selfdebug.bot.repair.choose import choose_programmer, open_programmer
@@ -28,8 +28,8 @@ from selfdebug.bot.repair.journal import Journal, Watcher
 from selfdebug.bot.repair.monorepo.layout import layout_of
 from selfdebug.bot.repair.monorepo.neighbours import Neighbours
 from selfdebug.bot.repair.monorepo.projects import Projects
+from selfdebug.bot.repair.reported import job_of
 from selfdebug.bot.repair.reproduce import issue_cause, reproduce_issue
-from selfdebug.bot.repair.rig import Rig
 from selfdebug.bot.repair.site import Site
 from selfdebug.bot.repair.snapshot import Snapshot, take_snapshot
 from selfdebug.bot.repair.survey import Group, Survey
@@ -73,9 +73,9 @@ class Repairer:
     def __exit__(self, *_: object) -> None:
         self._resources.close()
 
-    def survey(self, reported: Sequence[Failure] = (), passed: Sequence[str] = ()) -> Survey:
+    def survey(self, task: Task | None = None) -> Survey:
         """What is red, found once and at no cost in tokens. Raises what `repair` would record."""
-        return self._projects.survey(Task(reported=tuple(reported), passed=tuple(passed)))
+        return self._projects.survey(task or Task())
 
     def repair(self, task: Task, config: Config | None = None) -> RunRecord:
         """`config` may change the budget and the programmer, but not the environment."""
@@ -107,10 +107,10 @@ class Repairer:
         snapshot = self.snapshot
         journal.update(commit=snapshot.commit, uncommitted=snapshot.uncommitted)
         site = self._projects.site_for(task)
-        journal.update(setting=_setting(site.rig))
+        journal.update(setting=_setting(site))
         survey = site.survey(task)
         rig = survey.holding(site.rig)
-        setting = _setting(rig, survey.command)
+        setting = _setting(site, survey.command)
         groups: tuple[Group, ...] = () if task.issue else targets(task, survey)
         aimed_at = {test.id for test in groups[0]} if groups else set()
         journal.update(
@@ -196,13 +196,16 @@ class Repairer:
         self._watcher.say(redact(message, self._secrets))
 
 
-def _setting(rig: Rig, command: str = "") -> Setting:
+def _setting(site: Site, command: str = "") -> Setting:
+    rig, job = site.rig, job_of(site.config)
     environment, recipe = rig.environment, rig.environment.recipe
     return Setting(
         isolation=environment.isolation.value,
         toolchain=environment.toolchain.value,
         python=environment.python_version,
         test_command=command or recipe.test,
+        checks=recipe.checks,
+        job=f"{job.workflow}: {job.name}" if job else "",
         setup=recipe.setup or (),
         directory=recipe.directory,
         versions=installed_versions(rig),

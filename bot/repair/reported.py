@@ -50,7 +50,17 @@ def reported_task(report: Report, name: str) -> Task:
         raise SelfdebugError(
             f"{name} names no failed test ({report.summary}); give the log of the job that tests"
         )
-    return Task(reported=report.failures)
+    return task_of(report)
+
+
+def task_of(report: Report) -> Task:
+    return Task(
+        reported=report.failures,
+        passed=report.passed,
+        passed_first=report.passed_first,
+        seeds=tuple(report.seeds.items()),
+        versions=report.versions,
+    )
 
 
 def config_like_ci(config: Config, report: Report) -> Config:

@@ -29,7 +29,7 @@ def red_pull(github, more="", fork=False, **options):
     """A green main, and a pull request that breaks `add`."""
     repo = red_main(github, more, GREEN)
     source = repo.fork("eve") if fork else repo
-    source.push("topic", {"calc.py": ADD})
+    source.push("topic", {"calc.py": ADD, "feature.py": "READY = True\n"})
     return repo, repo.open_pull("topic", fork=source if fork else None, **options)
 
 

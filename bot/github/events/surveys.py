@@ -32,7 +32,7 @@ def surveyed(
     for tried, config in enumerate(configs, 1):
         with open_repairer(config) as repairer:
             try:
-                survey = repairer.survey(task.reported)
+                survey = repairer.survey(task)
             except FAULTS as error:
                 if tried < len(configs) and not isinstance(error, Cancelled):
                     continue

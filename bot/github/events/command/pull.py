@@ -16,6 +16,7 @@ from selfdebug.bot.github.events.handover import Handover
 from selfdebug.bot.github.events.known.claims import Claim, State, deciding
 from selfdebug.bot.github.events.known.items import cause_item
 from selfdebug.bot.github.events.red_ci import ci_for_pull
+from selfdebug.bot.github.events.red_ci.background import change_of
 from selfdebug.bot.github.events.surveys import FAULTS, error_record
 from selfdebug.bot.github.pulls import Pull, pull_from
 from selfdebug.bot.inert import counted
@@ -49,6 +50,7 @@ def serve_pull(job: Job, item: Json) -> Handover:
     way, unopened = config.deliver, list[Claim]()
     proposes = opens_pull(way, on_pull=True) and not fork and not job.explains
     with job.bench(pull.head, config, merge_into=base, fork_pull=fork) as bench:
+        task = replace(task, change=change_of(context, item, bench.checkout, base))
         if proposes:
             result, unopened = _repair_unclaimed(job, bench, task, pull)
         else:
@@ -98,7 +100,7 @@ def _repair_unclaimed(
     with. Beside either are the other causes' fixes that still need their pull request.
     """
     try:
-        survey = bench.repairer.survey(task.reported)
+        survey = bench.repairer.survey(task)
     except FAULTS as error:
         return error_record(bench.repairer, task, bench.config, bench.checkout.commit, error), []
     items = [cause_item(as_cause(group)) for group in targets(task, survey)]

@@ -25,7 +25,7 @@ from selfdebug.bot.github.events.red_ci.runs import (
 from selfdebug.bot.github.faults import Refused
 from selfdebug.bot.records.run import RunRecord
 from selfdebug.bot.records.task import Task
-from selfdebug.bot.repair.reported import FailedJob, config_like_ci, for_job
+from selfdebug.bot.repair.reported import FailedJob, config_like_ci, for_job, task_of
 from selfdebug.sandbox.toolchain.interpreters import HostPythons, satisfies
 
 _RUNS_OF_A_COMMIT = 50
@@ -104,7 +104,7 @@ def failures_of(context: Context, place: Place, legs: Sequence[Leg]) -> list[CiF
             trusted_workflow=trusted,
         )
         config = for_job(config, job)
-        task = Task(reported=leg.report.failures)
+        task = task_of(leg.report)
         failures.append(
             CiFailure(
                 task=task, config=config, merge_into=merge_into, notes=notes + lacking, leg=leg

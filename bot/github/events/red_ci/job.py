@@ -44,7 +44,7 @@ def handle(event: Event, context: Context) -> Handover:
         repair_all(legs, failures, results)
     else:
         results.say("No failed test was found." if legs else "The run has no failed job.")
-    others = [leg for leg in legs if not leg.is_test_failure]
+    others = [leg for leg in legs if not (leg.is_test_failure or leg.is_check_failure)]
     for leg in others[:_LEGS_QUOTED]:
         if leg.report.trouble is Trouble.INFRASTRUCTURE:
             commit = run.commit[:7]

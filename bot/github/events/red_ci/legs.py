@@ -5,11 +5,12 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from selfdebug.bot.errors import GitHubError, SelfdebugError
 from selfdebug.bot.evidence.logs.archives import combine
-from selfdebug.bot.evidence.reports import MAX_BYTES, Report, Trouble, read_stream
+from selfdebug.bot.evidence.reports import MAX_BYTES, Report, Trouble, match_tests, read_stream
 from selfdebug.bot.evidence.workflows.failed import check_command, foreign_test_command
 from selfdebug.bot.github.client import Json
 from selfdebug.bot.github.events.context import Context
@@ -84,6 +85,9 @@ def read_legs(context: Context, run: Run, jobs: Sequence[Json] | None = None) ->
     legs = [_read_leg(context, job) for job in failed[:MAX_LOGS]]
     if any(map(_is_silent, legs)) and (results := combine(_artifact_reports(context, run))):
         legs = [_with_results(leg, results) if _is_silent(leg) else leg for leg in legs]
+    elif any(leg.report.failures for leg in legs):
+        reports = list(islice(_artifact_reports(context, run, likely_only=True), MAX_LOGS))
+        legs = [_with_passes(leg, reports) for leg in legs]
     too_many = f"only the logs of {MAX_LOGS} jobs are read"
     legs += [_bare(job, too_many) for job in failed[MAX_LOGS:]]
     return legs + [_bare(job, "it was cancelled") for job in cancelled]
@@ -131,13 +135,15 @@ def _is_silent(leg: Leg) -> bool:
     return not leg.report.failures and leg.report.trouble in (None, Trouble.UNKNOWN)
 
 
-def _artifact_reports(context: Context, run: Run) -> Iterator[Report]:
+def _artifact_reports(context: Context, run: Run, *, likely_only: bool = False) -> Iterator[Report]:
     path = f"/repos/{context.repo}/actions/runs/{run.id}/artifacts"
     usable = [
         artifact
         for artifact in context.hub.pages(path, key="artifacts")
         if not artifact.get("expired") and artifact["size_in_bytes"] <= MAX_ARTIFACT_BYTES
     ]
+    if likely_only:
+        usable = [each for each in usable if _LIKELY_RESULTS.search(each.get("name") or "")]
     usable.sort(key=lambda a: (not _LIKELY_RESULTS.search(a.get("name") or ""), -a["id"]))
     for artifact in usable[:MAX_ARTIFACTS]:
         path = f"artifacts/{artifact['id']:d}/zip"
@@ -149,4 +155,23 @@ def _artifact_reports(context: Context, run: Run) -> Iterator[Report]:
 def _with_results(leg: Leg, results: Report) -> Leg:
     """An artifact may name tests, but has no say in the command or the commit."""
     report = replace(leg.report, failures=results.failures, summary=results.summary, trouble=None)
-    return replace(leg, report=report, unread="")
+    return _with_passes(replace(leg, report=report, unread=""), [results])
+
+
+def _with_passes(leg: Leg, reports: Sequence[Report]) -> Leg:
+    """From the JUnit report that names the same failures as the job's log."""
+    failures = leg.report.failures
+    for junit in reports:
+        named = match_tests(failures, (failure.test for failure in junit.failures))
+        if junit.passed and failures and len(named) == len(junit.failures):
+            report = replace(leg.report, passed=junit.passed, passed_first=junit.passed_first)
+            return replace(leg, report=report)
+    return leg
+
+
+def versions_of_job(context: Context, run: Run, name: str) -> tuple[str, ...]:
+    """What the run's job of that name installed; with no name, its likeliest job of tests."""
+    path = f"/repos/{context.repo}/actions/runs/{run.id}/attempts/{run.attempt}/jobs"
+    jobs = [job for job in context.hub.pages(path, key="jobs") if name in ("", _bare(job).name)]
+    jobs.sort(key=lambda job: (_bare(job).system != "Linux", "test" not in _bare(job).name.lower()))
+    return _read_leg(context, jobs[0]).report.versions if jobs else ()

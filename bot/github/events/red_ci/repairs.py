@@ -11,6 +11,7 @@ from selfdebug.bot.github.events.known.claims import State, deciding
 from selfdebug.bot.github.events.known.items import Item, cause_item
 from selfdebug.bot.github.events.known.memory import Memory
 from selfdebug.bot.github.events.ledger import Ledger
+from selfdebug.bot.github.events.red_ci.background import Background, of_red_run
 from selfdebug.bot.github.events.red_ci.failure import CiFailure, not_red_here, unchecked
 from selfdebug.bot.github.events.red_ci.filters import overtaken
 from selfdebug.bot.github.events.red_ci.known import Known, all_among
@@ -53,7 +54,9 @@ class Repairs:
                     record = found.repairer.repair(failure.task)
                     self.results.no_repair(record, self._notes(failure, found, record))
                 else:
-                    self.results.say(f"{failure.leg.says}. No test hangs or dies here.")
+                    is_check = failure.leg.is_check_failure
+                    here = "It passes here" if is_check else "No test hangs or dies here"
+                    self.results.say(f"{failure.leg.says.rstrip('.')}. {here}.")
 
     def _is_answered(self, failure: CiFailure) -> bool:
         """From the names in the log alone, which spares a sandbox."""
@@ -82,6 +85,7 @@ class Repairs:
         # Read afresh, since the suite may have run for long.
         items = [cause_item(cause) for cause in found.causes]
         memory = self.known.memory(items)
+        background: Background | None = None
         for item in items:
             if self._dealt_with.issuperset(item.task.tests):
                 continue
@@ -95,7 +99,8 @@ class Repairs:
             if newer := overtaken(self.context, self.place.run):
                 self.results.say(newer)
                 return
-            task, redo = memory.task(item, items), memory.to_redo(item)
+            background = background or of_red_run(self.context, self.place, failure, checkout)
+            task, redo = background.on(memory.task(item, items)), memory.to_redo(item)
             self.context.watcher.say(f"Repairing {item.what}")
             record = found.repairer.repair(task, self.ledger.narrow(self.context.config))
             target = replace(

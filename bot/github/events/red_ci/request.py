@@ -11,6 +11,7 @@ from selfdebug.bot.github.client import Hub
 from selfdebug.bot.github.events.context import Context
 from selfdebug.bot.github.events.endings import step_for
 from selfdebug.bot.github.events.handover import Propose, Report, Suggest
+from selfdebug.bot.github.events.red_ci.background import of_red_run
 from selfdebug.bot.github.events.red_ci.failure import CiFailure, failures_of, unchecked
 from selfdebug.bot.github.events.red_ci.legs import Leg, read_legs
 from selfdebug.bot.github.events.red_ci.rerun import rerun
@@ -123,7 +124,7 @@ def _repair(context: Context, place: Place, legs: list[Leg], failure: CiFailure)
                     "here; run the workflow again"
                 )
             task = failure.task if failure.task.reported else Task(tests=found.causes[0].tests)
-            record = found.repairer.repair(task)
+            record = found.repairer.repair(of_red_run(context, place, failure, checkout).on(task))
     notes = (*unchecked(legs, failure, record), *found.notes)
     if record.proof is None:
         return Repaired(record, notes)

@@ -17,6 +17,7 @@ from selfdebug.bot.github.events.known.claims import Claim, Claims, State
 from selfdebug.bot.github.events.known.items import Item, cause_item, issue_item
 from selfdebug.bot.github.events.known.memory import Memory
 from selfdebug.bot.github.events.ledger import Ledger
+from selfdebug.bot.github.events.red_ci.background import Background, of_sweep
 from selfdebug.bot.github.events.sweep.labelled import labelled_issues
 from selfdebug.bot.github.events.sweep.repairs import Repairs
 from selfdebug.bot.github.events.sweep.review import Review, orphans
@@ -26,7 +27,7 @@ from selfdebug.bot.github.pulls import Pull, our_pulls
 from selfdebug.bot.github.remote import Remote
 from selfdebug.bot.inert import counted, single_line
 from selfdebug.bot.records.run import Outcome, RunRecord
-from selfdebug.bot.records.task import Failure
+from selfdebug.bot.records.task import Failure, Task
 from selfdebug.bot.redaction import redact
 from selfdebug.bot.repair.repairer import Repairer
 from selfdebug.bot.repair.survey import Survey
@@ -61,14 +62,14 @@ def _sweep_tip(context: Context, stack: ExitStack) -> Handover:
         if isinstance(checkout, Conflict):
             raise EnvironmentFault(checkout.message)
         repairer = stack.enter_context(context.repairer(checkout, context.config))
-        survey = repairer.survey(reported)
+        survey = repairer.survey(Task(reported=tuple(reported)))
     except GitHubError:
         raise
     except (SandboxError, SelfdebugError) as error:
         return _could_not_run(context, commit, pulls, error)
     survey_under = cache(partial(_survey_under, context, checkout, survey, reported))
     source = Claims(context, remote, context.default_branch, commit)
-    return _sweep(source, Review(context, commit, survey, survey_under), repairer, checkout.notes)
+    return _sweep(source, Review(context, commit, survey, survey_under), repairer, checkout)
 
 
 def _survey_under(
@@ -80,17 +81,17 @@ def _survey_under(
 ) -> Survey | None:
     try:
         config = config_under(conditions, context.config)
-        if config.recipe == context.config.recipe:
+        if config.recipe == context.config.recipe and not conditions.job:
             return usual
         with context.repairer(checkout, config) as repairer:
-            return repairer.survey(reported)
+            return repairer.survey(Task(reported=tuple(reported)))
     except (SandboxError, SelfdebugError) as error:
         problem = redact(str(error), context.settings.secrets)
         context.watcher.say(f"A pull request stays open, as its proof cannot be rerun: {problem}")
         return None
 
 
-def _sweep(source: Claims, review: Review, repairer: Repairer, notes: tuple[str, ...]) -> Handover:
+def _sweep(source: Claims, review: Review, repairer: Repairer, checkout: Checkout) -> Handover:
     context, commit, survey = source.context, source.commit, review.survey
     hub, repo = context.hub, context.repo
     issues, refused = labelled_issues(context)
@@ -112,6 +113,7 @@ def _sweep(source: Claims, review: Review, repairer: Repairer, notes: tuple[str,
         claims=(*claims, *source.barring(items, claims)),
         attempts=tuple(comment.marker for comment in comments if comment.marker.outcome),
     )
+    has_work = any(memory.needs_repair(item) and not item.issue for item in items)
     repairs = Repairs(
         context=context,
         repairer=repairer,
@@ -119,7 +121,8 @@ def _sweep(source: Claims, review: Review, repairer: Repairer, notes: tuple[str,
         memory=memory,
         ledger=Ledger.read(context),
         open_pulls=len(pulls) - len(closings) + len(openings),
-        notes=notes,
+        notes=checkout.notes,
+        background=of_sweep(context, checkout) if has_work else Background(),
     )
     repairs.run()
     # Sorted, because the order of causes can change from run to run.

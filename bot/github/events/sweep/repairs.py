@@ -14,6 +14,7 @@ from selfdebug.bot.github.events.known.claims import Claim, State
 from selfdebug.bot.github.events.known.items import Item
 from selfdebug.bot.github.events.known.memory import Memory
 from selfdebug.bot.github.events.ledger import Ledger
+from selfdebug.bot.github.events.red_ci.background import Background
 from selfdebug.bot.records.run import RunRecord
 from selfdebug.bot.repair.choose import choose_programmer
 from selfdebug.bot.repair.repairer import Repairer
@@ -29,6 +30,7 @@ class Repairs:
     ledger: Ledger
     open_pulls: int
     notes: tuple[str, ...] = ()
+    background: Background = field(default_factory=Background)
     steps: list[Propose | Suggest | Report] = field(default_factory=list)
     _obstacles: dict[str, str] = field(default_factory=dict)
 
@@ -55,7 +57,8 @@ class Repairs:
             tried.add(key)
             self.context.watcher.say(f"Repairing {item.what}")
             config = self.ledger.narrow(self.context.config)
-            self._keep(item, self.repairer.repair(self.memory.task(item, self.items), config))
+            task = self.background.on(self.memory.task(item, self.items))
+            self._keep(item, self.repairer.repair(task, config))
 
     def row(self, item: Item) -> Row:
         return self.memory.row(item, self._obstacles.get(item.fingerprint, ""))
