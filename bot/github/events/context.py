@@ -1,12 +1,13 @@
 """What a handler is given."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from selfdebug.bot.config import Config
 from selfdebug.bot.errors import EnvironmentFault
@@ -17,6 +18,9 @@ from selfdebug.bot.repair.journal import Watcher
 from selfdebug.bot.repair.repairer import Repairer
 from selfdebug.bot.settings import Settings
 from selfdebug.sandbox.contract import Isolation
+
+if TYPE_CHECKING:
+    from selfdebug.bot.github.events.ledger import Ledger
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,8 @@ class Context:
     job_url: str = ""
     """Where people can follow this job."""
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
+    ledger: "Callable[[], Ledger] | None" = None
+    """Gives today's spend, for a caller that keeps books of its own."""
 
     @cached_property
     def config(self) -> Config:

@@ -1,7 +1,7 @@
 """Today's spend, read back from the markers in selfdebug's own PRs and comments."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC
 
 from selfdebug.bot.config import Config
@@ -18,18 +18,24 @@ _LEAST_DOLLARS = 1e-6
 @dataclass(frozen=True)
 class Ledger:
     entries: tuple[Spend, ...]
+    operators_cap: str = ""
+    """A cap that is reached, and that no repo's config can raise."""
 
     @classmethod
     def read(cls, context: Context) -> "Ledger":
+        if context.ledger:
+            return context.ledger()
         today = context.now.astimezone(UTC).date().isoformat()
         noted = (entry for entry in _noted_since(context, today) if entry.day == today)
         return cls(markers.distinct_spend(noted))
 
     def plus(self, record: RunRecord) -> "Ledger":
-        return Ledger((*self.entries, Spend.of(record)))
+        return replace(self, entries=(*self.entries, Spend.of(record)))
 
     def cap_reached(self, config: Config) -> str:
         """Which daily cap is reached, as a sentence; empty if there is room."""
+        if self.operators_cap:
+            return f"The app's cap {self.operators_cap} is reached. It lifts at midnight UTC."
         daily = config.daily
         if sum(not entry.idle for entry in self.entries) >= daily.repairs:
             cap = f"daily.repairs ({daily.repairs})"

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from sqlalchemy import Connection, select
 
-from selfdebug.bot.inert import single_line
+from selfdebug.bot.inert import printable, single_line
 from selfdebug.bot.records.run import Outcome, Reason
 from selfdebug.bot.records.store import from_json, to_json
 from selfdebug.bot.server.database.tables import JobState, calls, jobs, now, runs
@@ -33,7 +33,7 @@ def finish(connection: Connection, job_id: str, outcome: str, summary: str) -> N
 
 def storable(text: str, limit: int) -> str:
     """PostgreSQL takes no NUL, and neither database half of a surrogate pair."""
-    return single_line(text, limit).replace("\0", "").encode(errors="replace").decode()
+    return printable(single_line(text, limit))
 
 
 def _close_runs(connection: Connection, job_id: str, job_outcome: str, summary: str) -> None:

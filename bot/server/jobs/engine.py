@@ -9,7 +9,7 @@ from enum import Enum, IntEnum
 from typing import Any, Protocol
 
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions
-from dbos.error import DBOSException
+from dbos import error as dbos_error
 from sqlalchemy import Connection
 
 from selfdebug.bot.errors import ConfigError
@@ -160,7 +160,7 @@ class Engine:
         self._schedule("forget", self._forget, "*/10 * * * *")
         try:
             self._schedule("sweep", self._sweep, self._settings.sweep_schedule)
-        except DBOSException as error:
+        except dbos_error.DBOSException as error:
             raise ConfigError(
                 f"SELFDEBUG_SWEEP_SCHEDULE is {self._settings.sweep_schedule[:40]!r}; "
                 "give a cron line such as '17 3 * * *', or leave it empty"

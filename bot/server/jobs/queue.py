@@ -11,8 +11,9 @@ from selfdebug.bot.github.events.asking.parse import Verb, parse_command
 from selfdebug.bot.server.database import Database
 from selfdebug.bot.server.database.tables import JobState, deliveries, jobs
 from selfdebug.bot.server.jobs.delivery import SWEEP, Delivery
-from selfdebug.bot.server.jobs.endings import Stop, finish
+from selfdebug.bot.server.jobs.endings import Stop, finish, storable
 from selfdebug.bot.server.jobs.engine import Client, Lane, Priority, Turn
+from selfdebug.bot.server.jobs.passing import PAUSES
 from selfdebug.bot.server.settings import ServerSettings
 
 UNFINISHED = (JobState.QUEUED, JobState.RUNNING, JobState.DELIVERING)
@@ -113,6 +114,15 @@ class Queue:
         lane = _lane(job["payload"])
         self._client.enqueue(connection, turn, lane, job["repo_id"], Priority.RESUMED, delay)
 
+    def back_off(self, connection: Connection, job: RowMapping, fault: str) -> bool:
+        """Puts the job back, with a longer pause each time. False once it has had all its tries."""
+        if job["faults"] >= len(PAUSES):
+            return False
+        summary = storable(f"It will try again: {fault}", 1000)
+        pause = PAUSES[job["faults"]]
+        self.put_back(connection, job, pause, faults=job["faults"] + 1, summary=summary)
+        return True
+
     def _add(self, connection: Connection, job: Json) -> str:
         turn = Turn.new(_new_id())
         connection.execute(jobs.insert(), {"id": turn.job_id, "workflow": turn.id, **job})
@@ -131,15 +141,11 @@ class Queue:
         return bool(found)
 
 
-def is_quick(payload: Json) -> bool:
+def _lane(payload: Json) -> Lane:
     """`cancel` and `help` need no sandbox, and must not wait for the job that they are about."""
     body = payload.get("comment", {}).get("body")
     command = parse_command(body) if isinstance(body, str) else None
-    return command is not None and command.verb in (Verb.CANCEL, Verb.HELP)
-
-
-def _lane(payload: Json) -> Lane:
-    return Lane.QUICK if is_quick(payload) else Lane.REPAIRS
+    return Lane.QUICK if command and command.verb in (Verb.CANCEL, Verb.HELP) else Lane.REPAIRS
 
 
 def _new_id() -> str:

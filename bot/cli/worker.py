@@ -1,0 +1,24 @@
+"""`selfdebug worker`: runs the webhook app's jobs."""
+
+import logging
+import os
+
+import click
+
+from selfdebug.bot.server.settings import ServerSettings
+
+
+@click.command("worker")
+def command() -> None:
+    """Run the webhook app's jobs, beside any other workers on the same database.
+
+    It reads the same SELFDEBUG_* variables as `selfdebug serve`. On SIGTERM it hands its jobs
+    back, and they go on elsewhere.
+    """
+    settings = ServerSettings.from_environ(os.environ)
+    # Imported here, so that a wrong setting is refused at once.
+    from selfdebug.bot.server.jobs.worker import run_worker
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("selfdebug").setLevel(logging.INFO)
+    run_worker(settings)

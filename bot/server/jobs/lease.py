@@ -1,0 +1,131 @@
+"""A worker's hold on a job. One that has lost it may write neither to the database nor to GitHub."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from sqlalchemy import ColumnElement, Connection, RowMapping, and_, case, exc, func, literal, select
+
+from selfdebug.bot.github.client import Account, Hub
+from selfdebug.bot.inert import single_line
+from selfdebug.bot.server.database import Database
+from selfdebug.bot.server.database.tables import JobState, Moment, jobs, now
+from selfdebug.bot.server.jobs.engine import Turn
+
+T = TypeVar("T")
+OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
+_POLL_SECONDS = 0.5
+log = logging.getLogger(__name__)
+
+
+class Lost(BaseException):
+    """Not an Exception, which a handler would catch and report on GitHub."""
+
+
+@dataclass(frozen=True)
+class Post:
+    """What all of a worker's jobs share."""
+
+    worker: str
+    database: Database
+    stopping: threading.Event
+
+    def write(self, work: Callable[[Connection], T]) -> T:
+        """One transaction, which waits for the database if that is down."""
+        while True:
+            try:
+                with self.database.write() as connection:
+                    return work(connection)
+            except OUTAGES as error:
+                log.warning("Waiting for the database: %s", cause_of(error))
+                if self.stopping.wait(1):
+                    raise Lost from error
+
+
+class Lease:
+    def __init__(self, post: Post, job: RowMapping) -> None:
+        self.post, self.job = post, job
+        self.interrupted = False
+        """The work was cut short because the worker is shutting down."""
+        self.stop: str = job["stop"]
+        """The outcome that it was told to stop with, as last read."""
+        self._lost = False
+        self._due = 0.0
+
+    @classmethod
+    def take(cls, post: Post, turn: Turn, state: JobState) -> "Lease | None":
+        """Ends any earlier lease. None if the job is done, or has a later turn."""
+        taking = jobs.update().where(
+            jobs.c.id == turn.job_id, jobs.c.workflow == turn.id, jobs.c.state != JobState.DONE
+        )
+        taking = taking.values(
+            # Once delivery has begun, a cancel comes too late, whoever takes over.
+            state=case((jobs.c.state == JobState.DELIVERING, jobs.c.state), else_=state.value),
+            worker=post.worker,
+            tries=jobs.c.tries + 1,
+            started=func.coalesce(jobs.c.started, literal(now(), Moment)),
+        )
+        job = post.write(lambda c: c.execute(taking.returning(jobs)).mappings().first())
+        return cls(post, job) if job else None
+
+    @property
+    def name(self) -> str:
+        return f"{self.job['id']}/{self.job['tries']}"
+
+    def write(self, work: Callable[[Connection], T]) -> T:
+        def fenced(connection: Connection) -> T:
+            stop = connection.scalar(select(jobs.c.stop).where(self._held).with_for_update())
+            if stop is None:
+                raise Lost
+            self.stop = stop
+            return work(connection)
+
+        return self.post.write(fenced)
+
+    def confirm(self) -> None:
+        self.write(lambda _: None)
+
+    def must_stop(self) -> bool:
+        """Cheap enough for a tight loop. Tests go on while the database is down."""
+        if time.monotonic() >= self._due:
+            try:
+                with self.post.database.read() as connection:
+                    stop = connection.scalar(select(jobs.c.stop).where(self._held))
+                self.stop, self._lost = stop or self.stop, stop is None
+            except OUTAGES:
+                pass
+            self._due = time.monotonic() + _POLL_SECONDS
+        self.interrupted |= self.post.stopping.is_set()
+        return bool(self.stop) or self._lost or self.interrupted
+
+    @property
+    def _held(self) -> ColumnElement[bool]:
+        same = (jobs.c[name] == self.job[name] for name in ("id", "tries", "workflow"))
+        return and_(jobs.c.state != JobState.DONE, *same)
+
+
+class FencedHub(Hub):
+    """Every request, git's too, asks for the token first, so that is where the lease is checked."""
+
+    def __init__(self, hub: Hub, lease: Lease) -> None:
+        super().__init__(hub.api_url, hub.server_url, hub.token, sleep=hub.sleep)
+        self._hub, self._lease = hub, lease
+
+    def token(self) -> str:
+        token = self._hub.token()
+        self._lease.confirm()
+        return token
+
+    def renew_token(self) -> bool:
+        return self._hub.renew_token()
+
+    @property
+    def account(self) -> Account:
+        return self._hub.account
+
+
+def cause_of(error: Exception) -> str:
+    return single_line(str(getattr(error, "orig", None) or error), 300)

@@ -1,0 +1,106 @@
+"""A job's model calls: held to the daily caps, and kept for a later try."""
+
+import threading
+from collections import defaultdict, deque
+from datetime import UTC, datetime, time
+
+from pydantic import TypeAdapter
+from sqlalchemy import ColumnElement, Connection, func, select
+
+from selfdebug.bot.github.events.ledger import Ledger
+from selfdebug.bot.github.markers import Spend
+from selfdebug.bot.programmer.contract import OutOfBudget
+from selfdebug.bot.records.run import RunRecord
+from selfdebug.bot.repair.resume import Reply
+from selfdebug.bot.server.database.tables import calls, now, runs
+from selfdebug.bot.server.jobs.endings import storable
+from selfdebug.bot.server.jobs.lease import Lease
+from selfdebug.bot.server.settings import ServerSettings
+
+_SPEND_LOCK = -2
+_REPLY = TypeAdapter(Reply)
+
+
+class JobTab:
+    """Meets `resume.Tab`. A round's candidates call it from several threads."""
+
+    def __init__(self, lease: Lease, settings: ServerSettings) -> None:
+        self._lease, self._settings = lease, settings
+        self._job_id, self._repo_id = lease.job["id"], lease.job["repo_id"]
+        self._round = ""
+        self._lock = threading.Lock()
+        self._earlier: defaultdict[str, deque[str]] = defaultdict(deque)
+        answered = select(calls.c.subject, calls.c.reply).order_by(calls.c.id)
+        answered = answered.where(calls.c.job_id == self._job_id, calls.c.reply != "")
+        for subject, reply in lease.write(lambda connection: connection.execute(answered).all()):
+            self._earlier[subject].append(reply)
+
+    def follow(self, record: RunRecord) -> None:
+        cause = record.cause.fingerprint if record.cause else ""
+        self._round = f"{record.commit} {cause} {len(record.test_rounds)} {len(record.rounds)}"
+
+    def recall(self, model: str) -> Reply | None:
+        with self._lock:
+            replies = self._earlier[self._subject(model)]
+            return _REPLY.validate_json(replies.popleft()) if replies else None
+
+    def reserve(self, model: str, tokens: int) -> int:
+        def set_aside(connection: Connection) -> int:
+            self._lease.post.database.lock(connection, _SPEND_LOCK)
+            if cap := self._cap_passed(connection, tokens):
+                raise OutOfBudget(f"the next model call would pass {cap}, until midnight UTC")
+            call = {"job_id": self._job_id, "repo_id": self._repo_id, "day": _today()}
+            call |= {"subject": self._subject(model), "tokens": tokens}
+            return int(connection.execute(calls.insert().returning(calls.c.id), call).scalar_one())
+
+        return self._lease.write(set_aside)
+
+    def settle(self, call: int, reply: Reply | None) -> None:
+        """Even without the lease: the money is spent."""
+        values: dict[str, object] = {"tokens": 0}
+        if reply:
+            values = {"tokens": reply.usage.tokens, "dollars": reply.usage.dollars or 0}
+            values["reply"] = _REPLY.dump_json(reply).decode()
+        settling = calls.update().where(calls.c.id == call).values(values)
+        self._lease.post.write(lambda connection: connection.execute(settling))
+
+    def ledger(self) -> Ledger:
+        """Without this job's earlier tries, which count again as their replies are replayed."""
+        today = _today()
+        midnight = datetime.combine(now().date(), time(), UTC)
+        repairs = select(runs.c.id).where(
+            runs.c.repo_id == self._repo_id, runs.c.started >= midnight, ~runs.c.idle
+        )
+        spent = select(func.sum(calls.c.tokens), func.sum(calls.c.dollars)).where(
+            calls.c.day == today, calls.c.repo_id == self._repo_id, calls.c.job_id != self._job_id
+        )
+
+        def read(connection: Connection) -> Ledger:
+            others = connection.scalars(repairs.where(runs.c.job_id != self._job_id))
+            entries = [Spend(run=run_id, day=today) for run_id in others]
+            tokens, dollars = connection.execute(spent).one()
+            entries.append(
+                Spend(run="", day=today, tokens=int(tokens or 0), dollars=dollars, idle=True)
+            )
+            cap = "" if any(self._earlier.values()) else self._cap_passed(connection, 1)
+            return Ledger(tuple(entries), operators_cap=cap)
+
+        return self._lease.write(read)
+
+    def _cap_passed(self, connection: Connection, more: int) -> str:
+        caps: tuple[tuple[str, int, list[ColumnElement[bool]]], ...] = (
+            ("REPO_DAILY", self._settings.repo_daily_tokens, [calls.c.repo_id == self._repo_id]),
+            ("DAILY", self._settings.daily_tokens, []),
+        )
+        for name, cap, scope in caps:
+            spent = select(func.sum(calls.c.tokens)).where(calls.c.day == _today(), *scope)
+            if cap and int(connection.scalar(spent) or 0) + more > cap:
+                return f"SELFDEBUG_{name}_TOKENS ({cap:,})"
+        return ""
+
+    def _subject(self, model: str) -> str:
+        return storable(f"{self._round} {model}", 500)
+
+
+def _today() -> str:
+    return now().date().isoformat()

@@ -1,0 +1,212 @@
+"""A job's two steps, as in the Action: one runs repo code and cannot push, and one pushes."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from selfdebug.bot.errors import ConfigError, SelfdebugError
+from selfdebug.bot.github import delivery
+from selfdebug.bot.github.client import Hub
+from selfdebug.bot.github.events.context import Context, Event
+from selfdebug.bot.github.events.deliver import config_for, deliver
+from selfdebug.bot.github.events.dispatch import handle_event
+from selfdebug.bot.github.events.endings import as_cancelled
+from selfdebug.bot.github.events.handover import Handover, Note, Propose, Report, Step, Suggest
+from selfdebug.bot.records.run import Outcome, RunRecord
+from selfdebug.bot.records.store import RunStore
+from selfdebug.bot.redaction import redact
+from selfdebug.bot.repair.journal import Watcher
+from selfdebug.bot.server.database.tables import JobState
+from selfdebug.bot.server.github_app import App, load_app
+from selfdebug.bot.server.jobs.delivery import COMMENT_EVENTS
+from selfdebug.bot.server.jobs.endings import Stop, finish, storable
+from selfdebug.bot.server.jobs.engine import Turn
+from selfdebug.bot.server.jobs.lease import OUTAGES, FencedHub, Lease, Lost, Post
+from selfdebug.bot.server.jobs.passing import PAUSES, is_passing, passing_fault
+from selfdebug.bot.server.jobs.queue import Queue
+from selfdebug.bot.server.jobs.results import drop_runs, store_pulls, store_run
+from selfdebug.bot.server.jobs.spend import JobTab
+from selfdebug.bot.server.settings import ServerSettings
+from selfdebug.sandbox.contract import Cancelled, SandboxError
+from selfdebug.sandbox.isolation.engine import OWNER_VARIABLE
+
+log = logging.getLogger(__name__)
+
+
+class JobSteps:
+    """Meets `engine.Steps`."""
+
+    def __init__(self, settings: ServerSettings, post: Post, queue: Queue) -> None:
+        self._settings, self._post, self._queue = settings, post, queue
+        self._loaded: App | None = None
+
+    def repair(self, turn: Turn) -> str:
+        with _holding(turn):
+            lease = Lease.take(self._post, turn, JobState.RUNNING)
+            if lease is None:
+                return ""
+            handover = self._handle(lease)
+            goes_on = lease.write(lambda connection: self._goes_on(connection, lease, handover))
+            return handover.to_json() if goes_on else ""
+
+    def deliver(self, turn: Turn, handover: str) -> None:
+        with _holding(turn):
+            if lease := Lease.take(self._post, turn, JobState.DELIVERING):
+                received = Handover.from_json(handover.encode())
+                self._deliver(lease, _stopped(received, lease) if lease.job["stop"] else received)
+
+    def sweep(self) -> None:
+        for pause in (*PAUSES, None):
+            try:
+                return self._hold_sweeps()
+            except (SelfdebugError, *OUTAGES) as error:
+                log.warning("The repos to sweep could not be listed: %s", self._line(error))
+                passes = isinstance(error, OUTAGES) or is_passing(str(error))
+                if not (passes and pause) or self._post.stopping.wait(pause):
+                    return None
+
+    def _hold_sweeps(self) -> None:
+        app = self._app()
+        for found in app.installed_repos():
+            if self._settings.allows(found.repo.partition("/")[0], app.owner):
+                self._queue.hold_sweep(
+                    repo=found.repo,
+                    repo_id=found.repo_id,
+                    installation=found.installation,
+                    private=found.private,
+                )
+
+    def _handle(self, lease: Lease) -> Handover:
+        job, core = lease.job, self._settings.core
+        tab, local, seen = JobTab(lease, self._settings), RunStore(core.home), set[str]()
+
+        def saved(record: RunRecord) -> None:
+            local.path(record.id).unlink(missing_ok=True)
+            tab.follow(record)
+            if not seen:
+                lease.write(lambda connection: drop_runs(connection, lease))
+            seen.add(record.id)
+            lease.write(lambda connection: store_run(connection, lease, record))
+
+        def say(message: str) -> None:
+            log.debug("%s", storable(message, 400), extra={"job": job["id"]})
+
+        log.info("Started a job for %s", job["event"], extra={"job": job["id"]})
+        try:
+            if lease.must_stop():
+                raise Cancelled
+            with self._hub(lease, may_push=False) as hub:
+                context = Context(
+                    hub=hub,
+                    repo=job["repo"],
+                    settings=replace(core, environ={**core.environ, OWNER_VARIABLE: lease.name}),
+                    watcher=Watcher(say=say, saved=saved, cancelled=lease.must_stop, tab=tab),
+                    job_url=self._settings.job_url(job["id"]),
+                    ledger=tab.ledger,
+                )
+                return handle_event(Event(job["event"], job["payload"]), context)
+        except Cancelled:
+            return Handover(outcome=Stop.CANCELLED, summary=Stop.CANCELLED.summary)
+        except OUTAGES as error:
+            raise Lost from error
+        except Exception as error:
+            return Handover(outcome=Outcome.ERROR, summary=self._line(error))
+
+    def _goes_on(self, connection: Connection, lease: Lease, handover: Handover) -> bool:
+        """Whether delivery follows. If not, the job is finished or back in the queue."""
+        job = lease.job
+        if not lease.stop:
+            if lease.interrupted:
+                self._queue.put_back(connection, job, summary="Its worker was shut down.")
+                return False
+            if (fault := passing_fault(handover)) and self._queue.back_off(connection, job, fault):
+                return False
+        if handover.steps:
+            return True
+        self._finish(connection, lease, handover)
+        return False
+
+    def _deliver(self, lease: Lease, handover: Handover) -> None:
+        """It keeps the repo's slot while it waits, or the next job would pay for the same fix."""
+        for pause in (*PAUSES, None):
+            faults = self._try_delivery(lease, handover)
+            if not (pause and any(map(is_passing, faults))):
+                break
+            log.warning(
+                "Delivery will be tried again: %s", faults[0], extra={"job": lease.job["id"]}
+            )
+            if self._post.stopping.wait(pause):
+                return lease.write(lambda connection: self._queue.put_back(connection, lease.job))
+        if faults:
+            handover = replace(handover, outcome=Outcome.ERROR, summary=faults[0])
+        return lease.write(lambda connection: self._finish(connection, lease, handover))
+
+    def _try_delivery(self, lease: Lease, handover: Handover) -> Sequence[str]:
+        """The faults that it met."""
+        repo = lease.job["repo"]
+        try:
+            with self._hub(lease, may_push=True) as hub:
+                done = deliver(hub, repo, handover, config_for(hub, repo, handover))
+        except OUTAGES as error:
+            raise Lost from error
+        except Exception as error:
+            return [self._line(error)]
+        lease.write(lambda connection: store_pulls(connection, lease, handover, done))
+        return [step.message for step in done if step.status is delivery.Status.FAILED]
+
+    def _finish(self, connection: Connection, lease: Lease, handover: Handover) -> None:
+        outcome, summary = handover.outcome, redact(handover.summary, self._settings.core.secrets)
+        if lease.stop:
+            outcome, summary = lease.stop, Stop(lease.stop).summary
+        finish(connection, lease.job["id"], outcome, summary)
+        log.info("Finished a job: %s", outcome, extra={"job": lease.job["id"]})
+
+    @contextmanager
+    def _hub(self, lease: Lease, *, may_push: bool) -> Iterator[Hub]:
+        job, app = lease.job, self._app()
+        with (
+            app.hub_for(job["installation"], job["repo"], may_push=may_push) as hub,
+            FencedHub(hub, lease) as fenced,
+        ):
+            yield fenced
+
+    def _app(self) -> App:
+        self._loaded = self._loaded or load_app(self._settings, self._post.database)
+        if self._loaded is None:
+            raise ConfigError(
+                "this worker has no App to act as; give it the server's SELFDEBUG_APP_ID and "
+                "SELFDEBUG_PRIVATE_KEY, or finish the set-up"
+            )
+        return self._loaded
+
+    def _line(self, error: Exception) -> str:
+        if isinstance(error, (SelfdebugError, SandboxError, *OUTAGES)):
+            return storable(redact(str(error), self._settings.core.secrets), 1000)
+        log.exception("A job met a fault of selfdebug's own")
+        text = f"selfdebug itself failed ({error!r}); please report it with the worker's log"
+        return storable(redact(text, self._settings.core.secrets), 1000)
+
+
+@contextmanager
+def _holding(turn: Turn) -> Iterator[None]:
+    try:
+        yield
+    except Lost:
+        log.warning("This worker no longer holds the job", extra={"job": turn.job_id})
+        raise RuntimeError("the worker lost its hold on the job") from None
+
+
+def _stopped(handover: Handover, lease: Lease) -> Handover:
+    """No fix goes out. Only a command is answered, since its status says that work goes on."""
+
+    def answer(step: Step) -> Iterator[Step]:
+        if isinstance(step, Propose | Suggest | Report) and step.thread:
+            yield Report(record=as_cancelled(step.record), thread=step.thread)
+        elif isinstance(step, Note):
+            yield step
+
+    steps = handover.steps if lease.job["event"] in COMMENT_EVENTS else ()
+    return replace(handover, steps=tuple(kept for step in steps for kept in answer(step)))

@@ -1,0 +1,50 @@
+"""A worker process, from its start to its shutdown."""
+
+import logging
+import os
+import secrets
+import signal
+import threading
+from typing import NoReturn
+
+from selfdebug.bot.server.database import open_database
+from selfdebug.bot.server.jobs.engine import Engine
+from selfdebug.bot.server.jobs.keeper import Keeper
+from selfdebug.bot.server.jobs.lease import OUTAGES, Post, cause_of
+from selfdebug.bot.server.jobs.queue import Queue
+from selfdebug.bot.server.jobs.steps import JobSteps
+from selfdebug.bot.server.settings import ServerSettings
+
+GRACE_SECONDS = 25
+log = logging.getLogger(__name__)
+
+
+def run_worker(settings: ServerSettings) -> NoReturn:
+    """Call it in a process's main thread. SIGTERM or SIGINT ends the process, with status 0."""
+    told: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT):
+        # A handler may take no lock, which setting an Event does.
+        signal.signal(number, lambda number, _: told.append(number))
+    database = open_database(settings)
+    post = Post(secrets.token_hex(6), database, threading.Event())
+    queue = Queue(settings, database)
+    engine = Engine(settings, post.worker, JobSteps(settings, post, queue))
+    keeper = Keeper(settings, post, queue, engine)
+    keeper.arrive()
+    try:
+        engine.start()
+        keeper.start_chores()
+        log.info("The worker %s takes jobs, %d at a time", post.worker, settings.jobs)
+        while not told:
+            post.stopping.wait(0.2)
+        log.info("The worker is handing its jobs back")
+    finally:
+        post.stopping.set()
+        engine.stop(GRACE_SECONDS)
+        try:
+            keeper.leave()
+        except OUTAGES as error:
+            log.warning("The worker could not sign off: %s", cause_of(error))
+    logging.shutdown()
+    # A thread that still waits for GitHub would hold up a plain exit. Its job is taken over.
+    os._exit(0)
