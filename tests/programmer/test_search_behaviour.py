@@ -79,9 +79,9 @@ def test_what_cannot_be_compared_counts_for_nothing(source, check):
 
 
 def test_it_declines_when_all_that_passes_is_a_check_made_dead():
-    source = "def f(n):\n    if n % 2:\n        raise ValueError(n)\n    return n\n"
+    source = "def f(n):\n    if n > 100:\n        raise ValueError(n)\n    return n\n"
 
-    declined = propose(QuickBench(source, "f(7) == 7", "f(2) == 2", "f(100) == 100"), 2000)
+    declined = propose(QuickBench(source, "f(400) == 400", "f(2) == 2"), 2000)
 
     assert isinstance(declined, Declined)
     assert "seems only to fit them" in declined.explanation

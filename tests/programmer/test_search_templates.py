@@ -116,7 +116,8 @@ SLIPS = {
         "f(2) == [[1, 0], [0, 0]]",
     ),
     "changed while looping": (
-        "def f(d):\n    for k in «d|list(d)»:\n        if not d[k]:\n            del d[k]\n    return d",
+        "def f(d):\n    for k in «d|list(d)»:\n        if not d[k]:\n            del d[k]\n"
+        "    return d",
         "f({1: 0, 2: 5}) == {2: 5}",
     ),
     "late binding": (
@@ -151,13 +152,15 @@ SLIPS = {
         "f([1, 3]) == 2",
     ),
     "branch order": (
-        "def f(n):\n    if «n % 3 == 0:\n        return 'fizz'|n % 15 == 0:\n        return 'both'»\n"
+        "def f(n):\n"
+        "    if «n % 3 == 0:\n        return 'fizz'|n % 15 == 0:\n        return 'both'»\n"
         "    elif «n % 15 == 0:\n        return 'both'|n % 3 == 0:\n        return 'fizz'»",
         "f(30) == 'both'",
         "f(9) == 'fizz'",
     ),
     "indentation": (
-        "def f(xs):\n    out = []\n    for x in xs:\n        y = x * x\n    «|    »out.append(y)\n"
+        "def f(xs):\n    out = []\n    for x in xs:\n"
+        "        y = x * x\n    «|    »out.append(y)\n"
         "    return out",
         "f([2, 3]) == [4, 9]",
     ),
@@ -193,11 +196,13 @@ SLIPS = {
     ),
     "counterpart": (
         "class Box:\n    def __init__(self):\n        self.width, self.height = 2, 3\n\n"
-        "    def f(self, k):\n        self.width *= k«|\n        self.height *= k»\n        return vars(self)",
+        "    def f(self, k):\n"
+        "        self.width *= k«|\n        self.height *= k»\n        return vars(self)",
         "Box().f(2) == {'width': 4, 'height': 6}",
     ),
     "borrowed step": (
-        "def top(stack):\n    if len(stack) < 2:\n        return 'short'\n    return stack[-1] + stack[-2]"
+        "def top(stack):\n    if len(stack) < 2:\n        return 'short'\n"
+        "    return stack[-1] + stack[-2]"
         "\n\n\ndef f(stack):\n«|    if len(stack) < 2:\n        return 'short'\n»"
         "    return stack[-1] * stack[-2]",
         "f([4]) == 'short'",
@@ -209,8 +214,14 @@ SLIPS = {
         "f(5) == (500, 0.005)",
     ),
     "library sibling": (
-        "from urllib.parse import «quote|quote_plus»\n\n\ndef f(s):\n    return «quote|quote_plus»(s)",
+        "from urllib.parse import «quote|quote_plus»\n\n\n"
+        "def f(s):\n    return «quote|quote_plus»(s)",
         "f('a b') == 'a+b'",
+    ),
+    "fixed for given": (
+        "def f(xs, down):\n    return sorted(xs, reverse=«False|down»)",
+        "f([1, 2], True) == [2, 1]",
+        "f([2, 1], False) == [1, 2]",
     ),
     "two places": (
         "def f(a, n, up):\n    if up:\n        return [a «>|>=» n]\n    return a «>|>=» n",
@@ -251,6 +262,16 @@ def test_syntax_too_new_for_this_interpreter_elsewhere_in_the_file_is_no_obstacl
 
     assert best.text == source.replace(">", ">=")
     assert best.code.compiles_with(best.edit)
+
+
+def test_no_edit_is_a_deletion_in_disguise():
+    source = "def f(xs, n):\n    n -= 1\n    xs.append(n * 2)\n"
+    case = case_of({PATH: source}, [failure()], coverage=ran(test_it=[2, 3]))
+
+    texts = "".join(candidate.text for candidate in rank_candidates(case, case.failures[0]))
+
+    assert "n * 3" in texts
+    assert not re.search(r"-= 0|\* [01]\)|list\(xs\)\.append", texts)
 
 
 def test_an_import_is_copied_from_another_file_of_the_repo():

@@ -89,7 +89,7 @@ class Scopes:
     def sort_of(self, node: ast.AST | None, function: Function | None) -> Sort | None:
         """A guess, or None."""
         if function and function not in self._sorts:
-            self._sorts[function] = known = {}
+            known = self._sorts.setdefault(function, {})
             for inner in ast.walk(function):
                 for subject, sort in _hints(inner, known):
                     if subject and sort:

@@ -27,7 +27,8 @@ MOST_PARTS = 3000
 MOST_ITEMS = 50
 MOST_LINES = 150
 EFFECTS = ("os.", "shutil.", "socket.", "subprocess.")
-SLIPS = (TypeError, AttributeError, LookupError, NameError, ArithmeticError, RecursionError)
+# Not a division by zero: right code too has arguments for which it is not defined.
+SLIPS = (TypeError, AttributeError, LookupError, NameError, RecursionError)
 
 Function = Callable[..., Any]
 

@@ -33,6 +33,7 @@ _TEMPLATES = (
     callees.siblings,
     callees.library_siblings,
     names.wrong_names,
+    names.wrong_operands,
     names.arguments,
     statements.returns,
     statements.exceptions,

@@ -72,7 +72,7 @@ def wrappers(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]:
 
 
 def needless_calls(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
-    """`f(x)` or `x.f()` in place of `x`."""
+    """`f(x)`, `x.f()` or `x[a:b]` in place of `x`."""
     if isinstance(code.parents[node], ast.Expr):
         return
     match node:
@@ -80,6 +80,11 @@ def needless_calls(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
             is_usual = any(f"{last_name(function)}(" in form for form in _ANY_SORT)
             weight = 0.7 if is_usual else 0.3
             yield splice(Template.WRAP, weight, code.span(node), code.operand(value))
+    match node:
+        case ast.Call(ast.Attribute(ast.Call() as value), [_, *_]) | ast.Subscript(
+            value, ast.Slice(), ast.Load()
+        ):
+            yield splice(Template.WRAP, 0.4, code.span(node), code.operand(value))
 
 
 def normalisations(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]:
@@ -142,7 +147,10 @@ def _place_weight(code: Code, node: ast.expr) -> float:
         case ast.Call(func=function):
             return 0 if node is function or last_name(function) == "isinstance" else 0.7
         case ast.Attribute():
-            return 0.4
+            # To change a copy, and drop it, is a deletion in disguise.
+            statement = code.statement_of(node)
+            is_receiver = code.span(statement)[0] == code.span(node)[0]
+            return 0 if is_receiver else 0.4
         case ast.Expr() | ast.JoinedStr() | ast.If() | ast.While() | ast.BoolOp() | ast.Raise():
             return 0
     return 0.7

@@ -75,6 +75,12 @@ def absences(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]:
         case ast.Attribute(value, symptoms.missing, ast.Load()) if not symptoms.about_none:
             text = f'getattr({code.source(value)}, "{node.attr}", None)'
             yield splice(Template.GUARD, 0.5, span, text)
+        case ast.Name(name, ast.Load()) if symptoms.values.get(name) == "None":
+            is_used = isinstance(code.parents[node], ast.Attribute | ast.BinOp | ast.Call)
+            for empty in ('""', "0", "[]", "{}") if is_used and symptoms.about_none else ():
+                text = f"{name} or {empty}"
+                is_argument = isinstance(code.parents[node], ast.Call)
+                yield splice(Template.GUARD, 0.4, span, text if is_argument else f"({text})")
         case ast.Call() if symptoms.about_none and isinstance(code.parents[node], ast.Assign):
             for subject in _subjects(node, symptoms)[:1]:
                 yield splice(Template.GUARD, 0.6, span, f"None if {subject} is None else {source}")

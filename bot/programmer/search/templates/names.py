@@ -1,6 +1,7 @@
 """Templates for a wrong name, attribute or argument."""
 
 import ast
+from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from functools import lru_cache
@@ -32,6 +33,28 @@ def wrong_names(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
         ):
             if (variable := name.lstrip("_")) in code.scopes.variables(function):
                 yield splice(Template.NAME, 0.7, code.span(node), variable)
+
+
+def wrong_operands(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
+    """An object for one of its parts or the reverse, and a constant for a value that is at hand."""
+    if not (function := code.function_of(node)):
+        return
+    span, parent = code.span(node), code.parents[node]
+    match node:
+        case ast.Name(name, ast.Load()) if not isinstance(parent, ast.Attribute):
+            uses = code.scopes.attributes.get(name, ())
+            parts = Counter(use.attr for use in uses if not _is_called(code, use))
+            for part, _count in parts.most_common(_MOST_ALTERNATIVES) if name != "self" else ():
+                yield insert(Template.NAME, 0.25, span[1], f".{part}")
+        case ast.Attribute(value, _, ast.Load()) if not _is_called(code, node):
+            if last_name(value) != "self":
+                yield splice(Template.NAME, 0.2, span, code.source(value))
+        case ast.Constant() if not isinstance(parent, ast.arguments):
+            reads = code.scopes.variables(function)
+            for name in parameters(function):
+                is_meant = isinstance(parent, ast.keyword) and parent.arg == name
+                if is_meant or reads.get(name) == 0:
+                    yield splice(Template.NAME, 1.2 if is_meant else 0.4, span, name)
 
 
 def alternatives(code: Code, node: ast.Name | ast.Attribute) -> dict[str, float]:
@@ -91,6 +114,8 @@ def _forgotten_arguments(code: Code, call: ast.Call) -> Iterator[tuple[str, floa
     name, keywords = last_name(call.func), {keyword.arg for keyword in call.keywords}
     if name in ("sorted", "sort") and "reverse" not in keywords:
         yield "reverse=True", 1
+    if name in ("sorted", "sort", "min", "max") and "key" not in keywords:
+        yield from (("key=len", 0.4), ("key=str.lower", 0.4), ("key=str", 0.3))
     if name in ("split", "rsplit", "replace") and call.args:
         yield "1", 0.6
     if name == "pop" and not call.args:
@@ -126,19 +151,21 @@ def _not_passed_on(code: Code, call: ast.Call) -> Iterator[tuple[str, float]]:
                 yield f"{parameter}=self.{attribute}", 0.7
 
 
+def _is_called(code: Code, node: ast.expr) -> bool:
+    parent = code.parents[node]
+    return isinstance(parent, ast.Call) and parent.func is node
+
+
 def _attributes(code: Code, node: ast.Attribute) -> dict[str, int]:
     """The attributes that the class uses on the same variable, methods apart from data."""
-
-    def is_called(attribute: ast.Attribute) -> bool:
-        parent = code.parents[attribute]
-        return isinstance(parent, ast.Call) and parent.func is attribute
-
     scope = next((n for n in code.ancestors(node) if isinstance(n, ast.ClassDef)), None)
     owner = last_name(node.value)
     reads: dict[str, int] = {}
     for other in code.scopes.attributes.get(owner, ()):
         elsewhere = scope and not scope.lineno <= other.lineno <= (scope.end_lineno or 0)
-        if is_called(other) == is_called(node) and not (owner == "self" and elsewhere):
+        if _is_called(code, other) == _is_called(code, node) and not (
+            owner == "self" and elsewhere
+        ):
             # Other code may well read a public one.
             public = not other.attr.startswith("_")
             reads[other.attr] = reads.get(other.attr, public) + isinstance(other.ctx, ast.Load)

@@ -13,7 +13,7 @@ _COMPARISONS: dict[type[ast.AST], dict[str, float]] = {
     ast.LtE: {"<": 1, ">=": 0.5, ">": 0.25, "==": 0.2},
     ast.Gt: {">=": 1, "<": 0.5, "<=": 0.25, "!=": 0.12, "==": 0.12},
     ast.GtE: {">": 1, "<=": 0.5, "<": 0.25, "==": 0.2},
-    ast.Eq: {"!=": 0.55, "<=": 0.35, ">=": 0.35},
+    ast.Eq: {"!=": 0.55, "<=": 0.35, ">=": 0.35, "<": 0.2, ">": 0.2},
     ast.NotEq: {"==": 0.55, "<": 0.25, ">": 0.25},
     ast.Is: {"is not": 0.45, "==": 0.4},
     ast.IsNot: {"is": 0.45, "!=": 0.4},
@@ -55,6 +55,8 @@ def comparisons(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
                 span = code.between(left, right)
                 yield splice(Template.COMPARISON, weight, span, new, narrow=narrow)
     match node:
+        case ast.Compare(item, [ast.In() | ast.NotIn()], [ast.Name() | ast.Attribute() as whole]):
+            yield swap(code, Template.COMPARISON, 0.2, item, whole)
         case ast.Compare(ops=[ast.Is() | ast.IsNot() as test], comparators=[ast.Constant(None)]):
             negation = "not " if isinstance(test, ast.Is) else ""
             yield splice(
@@ -151,7 +153,7 @@ def _binary(code: Code, node: ast.BinOp) -> Iterator[Edit]:
         yield splice(Template.BOUND, 1.2, code.span(node), code.source(left))
     else:
         yield splice(Template.ARITHMETIC, 0.2, code.span(node), code.source(left))
-        yield splice(Template.ARITHMETIC, 0.12, code.span(node), code.source(right))
+        yield splice(Template.ARITHMETIC, 0.12, code.span(node), code.operand(right))
     # Brackets that were forgotten, as in `a + b / 2` and `a * b + 1`.
     if isinstance(node.op, ast.Add | ast.Sub):
         if isinstance(right, ast.BinOp):

@@ -77,7 +77,7 @@ def _call_edits(code: Code, call: ast.Call) -> Iterator[Edit]:
     if isinstance(pattern, ast.Name | ast.Attribute):
         yield splice(Template.PATTERN, 1, code.span(pattern), f"re.escape({code.source(pattern)})")
     flags = [*call.args[at:], *(k.value for k in call.keywords if k.arg == "flags")]
-    end = max(code.span(given)[1] for given in (*call.args, *call.keywords))
+    end = max([*map(code.span, call.args), *map(code.span, call.keywords)])[1]
     for flag, weight in _FLAGS.items():
         if flags:
             yield insert(Template.PATTERN, weight, code.span(flags[0])[1], f" | re.{flag}")

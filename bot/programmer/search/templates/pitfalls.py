@@ -112,8 +112,8 @@ def classes(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]:
             yield splice(Template.PITFALL, 0.4, span, "return NotImplemented")
     first = next((n for n in function.body if not is_docstring(n)), None)
     is_setup = node is first and function.name == "__init__" and owner.bases
-    if is_setup and symptoms.missing and ".__init__(" not in code.source(function):
-        yield insert(Template.PITFALL, 1, span[0], f"super().__init__()\n{code.indent(node)}")
+    if first and is_setup and symptoms.missing and ".__init__(" not in code.source(function):
+        yield insert(Template.PITFALL, 1, span[0], f"super().__init__()\n{code.indent(first)}")
 
 
 def _is_operator(function: Function) -> bool:

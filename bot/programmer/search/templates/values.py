@@ -22,7 +22,8 @@ def constants(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]:
         template = Template.BOUND if _is_bound(code, node) else Template.CONSTANT
         sign = -1 if isinstance(code.parents[node], ast.UnaryOp) else 1
         for new, weight in _neighbours(value).items():
-            if new in _NEUTRAL or not _is_expected(sign * new, symptoms):
+            is_answer = new not in _NEUTRAL and _is_expected(sign * new, symptoms)
+            if not (is_answer or _disables(code, node, new)):
                 in_hex = isinstance(new, int) and code.source(node).startswith("0x")
                 yield splice(template, weight, span, f"{new:#x}" if in_hex else repr(new))
     elif isinstance(value, str):
@@ -48,7 +49,7 @@ def bounds(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
         case ast.BinOp(left=left) if is_text(left):
             return
     if weight := _off_by_one_weight(code, node):
-        tight = isinstance(code.parents[node], ast.BinOp)
+        tight = isinstance(code.parents[node], ast.BinOp) and not isinstance(node, ast.BinOp)
         for step in (" + 1", " - 1"):
             text = code.source(node) + step
             yield splice(Template.BOUND, weight, code.span(node), f"({text})" if tight else text)
@@ -56,12 +57,24 @@ def bounds(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
 
 def _neighbours(value: float) -> dict[float, float]:
     scaled = {value * 10: 0.25, value / 10 if isinstance(value, float) else value // 10: 0.25}
-    near: dict[float, float] = {0: 0.2, 1: 0.15}
+    near: dict[float, float] = {0: 0.2, 1: 0.15, 2: 0.15}
     if abs(value) >= 10 or isinstance(value, float):
         near |= {round(new, 12): weight for new, weight in scaled.items()}
     if value == int(value):
-        near |= {value + 1: 0.9, value - 1: 0.9 if value else 0.4}
+        near |= {value + 1: 0.8, value - 1: 0.8 if value else 0.4}
     return {new: weight for new, weight in near.items() if new != value}
+
+
+def _disables(code: Code, node: ast.Constant, new: float) -> bool:
+    """Such as `x += 0`, which is a deletion in disguise."""
+    operator = getattr(code.parents[node], "op", None)
+    if isinstance(operator, ast.Add | ast.Sub):
+        return new == 0 and node is not getattr(code.parents[node], "left", None)
+    if isinstance(operator, ast.Div | ast.LShift) and node is getattr(
+        code.parents[node], "left", None
+    ):
+        return new == 0
+    return isinstance(operator, ast.operator) and new in (0, 1)
 
 
 def _is_expected(value: float | str, symptoms: Symptoms) -> bool:
@@ -99,6 +112,8 @@ def _off_by_one_weight(code: Code, node: ast.expr) -> float:
         return 0.5
     if isinstance(parent, ast.Compare):
         return 0.1 if isinstance(parent.ops[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE) else 0
+    if isinstance(parent, ast.BinOp) and isinstance(getattr(node, "op", None), ast.Sub):
+        return 0.3  # The length of a range that includes both ends.
     if isinstance(parent, ast.Return | ast.Assign) and node is parent.value:
         return 0.3 if isinstance(node, ast.BinOp) else 0.1
     return 0.08 if isinstance(parent, ast.Call) and node in parent.args else 0
