@@ -5,14 +5,10 @@ from urllib.parse import quote
 from selfdebug.action import artifact
 from selfdebug.action.console import Console
 from selfdebug.action.inputs import Inputs
-from selfdebug.bot.config import Config
-from selfdebug.bot.errors import ConfigError
 from selfdebug.bot.github import markdown
-from selfdebug.bot.github.checkout import read_config
 from selfdebug.bot.github.client import Hub
 from selfdebug.bot.github.delivery import Delivery, Status
-from selfdebug.bot.github.events.deliver import deliver
-from selfdebug.bot.github.events.handover import Handover, Propose
+from selfdebug.bot.github.events.deliver import config_for, deliver
 from selfdebug.bot.inert import single_line
 from selfdebug.bot.records.run import Outcome
 
@@ -24,7 +20,7 @@ def run(inputs: Inputs, console: Console) -> int:
     handover = artifact.load_handover(inputs.folder)
     console.set_outputs(artifact.file_outputs(inputs.folder))
     with Hub.from_environ(inputs.environ) as hub:
-        deliveries = deliver(hub, inputs.repo, handover, _config(hub, inputs.repo, handover))
+        deliveries = deliver(hub, inputs.repo, handover, config_for(hub, inputs.repo, handover))
     failed = any(delivery.status is Status.FAILED for delivery in deliveries)
     outcome = str(Outcome.ERROR) if failed else handover.outcome
     url = next((delivery.url for delivery in deliveries if delivery.opened), "")
@@ -34,15 +30,6 @@ def run(inputs: Inputs, console: Console) -> int:
     items = "\n".join(map(_item, deliveries))
     console.summarise(["## selfdebug: delivery", items, _RETRY if failed else ""])
     return Outcome.ERROR.exit_code if failed else 0
-
-
-def _config(hub: Hub, repo: str, handover: Handover) -> Config:
-    try:
-        return read_config(hub, repo)
-    except ConfigError:
-        if any(isinstance(step, Propose) for step in handover.steps):
-            raise
-        return Config()  # Comments need none, and may be about this very fault.
 
 
 def _log(console: Console, delivery: Delivery) -> None:

@@ -11,6 +11,7 @@ from selfdebug.bot.programmer.contract import Allowance, OutOfBudget
 from selfdebug.bot.records.run import Exchange, Outcome, Reason, Round, RunRecord, Verdict
 from selfdebug.bot.records.store import RunStore
 from selfdebug.bot.redaction import redact
+from selfdebug.bot.repair.resume import Tab
 from selfdebug.sandbox.contract import Cancelled
 
 Stage = Literal["rounds", "test_rounds"]
@@ -25,6 +26,7 @@ class Watcher:
     """Takes one line of progress, which may quote untrusted text."""
     saved: Callable[[RunRecord], None] = lambda record: None
     cancelled: Callable[[], bool] = lambda: False
+    tab: Tab | None = None
 
 
 class Journal:

@@ -156,7 +156,7 @@ class Repairer:
         journal.update(programmer=choice.kind, model=choice.model)
         if self._own_checkout and not task.green:
             task = replace(task, green=last_green(RunStore(self._settings.home), self._name))
-        with open_programmer(choice, config, self._settings) as programmer:
+        with open_programmer(choice, config, self._settings, self._watcher.tab) as programmer:
             bench = self.bench(task, journal, config)
             if task.issue:
                 reproduced = reproduce_issue(task.issue, programmer, bench, config.rounds)

@@ -28,6 +28,9 @@ from selfdebug.sandbox.isolation.launch import (
 
 LABEL = "selfdebug.sandbox"
 """On a service, its value is the name of its network, which is also that of the gateway."""
+OWNER_LABEL = "selfdebug.owner"
+OWNER_VARIABLE = "SELFDEBUG_SANDBOX_OWNER"
+"""A caller that sets it in `host_env` can find its containers by OWNER_LABEL."""
 EMPTY_IMAGE = "selfdebug-empty:1"
 SUPERVISOR_MB = 96
 ABANDONED_SECONDS = 3600
@@ -40,7 +43,8 @@ NO_OUTSIDE_NAMES = {"dns": ["127.0.0.1"], "dns_search": ["."]}
 class Engine:
     isolation = Isolation.DOCKER
 
-    def __init__(self, client: docker.DockerClient) -> None:
+    def __init__(self, client: docker.DockerClient, owner: str = "") -> None:
+        self._owner = {OWNER_LABEL: owner} if owner else {}
         self._client = client
         self.api: Any = client.api
         info = self.api.info()
@@ -131,7 +135,7 @@ class Engine:
                     # Attached, its input closes when our connection does, however we end.
                     stdin_open=True,
                     detach=False,
-                    labels={LABEL: ""},
+                    labels={LABEL: "", **self._owner},
                     healthcheck={"test": ["NONE"]},
                     use_config_proxy=False,
                     host_config=self._host_config(cell),
@@ -191,7 +195,9 @@ def find_engine(host_env: Mapping[str, str]) -> Engine | None:
         environments.append({"DOCKER_HOST": f"unix://{podman}"})
     for environment in environments:
         with suppress(*ENGINE_ERRORS):
-            return Engine(docker.from_env(environment=environment))
+            return Engine(
+                docker.from_env(environment=environment), host_env.get(OWNER_VARIABLE, "")
+            )
     return None
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import assert_never
 
 from selfdebug.bot.config import Config
-from selfdebug.bot.errors import GitHubError, SelfdebugError
+from selfdebug.bot.errors import ConfigError, GitHubError, SelfdebugError
 from selfdebug.bot.github import markdown, markers, views
+from selfdebug.bot.github.checkout import read_config
 from selfdebug.bot.github.client import Hub
 from selfdebug.bot.github.comments import our_comments, upsert_comment
 from selfdebug.bot.github.delivery import Delivery, Status, Target
@@ -46,6 +47,15 @@ def deliver(hub: Hub, repo: str, handover: Handover, config: Config) -> tuple[De
     """
     courier = _Courier(hub, repo, config)
     return tuple(delivery for step in handover.steps for delivery in courier.carry(step))
+
+
+def config_for(hub: Hub, repo: str, handover: Handover) -> Config:
+    try:
+        return read_config(hub, repo)
+    except ConfigError:
+        if any(isinstance(step, Propose) for step in handover.steps):
+            raise
+        return Config()  # Comments need none, and may be about this very fault.
 
 
 @dataclass(frozen=True)

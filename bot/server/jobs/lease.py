@@ -1,4 +1,4 @@
-"""A worker's hold on a job. One that has lost it may write neither to the database nor to GitHub."""
+"""A worker's hold on a job. Once that is lost, it changes nothing here or on GitHub."""
 
 import logging
 import threading

@@ -61,12 +61,13 @@ class JobSteps:
     def sweep(self) -> None:
         for pause in (*PAUSES, None):
             try:
-                return self._hold_sweeps()
+                self._hold_sweeps()
+                return
             except (SelfdebugError, *OUTAGES) as error:
                 log.warning("The repos to sweep could not be listed: %s", self._line(error))
                 passes = isinstance(error, OUTAGES) or is_passing(str(error))
                 if not (passes and pause) or self._post.stopping.wait(pause):
-                    return None
+                    return
 
     def _hold_sweeps(self) -> None:
         app = self._app()

@@ -25,7 +25,6 @@ from selfdebug.bot.github.merges import Conflict
 from selfdebug.bot.github.remote import Remote
 from selfdebug.bot.records.run import RunRecord
 from selfdebug.bot.records.task import Task
-from selfdebug.bot.repair.journal import Watcher
 from selfdebug.bot.repair.repairer import Repairer
 from selfdebug.sandbox.contract import Cancelled
 
@@ -86,7 +85,7 @@ class Job:
         self, commit: str, config: Config, *, merge_into: str = "", fork_pull: int = 0
     ) -> Iterator[Bench]:
         context = self.context
-        watcher = Watcher(say=context.watcher.say, saved=self._saved, cancelled=self._cancelled)
+        watcher = replace(context.watcher, saved=self._saved, cancelled=self._cancelled)
         with context.clone(commit, merge_into=merge_into, fork_pull=fork_pull) as checkout:
             if isinstance(checkout, Conflict):
                 raise Declined(f"There is no merge to test: {checkout.message}.")
