@@ -38,7 +38,18 @@ Events change the state and return `(event name, payload)`:
     repo.comment(1, "/selfdebug", author="ann")     repo.edit_comment(comment, "New text")
     repo.review_comment(2, "/selfdebug", path="a.py", line=3)    repo.label(1, "selfdebug")
     repo.review(2, [{"path": "a.py", "line": 3, "body": "..."}, ...])      # a list of events
-    repo.schedule()    repo.dispatch(inputs={})
+    repo.schedule()    repo.dispatch(inputs={})    repo.pull_event(2, "closed")
+
+Apps. Their tokens are scoped as asked, and expire by `github.clock`. `tests.support.server` joins
+an App to a real `serve` process.
+
+    app = github.create_app("acme")        app.environ          # the operator's variables
+    app.install()    app.install("eve", repos=[repo]).suspended = True
+    app.hook.url = "http://127.0.0.1:8000/webhook"    app.hook.form_encoded = True
+    delivery = app.hook.deliver(repo.fail_ci(output))           # .status, .json(), .guid
+    app.hook.redeliver(delivery)    app.hook.deliveries
+    app.callback_urls = [...]    github.visitor = "ann"         # the OAuth and manifest flows
+    app.user_token("ann")
 
 What to assert on: `repo.pulls`, `repo.issues` (no pull requests), `repo.runs`, `repo.branches`
 (sorted names), `repo.head(branch)`, `repo.read(ref, path)`, `repo.log(ref)`, the fields in

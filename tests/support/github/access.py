@@ -39,6 +39,8 @@ def can_write(repo, login):
 
 
 def _covers(token, repo):
+    if token and token.covers:
+        return bool(token.covers(repo))
     return token is not None and token.repo in (None, repo.full_name)
 
 

@@ -12,6 +12,8 @@ REPO = "/repos/{owner}/{repo}"
 # where the description has it.
 UNDESCRIBED = {
     "POST /graphql": None,
+    "GET /user/installations": "installation",
+    "GET /user/installations/{installation_id}/repositories": "repository",
     f"GET {REPO}/branches": None,
     f"GET {REPO}/rules/branches/{{branch}}": None,
     f"GET {REPO}/commits": "commit",
@@ -70,6 +72,8 @@ def check_reply(route, status, body):
         if name is None or status >= 300:
             return []
         schema = _document()["components"]["schemas"][name]
+        if "total_count" in body:
+            body = body[route.template.rpartition("/")[2]]
         items = body if isinstance(body, list) else [body]
         return [breach for item in items for breach in _breaches(schema, item)]
     response = _dig(operation_of(route), "responses", str(status))

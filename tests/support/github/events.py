@@ -29,6 +29,11 @@ def review_comment(repo, comment):
     return _event(repo, "pull_request_review_comment", comment.author, action="created", **fields)
 
 
+def pull_request(repo, pull, action, sender):
+    fields = {"number": pull.number, "pull_request": shapes.full_pull(repo, pull)}
+    return _event(repo, "pull_request", sender, action=action, **fields)
+
+
 def labeled(repo, issue, name, sender):
     fields = {"issue": shapes.issue(repo, issue), "label": shapes.label(repo, name)}
     return _event(repo, "issues", sender, action="labeled", **fields)

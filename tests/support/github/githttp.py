@@ -16,7 +16,7 @@ def serve(github, request, owner, name):
     repo = github.repos.get(f"{owner}/{name.removesuffix('.git')}".lower())
     token = github.tokens.get(request.token)
     pushing = service == "git-receive-pack"
-    if refused := _turn_away(repo, request, token, pushing):
+    if refused := _turn_away(repo, request, token, pushing, github.clock.now()):
         return refused
     body = flask.request.get_data()
     if flask.request.content_encoding == "gzip":
@@ -31,9 +31,9 @@ def serve(github, request, owner, name):
     return reply
 
 
-def _turn_away(repo, request, token, pushing):
+def _turn_away(repo, request, token, pushing, now):
     bad_token = request.token and (
-        token is None or token.expired or flask.request.authorization.type != "basic"
+        token is None or token.is_dead(now) or flask.request.authorization.type != "basic"
     )
     if bad_token or (token is None and (pushing or repo is None or repo.private)):
         challenge = {"WWW-Authenticate": 'Basic realm="GitHub"'}

@@ -1,5 +1,6 @@
 """What GitHub remembers. People are logins, and labels are names."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -33,6 +34,17 @@ class Token:
     permissions: dict[str, str]
     expired: bool = False
     used: int = 0
+    app: object = None
+    installation: object = None
+    covers: Callable | None = None
+    """For an App's tokens: whether it reaches a repo."""
+    expires_at: datetime | None = None
+
+    def is_dead(self, now):
+        withdrawn = self.installation and (
+            self.installation.suspended or self.installation not in self.app.installations
+        )
+        return self.expired or withdrawn or (self.expires_at and now >= self.expires_at)
 
 
 @dataclass

@@ -236,6 +236,11 @@ class Repo:
         self.tracker.add_labels(issue, [name], by)
         return events.labeled(self, issue, name, by)
 
+    @_locked
+    def pull_event(self, number, action, by=MAINTAINER):
+        """Tells of what `close`, `merge`, `reopen` or `push` has done, and changes nothing."""
+        return events.pull_request(self, self.tracker.find(number), action, by)
+
     def schedule(self, cron="17 3 * * *"):
         return events.schedule(self, cron)
 

@@ -12,7 +12,7 @@ import flask
 from werkzeug.exceptions import HTTPException
 from werkzeug.serving import WSGIRequestHandler, make_server
 
-from tests.support.github import description, githttp, storage
+from tests.support.github import apps, description, githttp, storage, web
 from tests.support.github.api import ROUTES
 from tests.support.github.api.routing import Call, hourly_limit
 from tests.support.github.errors import ApiError, not_found
@@ -68,6 +68,8 @@ def _app():
     add("/<owner>/<name>/git-upload-pack", "POST", githttp.serve)
     add("/<owner>/<name>/git-receive-pack", "POST", githttp.serve)
     add("/storage/<key>", "GET", storage.serve)
+    for page in web.PAGES:
+        add(*page)
     app.register_error_handler(HTTPException, lambda _: _exchange(_unknown))
     return app
 
@@ -115,13 +117,16 @@ def _api(route, github, request, **arguments):
     where = f"{request.method} {request.path}"
     token = github.tokens.get(request.token)
     try:
-        if request.token and (token is None or token.expired):
+        app = None
+        if route.needs_jwt:
+            app = apps.signer_of(github, request.headers.get("Authorization", ""))
+        elif request.token and (token is None or token.is_dead(github.clock.now())):
             raise ApiError(401, "Bad credentials")
         if breaches := description.check_request(route, request.query, request.body):
             github.problems += [f"{where}: request: {breach}" for breach in breaches]
             raise ApiError(422, f"Invalid request.\n\n{breaches[0]}")
         with github.lock:
-            reply = _reply(route.answer(Call(github, request, token), arguments))
+            reply = _reply(route.answer(Call(github, request, token, app), arguments))
     except ApiError as error:
         reply = _refuse(error)
     breaches = description.check_reply(route, reply.status_code, reply.get_json(silent=True))

@@ -5,11 +5,11 @@ import secrets
 import threading
 from pathlib import Path
 
-from tests.support.github import server
+from tests.support.github import apps, server
 from tests.support.github.access import LEVELS, SCOPES
 from tests.support.github.clock import Clock
 from tests.support.github.faults import Fault, Rules, rate_limited
-from tests.support.github.model import ACTIONS_BOT, Token, is_bot
+from tests.support.github.model import ACTIONS_BOT, MAINTAINER, Token, is_bot
 from tests.support.github.repo import Repo
 from tests.support.github.store import Identity
 
@@ -25,6 +25,11 @@ class StandIn:
         """Breaches of the API description, unknown routes, and crashes of handlers or callbacks."""
         self.repos = {}
         self.tokens = {}
+        self.apps = []
+        self.visitor = MAINTAINER
+        """Who is signed in at the browser; None refuses to authorise an App."""
+        self.manifest_codes = {}
+        self.login_codes = {}
         self.downloads = {}
         self.rules = Rules()
         self.lock = threading.RLock()
@@ -55,6 +60,12 @@ class StandIn:
         assert full_name.lower() not in self.repos, f"{full_name} exists already"
         repo = self.repos[full_name.lower()] = Repo(self, full_name, source, private)
         return repo
+
+    def create_app(
+        self, owner="acme", slug="mender", *, permissions=apps.PERMISSIONS, events=apps.EVENTS
+    ):
+        self.apps.append(apps.App(self, owner, slug, permissions, events))
+        return self.apps[-1]
 
     def token(self, login=ACTIONS_BOT, *, repo=None, **permissions):
         assert set(permissions) <= set(SCOPES), f"the scopes are {SCOPES}"

@@ -27,6 +27,10 @@ class Route:
     def name(self):
         return f"{self.method} {self.template}"
 
+    @property
+    def needs_jwt(self):
+        return self.template.split("/")[1] == "app"
+
     def rules(self):
         templates = {self.template, self.template.replace(REPO, "/repositories/{repo_id}")}
         if self.template.endswith("/{path}"):
@@ -64,10 +68,11 @@ class Routes(list):
 
 
 class Call:
-    def __init__(self, github, request, token):
+    def __init__(self, github, request, token, app=None):
         self.github = github
         self.request = request
         self.token = token
+        self.app = app
         self.login = request.login
         self.query = request.query
         self.body = {} if request.body is None else request.body
@@ -130,7 +135,8 @@ class Call:
     def _link(self, page):
         rest = re.sub(r"^/(repos/[^/]+/[^/]+|repositories/\d+)", "", self.request.path)
         query = urlencode(self.query | {"page": page})
-        return f"{self.github.api_url}/repositories/{self.repo.id}{quote(rest)}?{query}"
+        root = f"/repositories/{self.repo.id}" if self.repo else ""
+        return f"{self.github.api_url}{root}{quote(rest)}?{query}"
 
 
 def parse_time(text):
