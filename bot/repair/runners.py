@@ -6,18 +6,22 @@ from collections import deque
 from collections.abc import Collection, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from selfdebug.bot.repair.rig import Rig
 from selfdebug.sandbox.contract import Cancelled, Changes, SandboxError
 from selfdebug.sandbox.languages.choice import is_python
+from selfdebug.sandbox.results import InOrder, SuiteRun
 from selfdebug.sandbox.session import Session
 from selfdebug.sandbox.warm import NotWarm, Trial, WarmRunner, Way, plain_command
 
 MOST_SANDBOXES = 16
 MOST_BORROWED_STARTS = 2
 """Each cold command ends the runner in the rig's sandbox. After this, it gets one of its own."""
+_TEST_OVERHEAD, _WORTH_A_FORK, _WORTH_A_SANDBOX = 0.001, 0.05, 1.5
+"""In seconds."""
+_TURNS = 4
 
 
 @dataclass(frozen=True)
@@ -52,10 +56,23 @@ class Runners:
         self._sandboxes = ExitStack()
         self._workers, self._openers = (ThreadPoolExecutor(self.cores) for _ in range(2))
 
-    @property
-    def ready(self) -> int:
-        """How many jobs could start at once without a new sandbox."""
-        return min(self.cores, len(self._idle) + bool(self._borrowed))
+    def split(self, job: Job, baseline: SuiteRun) -> list[Job]:
+        """Parts of like length, as many as pay. Neighbouring tests stay together."""
+        known = baseline.results
+        if self._why_cold(job) or not job.tests or not known.keys() >= set(job.tests):
+            return [job]
+        seconds = {test: known[test].seconds + _TEST_OVERHEAD for test in job.tests}
+        total, is_open = sum(seconds.values()), self._own + bool(self._borrowed)
+        worthwhile = max(min(is_open, total / _WORTH_A_FORK), total / _WORTH_A_SANDBOX)
+        count = min(self.cores, int(worthwhile))
+        if count < 2:
+            return [job]
+        parts, spent = [InOrder() for _ in range(count)], 0.0
+        for test, length in seconds.items():
+            # Dealt out in several turns, so that each part begins with likely failures.
+            parts[int(spent / total * count * _TURNS) % count].append(test)
+            spent += length
+        return [replace(job, tests=part) for part in parts if part]
 
     def run(self, job: Job) -> Trial:
         return self.run_all([job])[0]

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 from selfdebug.bot.config import Config
 from selfdebug.bot.evidence.case import Case
@@ -19,6 +19,7 @@ from selfdebug.bot.repair.snapshot import Snapshot
 from selfdebug.bot.repair.survey import Survey
 from selfdebug.sandbox.contract import Changes, Completed
 from selfdebug.sandbox.results import SuiteRun
+from selfdebug.sandbox.suite import joined
 from selfdebug.sandbox.warm import Trial
 
 
@@ -79,9 +80,15 @@ class SandboxBench:
     def run_each(
         self, runs: Sequence[tuple[Changes, Collection[str] | None]], *, fail_fast: bool = False
     ) -> list[SuiteRun]:
-        """Side by side, with the proof's patience. For the executor, which no budget stops."""
+        """Side by side, with the proof's patience. For the executor, which no budget stops.
+
+        A lone search for a failure is itself spread over the cores, where that pays.
+        """
         patience = self.rig.environment.limits.test_seconds
         jobs = [Job(changes, tests, patience, fail_fast) for changes, tests in runs]
+        if fail_fast and len(jobs) == 1:
+            parts = self._runners.run_all(self._runners.split(jobs[0], self.survey.baseline))
+            return [reduce(joined, (trial.run for trial in parts))]
         return [trial.run for trial in self._runners.run_all(jobs)]
 
     def _job(
