@@ -73,7 +73,7 @@ def prepare(source: Source, recipe: Recipe, options: SandboxOptions) -> Iterator
             work = held.enter_context(cache.work_folder())
             repo_folders = (source.folder, *filter(None, [source.origin]))
             pythons = HostPythons(options.host_env, repo_folders)
-            kit = language and find_kit(language, source, guess.recipe, options, pythons)
+            kit = find_kit(language, source, guess.recipe, options, pythons) if language else None
             job = Preparation(
                 source, recipe, guess, options, launcher, pythons, cache, work, held, kit
             )
@@ -154,7 +154,7 @@ class Preparation:
         installed = self._assemble(
             stage, packages, setup=built.setup, roots=[built.root], products=built.products
         )
-        return replace(installed, store=self.kit and Store(self.kit, built.folder))
+        return replace(installed, store=Store(self.kit, built.folder) if self.kit else None)
 
     def _build(self, stage: Stage, target: Path) -> bytes:
         recipe = self.guess.recipe

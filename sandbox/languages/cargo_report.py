@@ -38,7 +38,7 @@ class _Binary:
     rest: list[str] = field(default_factory=list)
     totals: tuple[int, ...] | None = None
     begun: bool = False
-    _latest: str = ""
+    latest: str = ""
     _time: float = 0
     _account: list[str] | None = None
 
@@ -52,7 +52,7 @@ class _Binary:
         elif self._account is not None:
             self._account.append(text)
         elif test := _TEST.fullmatch(text):
-            self._latest, self.rest = test[1], []
+            self.latest, self.rest = test[1], []
             self.verdicts.setdefault(test[1], None)
             self.seconds[test[1]] = line.time - self._time
             self._judge(test[2])
@@ -61,18 +61,18 @@ class _Binary:
         else:
             self._judge(text)
         if line.hung:
-            self.hung.add(self._latest)
+            self.hung.add(self.latest)
         self._time = line.time
 
     def _judge(self, text: str) -> None:
         """What a test writes past the capture comes between its name and its verdict."""
-        verdict = self.verdicts.get(self._latest, Status.SKIPPED)
+        verdict = self.verdicts.get(self.latest, Status.SKIPPED)
         if text.endswith("FAILED") and verdict is not Status.SKIPPED:
-            self.verdicts[self._latest] = Status.FAILED
+            self.verdicts[self.latest] = Status.FAILED
         elif verdict is None and text.endswith("ok"):
-            self.verdicts[self._latest] = Status.PASSED
-        elif verdict is None and text.startswith("ignored"):
-            self.verdicts[self._latest] = Status.SKIPPED
+            self.verdicts[self.latest] = Status.PASSED
+        elif verdict is None and (text == "ignored" or text.startswith("ignored, ")):
+            self.verdicts[self.latest] = Status.SKIPPED
         else:
             self.rest.append(text)
 
@@ -120,6 +120,8 @@ def _build_failure(transcript: Transcript, output: str, workspace: str) -> Itera
 
 
 def _results(transcript: Transcript, binary: _Binary, workspace: str) -> Iterator[TestResult]:
+    if binary.totals is None and binary.verdicts.get(binary.latest) is Status.PASSED:
+        binary.verdicts[binary.latest] = None  # The `ok` may be the test's own last word.
     counts = Counter(binary.verdicts.values())
     tally = tuple(counts[status] for status in (Status.PASSED, Status.FAILED, Status.SKIPPED))
     # Doc tests come in two batches, each with totals of its own.

@@ -45,7 +45,8 @@ def guess_any(folder: Path, given: Recipe, target: Target | None = None) -> Gues
             if python.test_files or has_command:
                 return python
     language = (named or tested or present)[0]
-    recipe = ForeignRecipe(**vars(language.complete(folder, given)) | {"language": language})
+    fields: dict[str, Any] = {**vars(language.complete(folder, given)), "language": language}
+    recipe = ForeignRecipe(**fields)
     if not recipe.test and not recipe.checks:
         raise SandboxError(
             f"no tests for `{language.runner}` found in "

@@ -118,11 +118,21 @@ def _variables(store: str, cache: str) -> dict[str, str]:
 
 
 def _select(only: Collection[str], skipped: Collection[str]) -> Selection:
-    names = sorted({test.partition(".rs::")[2] for test in only})
-    # rustdoc splits a filter at its spaces, so no filter picks out a doc test.
-    wanted = [] if "" in names else names
-    skips = [word for test in skipped for word in ("--skip", test.partition(".rs::")[2])]
-    return Selection(arguments=("--exact", *wanted, *skips) if wanted or skips else ())
+    if skipped:
+        names = (test.partition(".rs::")[2] for test in skipped)
+        skips = [word for name in names for word in ("--skip", name)]
+        wanted = {test.partition(".rs::")[2] for test in only}
+        return Selection(arguments=("--exact", *skips, *([] if "" in wanted else sorted(wanted))))
+    filters = {_filter(test) for test in only}
+    return Selection(arguments=() if "" in filters else tuple(sorted(filters)))
+
+
+def _filter(test: str) -> str:
+    """One word of its name, as rustdoc splits a filter at spaces; empty for a whole target."""
+    if " -" not in test:
+        return test.partition(".rs::")[2]
+    path, _, item = test.partition(" -")
+    return (re.findall(r"\w+", item.partition("[")[0]) or [path.rpartition("/")[2]])[-1]
 
 
 RUST = Language(

@@ -7,13 +7,13 @@ import pytest
 from selfdebug.bot.config import Config
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.repair.repairer import Repairer
-from selfdebug.sandbox.contract import Recipe, SandboxOptions, Source
+from selfdebug.sandbox.contract import Isolation, Recipe, SandboxOptions, Source
 from selfdebug.sandbox.prepare import prepare
 from tests.languages.helpers import meant_by, needs, places, runner, statuses, verdicts
 from tests.support.model import edit
 from tests.support.repos import make_repo
 
-pytestmark = [needs("go"), pytest.mark.slow]
+pytestmark = [needs("go"), pytest.mark.slow, pytest.mark.docker]
 
 BUG = "\treturn total / (len(values) + units.One)"
 MEAN = f"""\
@@ -53,6 +53,7 @@ func TestPanics(t *testing.T) { t.Run("sub", func(t *testing.T) { at(nil) }) }
 func TestLater(t *testing.T) {}
 func TestSkips(t *testing.T) { t.Skip() }
 """
+QUICK = {"GOFLAGS": "-vet=off '-gcflags=all=-N -l -dwarf=false'"}
 SUMS = """\
 corp.example/units v1.0.0 h1:1oEix1tCmsL9kqiElm9ffc31vu/1HLNJSKmpLQGV6io=
 corp.example/units v1.0.0/go.mod h1:gFQjuOEI7ngiH57b2H2xdhQROxHX6JGYZAfKWH+7z78=
@@ -86,13 +87,13 @@ def test_a_module_is_repaired_and_its_rough_edges_reported(module_proxy, setting
         edit("stats/mean.go", BUG, "\treturn total / len(values)"),
     )
     repo = make_repo(tmp_path / "m", files)
-    with Repairer(repo, Config(), settings) as repairer:
+    with Repairer(repo, Config(env=QUICK), settings) as repairer:
         record = repairer.repair(Task())
     source = Source(folder=repo, cache_scope=str(repo))
     options = SandboxOptions(
-        cache=settings.home / "cache", host_env=settings.environ, isolation=settings.isolation
+        cache=settings.home / "cache", host_env=settings.environ, isolation=Isolation.DOCKER
     )
-    with prepare(source, Recipe(), options) as environment, runner(environment) as run:
+    with prepare(source, Recipe(env=QUICK), options) as environment, runner(environment) as run:
         rough = run(changes={"rough/r_test.go": ROUGH, "bad/bad.go": "package bad\nvar A = b\n"})
         hung = run(["shop.example/m/spin"], {"spin/s_test.go": SPIN}, test_seconds=2)
         again = [run(["shop.example/m/stats::TestMean/zeros"]) for _ in range(2)]

@@ -38,11 +38,14 @@ mod tests {
     fn calm() {}
 }
 """
+TALKS = """#[test] fn later() {
+    std::process::Command::new("printf").arg("ignored 2 files\\nlook\\n").status().unwrap();
+}"""
 WORKSPACE = {
     "Cargo.toml": '[workspace]\nmembers = ["picker", "tool"]\nresolver = "2"\n',
     "picker/Cargo.toml": manifest("picker"),
     "picker/src/lib.rs": PICK,
-    "picker/tests/it.rs": "#[test] fn aborts() { std::process::abort() }\n#[test] fn later() {}\n",
+    "picker/tests/it.rs": "#[test] fn aborts() { std::process::abort() }\n" + TALKS,
     "tool/Cargo.toml": manifest("tool"),
     "tool/src/main.rs": "fn main() {}\n#[test] fn good() {}\n",
 }
