@@ -124,7 +124,7 @@ class Rebuilds:
     def _is_input(self, path: str) -> bool:
         project = Path(self.given.directory)
         is_own = Path(path).is_relative_to(project)
-        if is_manifest(path) or is_lock(path):
+        if is_manifest(path, lambda name: (self.source.folder / name).exists()) or is_lock(path):
             is_above = project.is_relative_to(Path(path).parent)
             return is_own or is_above or path in self._guess.dependency_files
         # Other languages' test commands compile for themselves.

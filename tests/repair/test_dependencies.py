@@ -6,6 +6,8 @@ from selfdebug.bot.evidence.case import Case
 from selfdebug.bot.records.task import Green, Task
 from selfdebug.bot.repair.drift.pin import with_pin
 from selfdebug.bot.repair.guards.contract import Policy
+from selfdebug.bot.repair.guards.dependencies import check_dependencies
+from selfdebug.bot.repair.guards.edit import edits_of
 from selfdebug.bot.repair.guards.inspect import inspect_patch
 from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.contract import File
@@ -24,6 +26,8 @@ REPO = {
     "go.mod": "module shop\n\nrequire (\n\ta.invalid/rates v1.0.0 // indirect\n)\n",
     "package.json": '{"dependencies": {"rates": "^1.0.0"}}\n',
     "uv.lock": "version = 1\n",
+    "shop/__init__.py": "",
+    "shop/setup.py": "START = 1\n",
 }
 ADDITIONS = [
     ("requirements.txt", "rates>=1", "rates>=1\nLeft_Pad[x]>=1 ; python_version > '3'"),
@@ -101,6 +105,8 @@ FREE = [
     ("Cargo.toml", '"1"', '{ version = "2", features = ["a"] }'),
     ("go.mod", "v1.0.0", "v1.1.0"),
     ("package.json", "^1.0.0", ">=1.0.0 <1.4"),
+    ("shop/setup.py", "1", "2"),
+    ("src/commands/build.rs", "", "pub fn build() {}\n"),
     ("docs/notes.txt", "", "Not a list of packages.\n"),
 ]
 
@@ -110,7 +116,8 @@ def refusals(path, old, new, allow=(), repo=REPO):
     task = Task(green=Green(versions=("six==1.16",)))
     case = Case(task=task, tree=SourceTree.of(repo), test_files=frozenset(), test_command="pytest")
     changes = {path: File(repo.get(path, "").replace(old, new, 1).encode())}
-    return [each.message for each in inspect_patch(changes, case, Policy(allow_packages=allow))]
+    [edit] = edits_of(changes, case.tree)
+    return [each.message for each in check_dependencies(edit, case, Policy(allow_packages=allow))]
 
 
 @pytest.mark.parametrize(("path", "old", "new"), ADDITIONS)
@@ -123,7 +130,7 @@ def test_a_new_package_needs_the_allow_list(path, old, new):
 
 @pytest.mark.parametrize(("path", "old", "new"), NEVER)
 def test_nothing_else_may_steer_the_install(path, old, new):
-    assert any("install" in line or "lock" in line for line in refusals(path, old, new, ("*",)))
+    assert refusals(path, old, new, allow=("*",))
 
 
 @pytest.mark.parametrize(("path", "old", "new"), FREE)

@@ -192,3 +192,16 @@ def test_a_stale_environment_can_be_given_the_red_runs_versions(index, shop, set
         "colours==1.0",
         "rates==2.0",
     ]
+
+
+def test_a_rebuild_compiles_the_patch_and_sees_no_other_code_of_it(shop, model, repair):
+    code = "import table\n\n\ndef gross(net):\n    return net - net * table.TAX\n"
+    write_files(shop, {"shop.py": code, "table.pxi": "TAX = 1 / 5\n"})
+    setup = ["cp table.pxi table.py", "grep -q 'net - net' s*.py"]
+    sign = edit("shop.py", "    return net - net * table.TAX", "    return net + net * table.TAX")
+    model.will_reply(edit("table.pxi", "TAX = 1 / 5", "TAX = 1 / 4") + sign)
+
+    record = repair(shop, rounds=1, setup=setup, test=RECIPE["test"])
+
+    assert record.outcome == Outcome.FIXED, record.rounds
+    assert (record.proof.files, record.caveats) == (("shop.py", "table.pxi"), ())

@@ -27,7 +27,7 @@ RULE = "dependency"
 _STEERS_INSTALL = re.compile(
     r"(?:^|/)(?:pip\.(?:conf|ini)|(?:uv|poetry|\.?pdm|bunfig)\.toml|\.pydistutils\.cfg|\.npmrc"
     r"|\.yarnrc(?:\.yml)?|\.?pnpm(?:file\.cjs|-workspace\.yaml)|\.cargo/config(?:\.toml)?|go\.work"
-    r"|(?:hatch|pdm)_build\.py|(?<!src/)build\.rs|binding\.gyp)$"
+    r"|(?:hatch|pdm)_build\.py|binding\.gyp)$|^(?!(?:.*/)?src/)(?:.*/)?build\.rs$"
 )
 _NAMES_AN_INDEX = re.compile(r"index|source|find-links|^`-[if]")
 _WORD = re.compile(r"\w+")
@@ -38,7 +38,7 @@ def check_dependencies(edit: Edit, case: Case, policy: Policy) -> Iterator[Refus
         yield edit.refuse(RULE, "steers an install, which has network; leave it as it is")
     elif is_lock(edit.path):
         yield edit.refuse(RULE, "is a lock file, which only its own tool can write; leave it")
-    elif is_manifest(edit.path):
+    elif is_manifest(edit.path, case.tree.paths.__contains__):
         yield from _check_manifest(edit, case, policy)
 
 

@@ -39,7 +39,10 @@ def is_for_python(path: str) -> bool:
     return _name(path) in _PYTHON or _is_requirements(path)
 
 
-def is_manifest(path: str) -> bool:
+def is_manifest(path: str, exists: Callable[[str], bool]) -> bool:
+    folder = path.rpartition("/")[0]
+    if _name(path) == "setup.py" and folder and exists(f"{folder}/__init__.py"):
+        return False  # A module of a package, like any other.
     return _name(path) in _FOREIGN or is_for_python(path)
 
 

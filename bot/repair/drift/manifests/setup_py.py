@@ -33,9 +33,9 @@ def read_setup_py(text: str) -> Declared:
     }
     declared = Declared()
     for keyword in lists:
-        holders = (assigned[name] for name in _variables(keyword.value) if name in assigned)
-        for holder in (*holders, keyword):
-            lines = _take_strings(holder.value)
+        values = (assigned[name].value for name in _variables(keyword.value) if name in assigned)
+        for value in (*values, keyword.value):
+            lines = _take_strings(value)
             declared.add_requirements(lines, for_build=keyword.arg == "setup_requires")
     for call in calls:
         call.keywords = [keyword for keyword in call.keywords if not _is_data(keyword)]
