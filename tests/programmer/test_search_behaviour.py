@@ -65,14 +65,20 @@ def test_a_change_of_state_that_no_test_looks_at_is_seen_in_a_decorated_method()
     assert 0 < seen.trust < 0.5
 
 
+@pytest.mark.parametrize("given", ["(x for x in [1]), 0", "iter([1]), __import__('sys')"])
+def test_arguments_that_cannot_be_copied_are_still_compared(given):
+    seen = behaviour("def f(xs, _):\n    return next(xs) + 1\n", "+ 1", "+ 2", f"f({given}) == 3")
+
+    assert (seen.calls, seen.changed) == (1, 1)
+
+
 @pytest.mark.parametrize(
     ("source", "check"),
     [
         ("import random\n\n\ndef f():\n    return random.random() + 1\n", "f() > 0 == 0"),
-        ("def f(xs):\n    return next(xs) + 1\n", "f(x for x in [1]) == 3"),
         ("N = 1 + 1\n", "N == 3"),
     ],
-    ids=["random", "uncopyable", "no function"],
+    ids=["random", "no function"],
 )
 def test_what_cannot_be_compared_counts_for_nothing(source, check):
     assert behaviour(source, "+ 1", "+ 2", check) == Behaviour()

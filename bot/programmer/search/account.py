@@ -10,6 +10,7 @@ from selfdebug.bot.inert import counted
 from selfdebug.bot.programmer.contract import Declined, Patch
 from selfdebug.bot.programmer.search.behaviour import Behaviour
 from selfdebug.bot.programmer.search.candidates import Candidate
+from selfdebug.bot.programmer.search.edits import Template
 from selfdebug.bot.programmer.search.hunt import Attempt, Hunt
 from selfdebug.bot.programmer.search.trials import Reach
 from selfdebug.bot.text import line_opcodes
@@ -31,14 +32,14 @@ _SHORTFALLS = {
 
 
 def as_patch(hunt: Hunt, chosen: Attempt) -> Patch:
-    rivals = hunt.finalists
+    rivals, passed = hunt.finalists, chosen.others_passed
     candidate, first, others = chosen.candidate, hunt.group[0], len(hunt.group) - 1
     paragraphs = [
         f"{_quote(first.id)} failed with {_quote(one_line(first))}"
         + (f", along with {counted(others, 'other test')}. " if others else ". ")
-        + f"After {describe(candidate)}, {'they pass' if others else 'it passes'}, "
-        f"and a run of the whole suite shows no new failure. "
-        f"The search tried {counted(len(hunt.attempts), 'edit')}."
+        + f"After {describe(candidate)}, {'they pass' if others else 'it passes'}"
+        + (f", with no new failure among {counted(passed, 'other test')}. " if passed else ". ")
+        + f"The search tried {counted(len(hunt.attempts), 'edit')}."
     ]
     if chosen.behaviour and (seen := _observations(chosen.behaviour)):
         paragraphs.append(f"The old and the new function were run side by side: {seen}.")
@@ -46,7 +47,7 @@ def as_patch(hunt: Hunt, chosen: Attempt) -> Patch:
         listed = "; ".join(describe(rival.candidate) for rival in rivals[:_MOST_LISTED])
         paragraphs.append(
             f"Several edits ({len(rivals) + 1}) made the failing tests pass, and this one was "
-            f"chosen as the most natural. The others, not run against the whole suite: {listed}."
+            f"chosen as the most natural. The others, checked less fully: {listed}."
         )
     place = candidate.where or candidate.path.rpartition("/")[2]
     return Patch(
@@ -98,7 +99,7 @@ def describe(candidate: Candidate) -> str:
     _, old_start, old_end, new_start, new_end = first
     before = " ".join(line.strip() for line in old[old_start:old_end]).strip()
     after = " ".join(line.strip() for line in new[new_start:new_end]).strip()
-    if more and Counter(map(str.strip, old)) == Counter(map(str.strip, new)):
+    if more and candidate.edit.template is Template.ORDER:
         last = more[-1][2]
         return f"reordering lines {old_start + 1} to {last} of {candidate.path}"
     if before == after:

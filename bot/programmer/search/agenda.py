@@ -22,7 +22,7 @@ from selfdebug.bot.programmer.search.symptoms import Symptoms
 from selfdebug.bot.programmer.search.templates.catalogue import edits_at
 from selfdebug.sandbox.results import TestResult
 
-LEAST_MERIT = 0.03
+LEAST_MERIT = 0.12
 """Below this, an edit that passes the tests more likely does so by chance."""
 _MOST_SUSPECTS = 40
 _MOST_TESTS = 5

@@ -104,7 +104,7 @@ class Code:
         return isinstance(node, ast.If) and self.text.startswith("elif", self.span(node)[0])
 
     def function_round(self, edit: Edit, *, outermost: bool = False) -> Function | None:
-        first, last = self.line_at(edit.start), self.line_at(edit.end)
+        first, last = self.line_at(edit.start), self.line_at(max(edit.start, edit.end - 1))
         around = [f for f in self.functions if f.lineno <= first and last <= (f.end_lineno or 0)]
         return around[0 if outermost else -1] if around else None
 

@@ -35,6 +35,7 @@ class Attempt:
     behaviour: Behaviour | None = None
     """None until it has been compared."""
     merit: float = 0
+    others_passed: int = 0
 
 
 class Hunt:
@@ -42,7 +43,7 @@ class Hunt:
         self.group = group
         self.attempts: list[Attempt] = []
         self.finalists: list[Attempt] = []
-        """Best first. They passed the screening, and have yet to face the whole suite."""
+        """Best first. They passed the screening, and have yet to face all that reach them."""
         self.seconds = 0.0
         self.exhausted = False
         self.trials = Trials(case, group)
@@ -74,7 +75,8 @@ class Hunt:
                 if is_late():
                     break
         for index, (candidate, priority, changes) in enumerate(batch):
-            if index >= len(verdicts) or (verdicts[index] and self.finalists and is_late()):
+            # Once the time is up, only the best of those that got this far is followed up.
+            if index >= len(verdicts) or (verdicts[index] and any(verdicts[:index]) and is_late()):
                 self._seen.discard((candidate.path, hash(candidate.text)))
                 self._agenda.add(candidate, priority)
             elif verdicts[index]:
@@ -83,13 +85,14 @@ class Hunt:
                 self.attempts.append(Attempt(candidate, Reach.FAILED))
 
     def take_best(self, bench: Workbench) -> Attempt | None:
-        """The best finalist that the comparison, the guards and the whole suite accept."""
+        """The best finalist that the comparison, the guards and the other tests accept."""
         while self.finalists:
             self._vet(bench)
             if self.finalists:
                 best = self.finalists.pop(0)
-                if self.trials.survives_suite(self.changes_of(best.candidate), bench):
-                    return best
+                passed = self.trials.confirm(best.candidate, self.changes_of(best.candidate), bench)
+                if passed is not None:
+                    return replace(best, others_passed=passed)
                 self.attempts[self.attempts.index(best)] = replace(best, reach=Reach.BREAKS)
         return None
 

@@ -91,14 +91,17 @@ class Trials:
         failing = [test.id for test in self._group[:_MOST_COMPARED]]
         return compare(candidate, file, self._covering(candidate, _MOST_COMPARED), failing, bench)
 
-    def survives_suite(self, changes: Changes, bench: Workbench) -> bool:
-        run = bench.run_tests(changes, None)
-        if not all(is_green(run, test) for test in self._group):
-            return False
-        suspected = run.failed - self._red
+    def confirm(self, candidate: Candidate, changes: Changes, bench: Workbench) -> int | None:
+        """How many other tests pass, of all that may reach the edit; None if it breaks one."""
+        covering = self._covering(candidate, len(self._case.coverage) + 1)
+        if not (covering and candidate.code.function_round(candidate.edit)):
+            run = bench.run_tests(changes, None)
+        else:
+            run = bench.run_tests(changes, covering if len(covering) <= _MOST_NAMED else None)
+        passed, suspected = run.passed - self._red, run.failed - self._red
         if 0 < len(suspected) <= _MOST_NAMED:
             run = bench.run_tests(changes, suspected)  # A flaky test must not cost a good patch.
-        return not self._breaks(run, bench)
+        return None if self._breaks(run, bench) else len(passed)
 
     def _try(self, changes: Changes, tests: Collection[str], bench: Workbench) -> SuiteRun:
         return bench.trial(changes, tests, fail_fast=True, brief=True).run

@@ -6,6 +6,7 @@ only way out is a failing test, so it raises its running tally whenever that has
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import itertools
@@ -26,6 +27,7 @@ MOST_STEPS = 40_000
 MOST_PARTS = 3000
 MOST_ITEMS = 50
 MOST_LINES = 150
+VIEWS = (type({}.items()), type({}.values()))
 EFFECTS = ("os.", "shutil.", "socket.", "subprocess.")
 # Not a division by zero: right code too has arguments for which it is not defined.
 SLIPS = (TypeError, AttributeError, LookupError, NameError, RecursionError)
@@ -65,6 +67,7 @@ class Twins:
             def call(*args: Any, **kwargs: Any) -> Any:
                 version = getattr(self.local, "version", None)
                 if version is None and not is_importing():
+                    args = tuple(map(replayable, args))
                     self.observe(old, new, (args, kwargs))
                 return (old if version == 0 else new)(*args, **kwargs)
 
@@ -84,12 +87,9 @@ class Twins:
         start = time.process_time()
         self.local.version = 1
         try:
-            for number, each in enumerate(itertools.islice(variations(given), MOST_VARIATIONS)):
-                is_late = self.seconds + time.process_time() - start > MOST_SECONDS
-                if is_late or not (self.compare(old, new, each, varied=number > 0) or number):
-                    break
+            self.explore(old, new, given, start + MOST_SECONDS - self.seconds)
         except (Exception, Effect):
-            pass  # The arguments cannot be copied, or the function acts on the world.
+            pass  # The function acts on the world, or its arguments cannot be read.
         finally:
             self.local.version = None
             self.seconds += time.process_time() - start
@@ -99,12 +99,28 @@ class Twins:
             self.told = news
             self.tell()
 
+    def explore(self, old: Function, new: Function, given: Any, deadline: float) -> None:
+        if not self.is_new(given):
+            return
+        # Some objects cannot be copied, and some lose their links when they are.
+        for copier in (copy.deepcopy, copy_plain):
+            self.local.copier = copier
+            with contextlib.suppress(Exception):
+                if self.compare(old, new, given, varied=False):
+                    break
+        else:
+            return
+        for each in itertools.islice(variations(given), MOST_VARIATIONS):
+            if time.process_time() < deadline and self.is_new(each):
+                self.compare(old, new, each, varied=True)
+
+    def is_new(self, given: Any) -> bool:
+        known = len(self.seen)
+        self.seen.add(hash(outline(given)))
+        return len(self.seen) > known
+
     def compare(self, old: Function, new: Function, given: Any, varied: bool) -> bool:
-        """Whether the call is new, repeatable, and reaches the edit."""
-        key = hash(outline(given))
-        if key in self.seen:
-            return False
-        self.seen.add(key)
+        """Whether the call is repeatable, and reaches the edit."""
         before, old_error, old_lines = self.run(0, old, given)
         after, new_error, new_lines = self.run(1, new, given)
         differs = before != after
@@ -124,7 +140,7 @@ class Twins:
 
     def run(self, version: int, function: Function, given: Any) -> tuple[Any, Any, set[int]]:
         """What the call gave and did to its arguments, what it raised, and the lines it ran."""
-        args, kwargs = copy.deepcopy(given)
+        args, kwargs = self.local.copier(given)
         lines: set[int] = set()
         steps, home = itertools.count(), function.__code__
 
@@ -163,9 +179,24 @@ def is_importing() -> bool:
     return any("<frozen importlib" in frame.f_code.co_filename for frame, _ in frames)
 
 
+def replayable(value: Any) -> Any:
+    """A generator or a view of a dict as something that can be copied."""
+    if isinstance(value, types.GeneratorType):
+        return iter(list(itertools.islice(value, MOST_STEPS)))
+    return list(value) if isinstance(value, VIEWS) else value
+
+
+def copy_plain(value: Any) -> Any:
+    """Copies built-in containers, and shares all else."""
+    if type(value) is dict:
+        return {key: copy_plain(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(copy_plain, value))
+    return copy.copy(value) if type(value) in (set, type(iter([]))) else value
+
+
 def variations(given: Any) -> Iterator[Any]:
-    """The arguments themselves, then with one of them changed a little, each in turn."""
-    yield given
+    """With one argument changed a little, each in turn."""
     args, kwargs = given
     values = [*args, *kwargs.values()]
     for row in itertools.zip_longest(*map(neighbours, values)):

@@ -58,7 +58,7 @@ _MOST_SIBLINGS = 4
 def look_alikes(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
     if isinstance(node, ast.Break | ast.Continue):
         other = "continue" if isinstance(node, ast.Break) else "break"
-        yield splice(Template.PAIR, 0.8, code.span(node), other)
+        yield splice(Template.PAIR, 0.5, code.span(node), other)
     if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name | ast.Attribute)):
         return
     name = last_name(node.func)

@@ -105,7 +105,7 @@ def normalisations(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Ed
             # What is done to one use of it may be due to all.
             begun = form.partition("{")[0] and form.format(name)[:-1] in code.source(node)
             text = f"{name} = {form.format(name)}\n{code.indent(node)}"
-            yield insert(Template.WRAP, 0.8 if begun else 0.7 * weight, code.span(node)[0], text)
+            yield insert(Template.WRAP, 1 if begun else weight, code.span(node)[0], text)
 
 
 def _reads(node: ast.stmt) -> list[ast.Name]:
@@ -123,8 +123,9 @@ def _forms(code: Code, node: ast.expr, symptoms: Symptoms) -> dict[str, float]:
         forms |= _BYTES
     if symptoms.kind == "TypeError":
         forms |= {f"{kind}({{}})": 1.0 for kind in symptoms.types}
-    done = last_name(node.func) if isinstance(node, ast.Call) else None
-    return {form: weight for form, weight in forms.items() if f"{done}(" not in form}
+    calls = (last_name(getattr(node, "func", code.parents[node])), last_name(code.parents[node]))
+    done = ["strip(" if name.endswith("strip") else f"{name}(" for name in calls if name]
+    return {form: w for form, w in forms.items() if not any(call in form for call in done)}
 
 
 def _with_brackets(code: Code, node: ast.expr) -> tuple[int, int]:

@@ -32,7 +32,7 @@ def counterparts(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
             renamed = tuple(((first - start, last - start), other) for first, last in spans)
             copy = Edit(Template.BORROWED, 1, renamed).apply(code.text[start:end])
             text = f"\n{code.indent(node)}{copy}"
-            yield insert(Template.BORROWED, weight, code.lines_of(node)[1], text)
+            yield insert(Template.BORROWED, 0.4 + weight, code.lines_of(node)[1], text)
 
 
 def borrowed_statements(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:

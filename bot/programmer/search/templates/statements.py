@@ -68,12 +68,12 @@ def deletions(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
         return
     if any(isinstance(inner, ast.Raise | ast.Assert) for inner in ast.walk(node)):
         return
-    if code.indent(node) is not None and not (
-        isinstance(node, ast.If) and code.is_elif(node) and node.orelse
-    ):
+    if isinstance(node, ast.If) and node.orelse and code.is_elif(node):
+        return
+    if code.indent(node) is not None:
         start = code.line_span(node.lineno)[0]
         end = code.line_span(node.end_lineno or node.lineno)[1]
-        yield splice(Template.DELETION, 1, (start, min(end + 1, len(code.text))), "")
+        yield splice(Template.DELETION, 1.5, (start, min(end + 1, len(code.text))), "")
 
 
 def _results(function: Function) -> list[tuple[float, str]]:
