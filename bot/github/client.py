@@ -61,6 +61,8 @@ class Hub:
     mint a new one if it can. An app passes its `login`, `SLUG[bot]`, which saves asking.
     """
 
+    max_pages = MAX_PAGES
+
     def __init__(
         self,
         api_url: str,
@@ -137,7 +139,7 @@ class Hub:
     def pages(self, path: str, *, key: str = "", **query: str | int) -> Iterator[Json]:
         """Every item of a list, fetched as needed. `key` names the list in a wrapped reply."""
         query = {"per_page": 100, **query}
-        for _ in range(MAX_PAGES):
+        for _ in range(self.max_pages):
             reply = self._request("GET", path, query)
             items = reply.json()
             if key and isinstance(items, dict):
@@ -149,7 +151,7 @@ class Hub:
             if not following:
                 return
             path, query = self._own_path(following[1]), {}
-        raise GitHubError(f"GitHub's list has more than {MAX_PAGES} pages; narrow the request")
+        raise GitHubError(f"GitHub's list has more than {self.max_pages} pages; narrow the request")
 
     def write(
         self, verb: str, path: str, body: Json | None = None, *, repeatable: bool = False
