@@ -1,7 +1,7 @@
 """Real `selfdebug serve` and `selfdebug worker` processes, as an App of the stand-in GitHub.
 
     with Deployment(github, tmp_path, SELFDEBUG_JOBS="1") as site:     # installed on acme's repos
-        server = site.serve()                 # with no SELFDEBUG_DATABASE_URL it has a worker
+        server = site.serve()                 # on SQLite it has a worker of its own
         worker = site.worker(SELFDEBUG_TAKEOVER_SECONDS="2")
         delivery = site.deliver(repo.fail_ci(output))                  # .status, .json()
         site.wait_for(lambda: repo.pulls)     # its failure shows what the processes printed

@@ -205,3 +205,14 @@ sessions = Table(
     _column("created", Moment, default=now),
     _column("expires", Moment, index=True),
 )
+
+# Work that one server at a time does. The times are by `Database.clock`.
+chores = Table(
+    "chores",
+    metadata,
+    _column("name", Text, primary_key=True),
+    _column("began", Float, default=0),
+    _column("held_until", Float, default=0),
+    # Where the last turn ended.
+    _text("position"),
+)

@@ -32,8 +32,8 @@ class NotServed(GitHubError):
 @dataclass(frozen=True)
 class InstalledRepo:
     installation: int
-    id: int
-    name: str
+    repo_id: int
+    repo: str
     """`owner/name`."""
     private: bool
 

@@ -20,8 +20,6 @@ class Credentials:
     webhook_secret: str = field(default="", repr=False)
     client_id: str = ""
     client_secret: str = field(default="", repr=False)
-    slug: str = ""
-    owner: str = ""
 
 
 def read_credentials(settings: ServerSettings, database: Database) -> Credentials | None:

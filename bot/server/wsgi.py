@@ -1,0 +1,102 @@
+"""Runs a WSGI application under gunicorn, and beside it one other process if need be."""
+
+import logging
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+from wsgiref.types import WSGIApplication
+
+from gunicorn.app.base import BaseApplication
+from gunicorn.arbiter import Arbiter
+
+from selfdebug.bot.errors import EnvironmentFault
+
+THREADS = 32
+_GRACE_SECONDS = 15
+_COMPANION_GRACE_SECONDS = 40
+_RESTART_SECONDS = 5
+
+log = logging.getLogger(__name__)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except (OSError, TypeError) as error:
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise EnvironmentFault(
+            f"cannot listen on {host} port {port} ({cause}); give another --host or --port"
+        ) from None
+
+
+class Companion:
+    """A child process that is started again when it dies."""
+
+    def __init__(self, command: Sequence[str]) -> None:
+        self._command = command
+        self._process: subprocess.Popen[bytes] | None = None
+        self._due = 0.0
+
+    def keep_alive(self) -> None:
+        if (self._process and self._process.poll() is None) or time.monotonic() < self._due:
+            return
+        if self._process:
+            log.warning("The worker has died; starting another")
+        self._process = subprocess.Popen(self._command, stdin=subprocess.DEVNULL)
+        self._due = time.monotonic() + _RESTART_SECONDS
+
+    def stop(self) -> None:
+        if self._process:
+            self._process.terminate()
+            try:
+                self._process.wait(_COMPANION_GRACE_SECONDS)
+            except subprocess.TimeoutExpired:
+                self._process.kill()
+
+
+class _Application(BaseApplication):  # type: ignore[misc]
+    def __init__(self, make: Callable[[], WSGIApplication], options: dict[str, Any]) -> None:
+        self.load = make
+        self._options = options
+        super().__init__()
+
+    def load_config(self) -> None:
+        for name, value in self._options.items():
+            self.cfg.set(name, value)
+
+
+class _Arbiter(Arbiter):  # type: ignore[misc]
+    companion: Companion | None = None
+
+    def manage_workers(self) -> None:
+        super().manage_workers()
+        if self.companion:
+            self.companion.keep_alive()
+
+
+def run_server(
+    make: Callable[[], WSGIApplication],
+    listener: socket.socket,
+    companion: Companion | None = None,
+) -> None:
+    """Ends the process. On SIGTERM it first answers what it has taken, then stops the companion.
+
+    `make` is called after the fork.
+    """
+    options = {
+        "bind": f"fd://{listener.detach()}",
+        "worker_class": "gthread",
+        "workers": 1,
+        "threads": THREADS,
+        "timeout": 120,
+        "graceful_timeout": _GRACE_SECONDS,
+        "loglevel": "warning",
+        "control_socket_disable": True,
+        "on_exit": lambda _: companion and companion.stop(),
+    }
+    arbiter = _Arbiter(_Application(make, options))
+    arbiter.companion = companion
+    arbiter.run()
