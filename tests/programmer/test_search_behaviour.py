@@ -110,8 +110,9 @@ def test_a_call_that_would_write_a_file_is_stopped(tmp_path):
 def test_in_a_real_sandbox_the_comparison_is_reported(repair, tmp_path):
     files = {
         "shop.py": "def adult(age):\n    return age > 18\n",
-        "tests/test_shop.py": "from shop import adult\n\n\ndef test_it():\n    assert adult(18)\n"
-        "\n\ndef test_child():\n    assert not adult(17)\n",
+        "test_shop.py": "import unittest\n\nfrom shop import adult\n\n\n"
+        "class T(unittest.TestCase):\n    def test_it(self):\n        assert adult(18)\n\n"
+        "    def test_child(self):\n        assert not adult(17)\n",
     }
 
     record = repair(

@@ -265,13 +265,13 @@ def test_syntax_too_new_for_this_interpreter_elsewhere_in_the_file_is_no_obstacl
 
 
 def test_no_edit_is_a_deletion_in_disguise():
-    source = "def f(xs, n):\n    n -= 1\n    xs.append(n * 2)\n"
-    case = case_of({PATH: source}, [failure()], coverage=ran(test_it=[2, 3]))
+    source = "def f(xs, n):\n    n -= 1\n    xs.append(n * 2)\n    return n < 8 or n <= 8\n"
+    case = case_of({PATH: source}, [failure()], coverage=ran(test_it=[2, 3, 4]))
 
     texts = "".join(candidate.text for candidate in rank_candidates(case, case.failures[0]))
 
     assert "n * 3" in texts
-    assert not re.search(r"-= 0|\* [01]\)|list\(xs\)\.append", texts)
+    assert not re.search(r"-= 0|\* [01]\)|list\(xs\)\.append|n < 8 or n < 8", texts)
 
 
 def test_an_import_is_copied_from_another_file_of_the_repo():

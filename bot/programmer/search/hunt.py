@@ -25,7 +25,7 @@ _FEWEST_RIVAL_TRIES = 8
 _RIVAL_TRIES_AT_MERIT_1 = 15
 _MOST_RIVAL_TRIES = 400
 _LEAVES_RED = 0.6
-"""For an edit on a line that the failing tests of other groups run too, and still fail on."""
+"""For an edit to a function that the tests of other groups run too, and still fail in."""
 
 
 @dataclass(frozen=True)

@@ -79,11 +79,13 @@ class Trials:
         return Reach.BREAKS if is_broken else Reach.PASSED
 
     def mends_all(self, candidate: Candidate, changes: Changes, bench: Workbench) -> bool:
-        """Whether it also mends the failing tests of other groups that run its line."""
+        """Whether it also mends the failing tests of other groups that run its function."""
+        function = candidate.code.function_round(candidate.edit)
+        lines = set(range(function.lineno, (function.end_lineno or 0) + 1) if function else ())
         others = [
             test
             for test in sorted(self._red - {test.id for test in self._group})
-            if candidate.line in self._case.coverage.get(test, {}).get(candidate.path, ())
+            if lines.intersection(self._case.coverage.get(test, {}).get(candidate.path, ()))
         ]
         return not (others and self._try(changes, others[:_MOST_COVERING], bench).failed)
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from selfdebug.bot.programmer.search.code import Code, Located
 from selfdebug.bot.programmer.search.edits import Edit, Template, splice
+from selfdebug.bot.programmer.search.scopes import last_name
 from selfdebug.bot.programmer.search.symptoms import Symptoms
 
 _COMPARISONS: dict[type[ast.AST], dict[str, float]] = {
@@ -143,8 +144,11 @@ def is_text(node: ast.expr) -> bool:
 def _binary(code: Code, node: ast.BinOp) -> Iterator[Edit]:
     left, right = node.left, node.right
     if not (is_text(left) or is_text(right)):
+        # Any operator that makes a range too long may pass, where it is really off by one.
+        is_range = last_name(getattr(code.parents[node], "func", node)) == "range"
         for new, weight in _other_operators(node.op).items():
-            yield splice(Template.ARITHMETIC, weight, code.between(left, right), new)
+            span = code.between(left, right)
+            yield splice(Template.ARITHMETIC, weight * (0.6 if is_range else 1), span, new)
     if not isinstance(node.op, ast.Mult) and not (is_text(left) and isinstance(node.op, ast.Mod)):
         yield swap(
             code, Template.ARITHMETIC, 0.2 if isinstance(node.op, ast.Add) else 0.5, left, right
