@@ -183,6 +183,7 @@ class WarmRunner:
             {**self._base, **changes}, message, seconds, importing=deed == "collect"
         )
         if answer is None:
+            self._failed_starts += deed == "collect"
             raise NotWarm("a candidate took the waiting runner down")
         return answer, completed
 

@@ -63,6 +63,20 @@ def _mask(lines: set[int]) -> int:
     return sum(1 << line for line in lines if line)
 
 
+def _untraced(function: Callable[..., None]) -> Callable[..., None]:
+    """For work of many calls, none of them the repo's."""
+
+    def call(*args: Any, **kwargs: Any) -> None:
+        tracer = sys.gettrace()
+        sys.settrace(None)
+        try:
+            function(*args, **kwargs)
+        finally:
+            sys.settrace(tracer)
+
+    return call
+
+
 class _Log:
     def __init__(self) -> None:
         self.tracing = self.between_tests = self.untraced = False
@@ -130,6 +144,8 @@ class _Trace:
                 return entry(frame)
 
         self._call = call
+        if rewriter := sys.modules.get("_pytest.assertion.rewrite"):
+            vars(rewriter)["rewrite_asserts"] = _untraced(rewriter.rewrite_asserts)
 
     def start(self) -> None:
         self._displaced = sys.gettrace()

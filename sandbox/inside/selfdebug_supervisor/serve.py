@@ -36,6 +36,8 @@ class Supervisor:
         self._tree = tree.Tree(Path(settings["base"]), self._root) if settings["base"] else None
         self._resident: Resident | None = None
         self._watch: Watch | None = None
+        self._emptied: dict[Path, set[str]] = {}
+        """What the scratch folders hold when they count as empty: the way to their mounts."""
 
     def reset(self, order: Mapping[str, Any], body: bytes) -> bytes:
         assert self._tree
@@ -98,10 +100,8 @@ class Supervisor:
         return self._scratch_is_used() or bool(left)
 
     def _scratch_is_used(self) -> bool:
-        ours = {str(self._root), str(self._home)}
         try:
-            found = (os.scandir(folder) for folder in (*self._scratch, self._home))
-            return any(entry.path not in ours for entries in found for entry in list(entries))
+            return any(set(os.listdir(path)) != names for path, names in self._emptied.items())  # noqa: PTH208
         except OSError:
             return True
 
@@ -109,6 +109,12 @@ class Supervisor:
         for folder in self._scratch:
             tree.empty(folder, keep=self._root)
         tree.make_folder(self._home)
+        self._emptied, pending = {}, list(self._scratch)
+        while pending:
+            folder = pending.pop()
+            below = list(folder.iterdir())
+            self._emptied[folder] = {path.name for path in below}
+            pending += (p for p in below if p.is_dir() and p != self._root and not p.is_mount())
 
     def _put_request(self, body: bytes) -> None:
         tree.empty(self._report.parent, keep=self._root)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _SCOPES = (*_FUNCTIONS, ast.ClassDef, ast.Lambda)
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+_YIELDS = ("", "yield")
 _MAY_VANISH = (ast.Pass, ast.Break, ast.Continue, ast.Global, ast.Nonlocal, ast.ExceptHandler)
 
 
@@ -102,23 +104,27 @@ def _own_nodes(function: Any) -> Iterator[Any]:
         yield node
         if isinstance(node, ast.comprehension):  # Its target has a scope of its own.
             pending += (node.iter, *node.ifs)
-        elif not isinstance(node, _SCOPES):
+        elif not isinstance(node, (*_SCOPES, ast.Name, ast.Constant)):
             pending += ast.iter_child_nodes(node)
 
 
 def _yields(function: Any) -> bool:
-    return any(isinstance(node, (ast.Yield, ast.YieldFrom)) for node in _own_nodes(function))
+    return _YIELDS in _bindings(function)
 
 
+@lru_cache(maxsize=16)
 def _bindings(function: Any) -> set[tuple[str, str]]:
     """Each name that the function binds or declares, and which of those it does."""
-    found = {(node.arg, "local") for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+    parameters = ast.iter_child_nodes(function.args) if isinstance(function, _FUNCTIONS) else ()
+    found = {(node.arg, "local") for node in parameters if isinstance(node, ast.arg)}
     for node in _own_nodes(function):
         if isinstance(node, ast.Name):
             if not isinstance(node.ctx, ast.Load):
                 found.add((node.id, "local"))
         elif isinstance(node, (ast.Global, ast.Nonlocal)):
             found.update((name, type(node).__name__) for name in node.names)
+        elif isinstance(node, (ast.Yield, ast.YieldFrom)):
+            found.add(_YIELDS)
         elif isinstance(node, ast.alias):
             found.add((node.asname or node.name.partition(".")[0], "local"))
         elif name := getattr(node, "name", None) or getattr(node, "rest", None):
