@@ -132,7 +132,8 @@ def _filter(test: str) -> str:
     if " -" not in test:
         return test.partition(".rs::")[2]
     path, _, item = test.partition(" -")
-    return (re.findall(r"\w+", item.partition("[")[0]) or [path.rpartition("/")[2]])[-1]
+    words: list[str] = re.findall(r"\w+", item.partition("[")[0])
+    return words[-1] if words else path.rpartition("/")[2]
 
 
 RUST = Language(
