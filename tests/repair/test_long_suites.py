@@ -108,7 +108,7 @@ def test_a_thin_or_foreign_report_gives_way_to_our_own_baseline(settings, tmp_pa
     task = junit_task(named if kept == "a few" else passed + named)
 
     with Repairer(repo, Config(setup=[], test="python -m pytest"), settings) as repairer:
-        survey = repairer.survey(task.reported, task.passed)
+        survey = repairer.survey(task)
 
     assert (survey.from_ci, survey.baseline.failed) == (False, {RED, OFFLINE})
 

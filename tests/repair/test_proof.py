@@ -88,6 +88,23 @@ def test_a_hunk_that_the_explanation_accounts_for_is_kept_and_flagged(repair, mo
     assert record.proof.hunks_unneeded == ("stats.py:6",)
 
 
+def test_a_dropped_hunk_comes_back_if_the_proof_misses_it(repair, model, stats, monkeypatch):
+    monkeypatch.setattr("selfdebug.bot.repair.proof.HUNK_TESTS", 0)
+    in_step = """
+        from stats import mean
+        from table import OF_ONE
+
+        def test_in_step():
+            assert mean([1]) == OF_ONE
+        """
+    commit(stats, {"table.py": "OF_ONE = 1 / 2\n", "tests/test_table.py": in_step})
+    model.will_reply(FIX + edit("table.py", "1 / 2", "1 / 1", ""))
+
+    proof = repair(stats, rounds=1).proof
+
+    assert (proof.files, proof.hunks_needed) == (("stats.py", "table.py"), 2)
+
+
 def test_one_cause_is_repaired_and_the_other_listed(repair, model, stats):
     other = {
         "words.py": "def shout(word):\n    return word.uper()\n",

@@ -131,13 +131,13 @@ def test_plugins_that_shuffle_spread_or_generate_tests(repair, model, tmp_path):
         "digits.py": "async def last(n):\n    return n % 10 if n % 97 != 96 else -1\n",
         "test_digits.py": """
             import asyncio
-            from hypothesis import given, settings, strategies as st
+            from hypothesis import Phase, given, settings, strategies as st
             from digits import last
 
             async def test_awaited():
                 assert await last(12) == 2
 
-            @settings(max_examples=30, deadline=None)
+            @settings(max_examples=30, deadline=None, phases=[Phase.generate, Phase.target])
             @given(st.integers(0, 10**6))
             def test_any(n):
                 assert asyncio.run(last(n)) == n % 10
