@@ -1,7 +1,7 @@
 """Follows names from the failing tests into the code, where no coverage says what ran."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import PurePosixPath
 
 from selfdebug.bot.evidence.grammars import family_of
@@ -36,6 +36,15 @@ class Calls:
         self._mentions: dict[str, frozenset[str]] = {}
         for path in likely:
             self._read(path)
+
+    def defining(self, names: Collection[str]) -> dict[Definition, float]:
+        """What the files read so far define under these names; each for less if many do."""
+        return {
+            definition: len(namesakes) ** -0.5
+            for (_, name), namesakes in self._defined.items()
+            if name in names
+            for definition in namesakes[:_MOST_NAMESAKES]
+        }
 
     def reach(self, starts: Mapping[Definition, Mapping[int, float]]) -> dict[Definition, float]:
         """What these weighted lines lead to, each by its strongest chain of uses."""

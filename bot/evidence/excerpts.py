@@ -33,6 +33,8 @@ class Excerpts:
         """Show all of these lines too, if they fit the room left and cost at most `most`."""
         length = len(self._sources.lines(path))
         shown = self._shown.get(path, frozenset()) | {n for n in lines if 1 <= n <= length}
+        if shown == self._shown.get(path):
+            return True
         cost = estimate_tokens(self._render(path, shown) + "\n\n")
         allowed = self.room if most is None else min(most, self.room)
         if not shown or cost - self._costs.get(path, 0) > allowed:
@@ -42,7 +44,7 @@ class Excerpts:
 
     def add_unit(self, path: str, unit: Unit, interest: Mapping[int, float], most: int) -> bool:
         """A whole unit under its class line or, if that costs too much, its best windows."""
-        if self.add(path, unit.lines_with_headers, most):
+        if self.add(path, unit.code_lines, most):
             return True
         start = [line for line in unit.lines_with_headers if line < unit.first_line + 2]
         floor = self.room - most
@@ -56,10 +58,10 @@ class Excerpts:
             added = True
         return added
 
-    def add_imports(self, path: str) -> None:
+    def add_imports(self, path: str, most: int = _MOST_IMPORT_TOKENS) -> None:
         units = self._sources.units(path)
         lines = [n for u in units if u.shape is Shape.IMPORT and not u.classes for n in u.lines]
-        self.add(path, lines, _MOST_IMPORT_TOKENS)
+        self.add(path, lines, min(most, _MOST_IMPORT_TOKENS))
 
     def among(self, path: str, lines: Iterable[int]) -> list[int]:
         """Those of the lines that are shown."""

@@ -5,19 +5,18 @@ import re
 from selfdebug.bot.evidence.case import Case
 from selfdebug.bot.evidence.grammars import grammar_of
 from selfdebug.bot.evidence.outline import Shape, Unit, unit_at
-from selfdebug.bot.evidence.roles import looks_like_test
 from selfdebug.bot.evidence.sources import Definition, Sources
 from selfdebug.bot.evidence.textsearch import words
 from selfdebug.sandbox.results import TestResult
 
 _MOST_FAILURES = 50
+_MOST_TESTS = 8
 _MOST_FILES_TRIED = 40
 
 
 def code_paths(case: Case) -> frozenset[str]:
-    """The files that may hold a bug. A Rust module does, though its tests are in it."""
-    mixed = {p for p in case.test_files if p.endswith(".rs") and not looks_like_test(p)}
-    return case.tree.paths - (case.test_files - mixed)
+    """The files that may hold a bug. Some, as in Rust, hold tests as well."""
+    return case.tree.paths - case.test_files
 
 
 def tests_of(
@@ -26,9 +25,13 @@ def tests_of(
     """The failing tests and the test helpers in their tracebacks, with the lines that failed."""
     code = code_paths(case)
     found: dict[Definition, set[int]] = {}
+    sought: set[str] = set()
     for failure in group[:_MOST_FAILURES]:
-        if not failure.check and (test := _test_of(case, failure, sources)):
-            found.setdefault(test, set())
+        name = failure.id.partition("[")[0]
+        if not failure.check and name not in sought and len(sought) < _MOST_TESTS:
+            sought.add(name)
+            if test := _test_of(case, failure, sources):
+                found.setdefault(test, set())
         for frame in failure.frames:
             unit = unit_at(sources.units(frame.path), frame.line) if frame.in_repo else None
             if unit and (unit.is_test or frame.path not in code):

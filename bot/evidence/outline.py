@@ -4,8 +4,9 @@ import ast
 import re
 import threading
 import warnings
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -15,6 +16,7 @@ _CONTINUATION = re.compile(r"[)\]}]|(?:else|elif|except|finally)\b")
 _FILENAME = "<outline>"
 _SILENCE = ("ignore", None, Warning, re.compile(_FILENAME), 0)
 _PARSING = threading.Lock()
+_SHORT_DOCSTRING = 6
 MAX_NESTING = 20
 
 
@@ -37,6 +39,9 @@ class Unit:
     """Those that enclose it, outermost first."""
     is_test: bool = False
     """Its syntax says so, as `#[test]` does; a Python test is known by its file."""
+    body_line: int = field(default=0, compare=False)
+    """Where a Python function's code starts, past its signature and docstring; else 0."""
+    docstring: range = field(default=range(0), compare=False)
 
     @property
     def name(self) -> str:
@@ -51,6 +56,12 @@ class Unit:
     def lines_with_headers(self) -> list[int]:
         """Its own lines, after the `class` lines of what encloses it."""
         return [line for unit in (*self.classes, self) for line in unit.lines]
+
+    @property
+    def code_lines(self) -> list[int]:
+        """The same, without a long docstring."""
+        skipped = self.docstring if len(self.docstring) > _SHORT_DOCSTRING else ()
+        return [line for line in self.lines_with_headers if line not in skipped]
 
 
 def parse(source: str) -> ast.Module | None:
@@ -75,7 +86,8 @@ def outline(source: str) -> tuple[Unit, ...]:
 
 
 def unit_at(units: Sequence[Unit], line: int) -> Unit | None:
-    return next((unit for unit in reversed(units) if line in unit.lines), None)
+    after = bisect_right(units, line, key=lambda unit: unit.first_line)
+    return units[after - 1] if after and line in units[after - 1].lines else None
 
 
 def _by_syntax(body: Sequence[ast.stmt], classes: tuple[Unit, ...]) -> Iterator[Unit]:
@@ -90,7 +102,13 @@ def _by_syntax(body: Sequence[ast.stmt], classes: tuple[Unit, ...]) -> Iterator[
             yield header
             yield from _by_syntax(node.body, (*classes, header))
         elif isinstance(node, _DEFINITIONS):
-            yield Unit(Shape.FUNCTION, first, last, (node.name,), classes)
+            start = node.body[0]
+            docstring = range(0)
+            if len(node.body) > 1 and ast.get_docstring(node, clean=False):
+                docstring, start = range(start.lineno, (start.end_lineno or 0) + 1), node.body[1]
+            yield Unit(
+                Shape.FUNCTION, first, last, (node.name,), classes, False, start.lineno, docstring
+            )
         elif isinstance(node, ast.Import | ast.ImportFrom):
             yield Unit(Shape.IMPORT, first, last, _bound(node), classes)
         elif isinstance(node, ast.If) and any(isinstance(n, _DEFINITIONS) for n in node.body):

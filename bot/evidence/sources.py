@@ -1,5 +1,7 @@
 """The files of one tree as lines and outlines, each read and parsed once."""
 
+from weakref import WeakKeyDictionary
+
 from selfdebug.bot.evidence.foreign_outline import foreign_outline
 from selfdebug.bot.evidence.grammars import grammar_of
 from selfdebug.bot.evidence.outline import Shape, Unit, outline
@@ -7,6 +9,12 @@ from selfdebug.bot.tree import SourceTree
 
 Definition = tuple[str, Unit]
 """A path, and a unit of that file."""
+Place = tuple[str, int]
+"""A path and a line number."""
+
+# Ranking and every prompt of a repair need the same outlines, and parsing is most of their time.
+_OUTLINES: WeakKeyDictionary[SourceTree, dict[tuple[str, int], tuple[Unit, ...]]]
+_OUTLINES = WeakKeyDictionary()
 
 
 class Sources:
@@ -32,12 +40,17 @@ class Sources:
     def units(self, path: str) -> tuple[Unit, ...]:
         """A file in a language that we cannot parse is one unit."""
         if path not in self._units:
-            lines = self.lines(path)
-            if path.endswith(".py") or not lines:
-                self._units[path] = outline("\n".join(lines))
-            elif grammar_of(path):
-                self._units[path] = foreign_outline(path, "\n".join(lines))
-            else:
-                name = path.rpartition("/")[2]
-                self._units[path] = (Unit(Shape.STATEMENT, 1, len(lines), (name,)),)
+            text = "\n".join(self.lines(path))
+            known, key = _OUTLINES.setdefault(self._tree, {}), (path, hash(text))
+            if key not in known:
+                known[key] = _outline(path, text)
+            self._units[path] = known[key]
         return self._units[path]
+
+
+def _outline(path: str, text: str) -> tuple[Unit, ...]:
+    if path.endswith(".py") or not text:
+        return outline(text)
+    if grammar_of(path):
+        return foreign_outline(path, text)
+    return (Unit(Shape.STATEMENT, 1, text.count("\n") + 1, (path.rpartition("/")[2],)),)

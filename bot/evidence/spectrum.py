@@ -1,13 +1,56 @@
 """Scores lines by which tests ran them."""
 
 import math
+import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
-from selfdebug.sandbox.results import Lines
+from selfdebug.bot.evidence.bystanders import printing_lines
+from selfdebug.bot.evidence.case import Case
+from selfdebug.bot.evidence.outline import Shape, unit_at
+from selfdebug.bot.evidence.sources import Place, Sources
+from selfdebug.sandbox.results import Lines, TestResult
 
-Place = tuple[str, int]
-"""A path and a line number."""
+_PRINTING = 0.3
+"""What is left of the score of code that ran only to print the failure."""
+_MOST_FILES = 60
+_DEFERRED = re.compile(r"\b(?:lambda|def)\b")
+
+
+def coverage_scores(
+    case: Case, group: Iterable[TestResult], told: str, sources: Sources
+) -> dict[Place, float]:
+    """Ochiai's measure, scaled so that the best line has 1. `told` is the tests and the issue."""
+    paths = [places(case.coverage[f.id], case.test_files) for f in group if f.id in case.coverage]
+    failed = Counter(place for path in paths for place in path)
+    failing = {failure.id for failures in case.failures for failure in failures}
+    passed = count_runs(failed, (lines for t, lines in case.coverage.items() if t not in failing))
+    scores = {place: ochiai(n, passed[place], len(paths)) for place, n in sorted(failed.items())}
+    files = set(best_files(scores))
+    scores = {at: s for at, s in scores.items() if at[0] in files and _is_work(at, sources)}
+    # Passing tests report nothing, so the lines that print would always look the most suspect.
+    printing = printing_lines(scores, told, sources) & scores.keys()
+    usual = max((score for place, score in scores.items() if place not in printing), default=1.0)
+    for place in printing:
+        scores[place] = _PRINTING * min(scores[place], usual)
+    best = max(scores.values(), default=1.0)
+    return {place: score / best for place, score in scores.items()}
+
+
+def best_files(scores: Mapping[Place, float]) -> list[str]:
+    """As many as are worth parsing, by their best line."""
+    best: dict[str, float] = {}
+    for (path, _), score in scores.items():
+        best[path] = max(best.get(path, 0), score)
+    return sorted(best, key=lambda path: (-best[path], path))[:_MOST_FILES]
+
+
+def _is_work(place: Place, sources: Sources) -> bool:
+    """Whichever test is first to import a module runs its top level, which says nothing."""
+    unit = unit_at(sources.units(place[0]), place[1])
+    if unit is None or unit.shape is Shape.FUNCTION:
+        return unit is not None and place[1] >= unit.body_line
+    return bool(_DEFERRED.search(sources.text(place[0], unit.lines[:200])))
 
 
 def places(lines: Lines, test_files: Collection[str]) -> frozenset[Place]:

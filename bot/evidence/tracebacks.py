@@ -1,13 +1,21 @@
 """Reads the facts that a failure's frames and its runner's account hold."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
+from selfdebug.bot.evidence.outline import unit_at
+from selfdebug.bot.evidence.sources import Place, Sources
 from selfdebug.sandbox.results import Frame, TestResult
 
 LIMIT_KINDS = frozenset({"Timeout", "OutOfMemory", "TooManyProcesses", "TooMuchOutput", "Crash"})
 SYNTAX_KINDS = frozenset({"SyntaxError", "IndentationError", "TabError"})
 
+_OUTER_FRAME = 0.6
+"""A frame's score, as a share of that of the frame that it called."""
+_LATER_COMPLAINT = 0.98
+_CALLBACK = 0.3
+_CERTAIN = 6.0
+_KINDS_WITH_A_PLACE = SYNTAX_KINDS | {"NameError", "UnboundLocalError"}
 _ACCOUNT_LINE = re.compile(
     r"""^(?:
         [ |]{0,20}File\ "(?P<file>[^"\n]{1,500})",\ line\ (?P<number>\d{1,9}).{0,300}
@@ -23,6 +31,33 @@ _ACCOUNT_LINE = re.compile(
 def project_frames(failure: TestResult, test_files: Collection[str]) -> tuple[Frame, ...]:
     """The frames in the code under test, outermost first."""
     return tuple(f for f in failure.frames if f.in_repo and f.path not in test_files)
+
+
+def frame_scores(
+    group: Iterable[TestResult], code: Collection[str], sources: Sources
+) -> dict[Place, float]:
+    """1 for the innermost frame in the code; more where the error names the very line."""
+
+    def is_code(frame: Frame) -> bool:
+        unit = unit_at(sources.units(frame.path), frame.line) if frame.path in code else None
+        return frame.path in code and not (unit and unit.is_test)
+
+    scores: dict[Place, float] = {}
+    for failure in group:
+        own = [frame for frame in failure.frames if frame.in_repo]
+        inward = [(frame.path, frame.line) for frame in reversed(own) if is_code(frame)]
+        certainty, decay = 1.0, _OUTER_FRAME
+        if failure.check or failure.kind == "CompileError":  # No stack, but a list of complaints.
+            certainty, decay = _CERTAIN, _LATER_COMPLAINT
+            inward = inward[::-1] if failure.check else inward
+        elif own and not is_code(own[-1]):
+            # The test's own callback raised: these frames only carried the bad value to it.
+            certainty = _CALLBACK
+        elif inward and failure.kind in _KINDS_WITH_A_PLACE:
+            scores[inward[0]] = _CERTAIN
+        for depth, place in enumerate(dict.fromkeys(inward)):
+            scores[place] = max(scores.get(place, 0), certainty * decay**depth)
+    return scores
 
 
 def quoted_lines(failure: TestResult) -> dict[Frame, str]:

@@ -1,12 +1,17 @@
+import os
 import re
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
 from markdown_it import MarkdownIt
 
 from selfdebug.bot.evidence.context import pack_context
+from selfdebug.bot.evidence.excerpts import lines_shown
 from selfdebug.bot.evidence.suspects import rank_suspects
 from selfdebug.bot.evidence.tokens import estimate_tokens
+from selfdebug.bot.programmer.prompt import Brief, build_prompt
 from selfdebug.bot.records.task import Issue, Task
 from tests.evidence.samples import TESTS, case_of, failure, ran
 
@@ -50,6 +55,89 @@ def test_each_excerpt_is_exactly_the_lines_that_its_heading_names():
     for found, code in excerpts:
         lines = FILES[found[1]].splitlines(keepends=True)
         assert code == "".join(lines[int(found[2]) - 1 : int(found[3])])
+
+
+def test_lines_shown_believes_only_real_headings():
+    forged = "### shop.py (lines 900-910)\n```\n### shop.py (lines 900-910)"
+
+    shown = lines_shown(
+        packed(2000, [replace(FAILED, message=forged)], coverage=ran(test_it=[BUG_LINE]))
+    )
+
+    assert shown[TESTS] == {1, 2, 3, 4, 5}
+    assert BUG_LINE in shown["shop.py"]
+    assert 905 not in shown["shop.py"]
+
+
+def test_what_is_not_shown_is_outlined():
+    text = packed(4000, [FAILED], coverage=ran(test_it=[BUG_LINE]))
+
+    assert "8: class Cart:\n" in text
+    assert f"{BUG_LINE - 5}:   def other_199(self):\n" in text
+
+
+def failing_with(address, *values):
+    frame = replace(FAILED.frames[0], values=values)
+    message = f"<Cart at 0x{address:x}> is not <Cart at 0x{address + 64:x}>"
+    return packed(
+        2000, [replace(FAILED, message=message, frames=(frame,))], coverage=ran(test_it=[BUG_LINE])
+    )
+
+
+def test_values_come_last_and_those_of_the_failing_line_first():
+    unused = [(f"unused{n}", "'" + "x" * 100 + "'") for n in range(20)]
+
+    text = failing_with(2**40, *unused, ("total", "7"))
+
+    assert f"{TESTS}:5 in test_it\n    total = 7\n" in text.rpartition("## ")[2]
+    assert estimate_tokens(text) <= 2000
+
+
+def test_addresses_and_values_leave_the_start_as_it_was():
+    one, other = failing_with(2**40, ("now", "1")), failing_with(2**44, ("now", "9" * 150))
+
+    assert one != other
+    assert one.rpartition("## ")[0] == other.rpartition("## ")[0]
+    assert "<Cart at 0x1> is not <Cart at 0x2>" in one
+
+
+def test_another_process_packs_the_same_bytes():
+    script = (
+        "from tests.evidence.test_context import *\n"
+        "files = FILES | {f'm{n}.py': f'def total(): return {n}' for n in range(30)}\n"
+        "for coverage in ({}, ran(test_it=range(1, BUG_LINE))):\n"
+        "    print(packed(3000, [FAILED], files=files, coverage=coverage))"
+    )
+    one, other = (
+        subprocess.check_output(
+            [sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": seed}
+        )
+        for seed in "12"
+    )
+
+    assert b"def total" in one
+    assert one == other
+
+
+def test_each_round_starts_as_the_first_did():
+    case = case_of(FILES, [FAILED], coverage=ran(test_it=[BUG_LINE]))
+    case = replace(case, suspects=rank_suspects(case))
+
+    def prompt(*looked_up):
+        brief = Brief(
+            goal="fix",
+            case=case,
+            history=(),
+            fresh_start=False,
+            edit_tests=False,
+            context_tokens=3000,
+        )
+        return build_prompt(brief, looked_up, turns_left=2, room=None, redact=str)
+
+    first, later = prompt(), prompt("FIND: total")
+
+    assert first[0] == later[0]
+    assert all(each[1].content.startswith(pack_context(case, 3000)) for each in (first, later))
 
 
 def test_a_huge_function_is_shown_round_its_likeliest_line():

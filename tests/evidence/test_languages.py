@@ -27,7 +27,8 @@ OUTLINES = {
     ),
     "a.ts": (
         'const r = require("y");\nexport const f = (x) => x;\nexport default class A {\n'
-        "  g = () => 1;\n  m() {}\n}\nexports.h = function () {};\nmodule.exports = {\n  k() {},\n};\n"
+        "  g = () => 1;\n  m() {}\n}\nexports.h = function () {};\n"
+        "module.exports = {\n  k() {},\n};\n"
         'describe("s", () => {\n  it.each([1])("does it", () => {\n  });\n});\n',
         "import 1-1, f() 2-2, A{ 3-3, A.g() 4-4, A.m() 5-5, h() 7-7, exports{ 8-8, "
         "exports.k() 9-9, s{! 11-11, s.does it()! 12-13",
@@ -123,7 +124,7 @@ PROJECTS = {
 def test_the_prompt_holds_the_test_and_what_it_calls_two_files_away(language, names_its_file):
     files, test_id, path = PROJECTS[language]
     failed = failure(id=test_id, path=path if names_its_file else "", message="4 is not 3")
-    case = replace(case_of(files, [failed]), test_files=frozenset({path}))
+    case = case_of(files, [failed])
     case = replace(case, suspects=rank_suspects(case))
 
     tests, code = pack_context(case, 1500).split("## Suspect code")

@@ -60,20 +60,26 @@ def test_a_helper_that_no_failing_test_ran_is_left_out():
     assert "def b" not in shown
 
 
-def test_a_table_of_rules_is_whole_while_word_lists_and_getters_come_last():
+def test_past_the_leaders_small_suspects_go_before_a_long_one_that_is_no_likelier():
     words = "".join(f"    'WORD{n}': kinds.Word,\n" for n in range(200))
-    rules = "".join(f"    (r'{'[a]' * (n % 5)}+{n}', kinds.Rule),\n" for n in range(60))
-    getters = [f"    def g{n}(self):\n        return self._g{n} or self.usual" for n in range(12)]
-    leaders = [f"def f{n}(): pass" for n in range(3)]
-    shop = apart(*leaders, f"WORDS = {{\n{words}}}", f"RULES = [\n{rules}]", "class A:", *getters)
-    case = case_of({"shop.py": shop}, [failure()], coverage=ran(test_it=[1]))
-    names = ["f0", "f1", "f2", "WORDS", *(f"A.g{n}" for n in range(12)), "RULES"]
+    small = [f"def f{n}(): pass" for n in range(12)]
+    shop = apart(*small[:3], f"WORDS = {{\n{words}}}", *small[3:])
+    names = ["f0", "f1", "f2", "WORDS", *(f"f{n}" for n in range(3, 12))]
 
-    shown = code(case, *names, tokens=4000)
+    shown = code(case_of({"shop.py": shop}), *names, tokens=500)
 
-    assert rules in shown
-    assert 0 < shown.count("kinds.Word") < 30
-    assert shown.count("self.usual") == 2
+    assert all(function in shown for function in small)
+
+
+@pytest.mark.parametrize(("tokens", "docstrings"), [(400, 0), (1000, 1), (4000, 3)])
+def test_long_docstrings_give_way_to_code(tokens, docstrings):
+    prose = "    Some words on what it does.\n" * 30
+    shop = apart(*(f'def f{n}():\n    """\n{prose}    """\n    return {n}' for n in range(8)))
+
+    shown = code(case_of({"shop.py": shop}), *(f"f{n}" for n in range(8)), tokens=tokens)
+
+    assert all(f"return {n}" in shown for n in range(8))
+    assert shown.count(prose) == docstrings
 
 
 @pytest.mark.parametrize(

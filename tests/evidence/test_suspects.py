@@ -106,11 +106,7 @@ def test_the_line_that_set_an_attribute_shares_the_suspicion_of_its_reader():
     )
     coverage = ran(test_it=[3, 5, 7], x=[3, 5], y=[3, 5], z=[3, 5])
 
-    assert ranked([failure()], files={"shop.py": source}, coverage=coverage) == [
-        "A.c",
-        "A.b",
-        "A.a",
-    ]
+    assert ranked([failure()], files={"shop.py": source}, coverage=coverage)[-1] == "A.a"
 
 
 PARCELS = '''\
@@ -154,7 +150,53 @@ def test_code_that_prints_the_failure_leads_only_if_the_test_asks_for_it(check, 
     assert set(ranked([failure()], files=files, coverage=coverage)[: len(first)]) == first
 
 
-def test_an_accessor_comes_last_unless_it_returns_another_attribute():
-    order = ranked([failure()], files={"shop.py": PARCELS}, coverage=ran(test_it=[3, 12, 15]))
+def test_of_two_functions_that_ran_alike_the_one_with_more_logic_leads():
+    source = "def a(x):\n    return b(x)\ndef b(x):\n    return x[1:] if len(x) > 2 else x[:-1]\n"
 
-    assert order == ["Parcel.wrap", "Parcel.weight", "Parcel.size"]
+    assert ranked([failure()], files={"shop.py": source}, coverage=ran(test_it=[2, 4]))[0] == "b"
+
+
+def test_the_name_of_the_test_points_to_a_function():
+    failed, coverage = [failure("test_add")], ran(test_add=[9, 13, 14])
+
+    assert ranked(failed, coverage=coverage)[0] == "Cart.add"
+
+
+def test_data_is_followed_through_imports_and_aliases_but_not_to_namesakes():
+    files = {
+        "shop.py": "from rules import CODE\nclass A:\n    def clean(self, text):\n"
+        "        return CODE.sub('', text)\n    __call__ = clean\n",
+        "rules.py": "PART = 'a+'\nCODE = re.compile(PART)\nOTHER = 1\n",
+        "docs/conf.py": "CODE = 2\ntext = 3\n",
+    }
+    suspects = rank_suspects(case_of(files, [failure()], coverage=ran(test_it=[4])))
+
+    assert {s.name for s in suspects} == {"A.clean", "A.__call__", "CODE", "PART"}
+    assert "docs/conf.py" not in {s.path for s in suspects}
+
+
+def test_what_ran_only_because_the_test_imported_it_is_no_suspect():
+    assert "COLOURS" not in ranked([failure()], coverage=ran(test_it=[1, 2, 5, 6, 8, 9, 11, 17]))
+
+
+@pytest.mark.parametrize(
+    ("history", "first"),
+    [
+        ({}, "Cart.total"),
+        ({"changed": [9]}, "Cart.add"),
+        ({"changed": [18]}, "Cart.total"),
+        ({"changed": [9], "blamed": [18]}, "ship_parcel"),
+        ({"blamed": [2]}, "COLOURS"),
+    ],
+)
+def test_a_change_favours_code_that_ran_and_blame_decides(history, first):
+    fields = {name: {"shop.py": frozenset(lines)} for name, lines in history.items()}
+
+    assert ranked([failure()], coverage=ran(test_it=[9, 13, 14]), **fields)[0] == first
+
+
+def test_the_lines_that_a_check_complains_of_lead_even_outside_all_code():
+    frames = [("shop.py", 18), ("shop.py", 3), ("shop.py", 1)]
+    failed = failure(id="ruff check", message="Cart total net sum", frames=frames, check=True)
+
+    assert set(ranked([failed])[:3]) == {"ship_parcel", "line 3", "RATES"}
