@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterable, Mapping
 from selfdebug.bot.evidence.bystanders import printing_lines
 from selfdebug.bot.evidence.case import Case
 from selfdebug.bot.evidence.outline import Shape, unit_at
-from selfdebug.bot.evidence.sources import Place, Sources
+from selfdebug.bot.evidence.sources import Place as Place
+from selfdebug.bot.evidence.sources import Sources
 from selfdebug.sandbox.results import Lines, TestResult
 
 _PRINTING = 0.3

@@ -11,6 +11,7 @@ import pytest
 
 from selfdebug.sandbox.inside.selfdebug_runner.failures import Repo
 from selfdebug.sandbox.inside.selfdebug_runner.values import MAX_CHARACTERS, show
+from tests.sandbox.suites import suite  # noqa: F401
 
 
 def trap(*_):
@@ -86,6 +87,12 @@ def test_a_value_is_shown_briefly_without_running_its_code(make, shown):
         ARMED.clear()
 
     assert text == shown
+
+
+def test_values_reach_the_host(suite):  # noqa: F811
+    run = suite({"test_a.py": "def test_a():\n    got = {'n': [1]}\n    assert not got\n"})()
+
+    assert run.failures[0].frames[-1].values == (("got", "{'n': [1]}"),)
 
 
 def test_the_outermost_and_innermost_frames_have_values(request):

@@ -26,7 +26,7 @@ _MAX_ITEMS = 6
 _MAX_DEPTH = 2
 _MAX_BITS = 256
 _CODE = (type, ModuleType, FunctionType, MethodType, BuiltinFunctionType)
-_BRACKETS = ((list, "[]"), (tuple, "()"), (set, "{}"), (frozenset, "{}"))
+_BRACKETS = ((list, "[", "]"), (tuple, "(", ")"), (set, "{", "}"), (frozenset, "{", "}"))
 _PLAIN = {
     *(f"builtins.{name}" for name in ("NoneType", "bool", "float", "complex", "range")),
     *(f"datetime.{name}" for name in ("date", "timedelta", "timezone")),
@@ -97,7 +97,7 @@ def _content(value: Any, kind: type, depth: int) -> str:
     if issubclass(kind, dict):
         pairs = (f"{show(k, 0)}: {show(v, depth - 1)}" for k, v in dict.items(value))
         return "{" + _joined(pairs if depth else (), dict.__len__(value)) + "}"
-    for base, (opening, closing) in _BRACKETS:
+    for base, opening, closing in _BRACKETS:
         if issubclass(kind, base):
             length = base.__len__(value)
             items: Iterable[str] = (show(each, depth - 1) for each in base.__iter__(value))
