@@ -39,7 +39,7 @@ class Candidate:
     def merit(self) -> float:
         """Decides between edits that pass, where the place counts for less and the size counts."""
         size = 1 + max(0, self.edit.growth) / 150
-        return float(self.suspicion**0.5 * self.fit * self.edit.prior / size)
+        return float(self.suspicion**0.33 * self.fit * self.edit.prior / size)
 
     def echoes(self) -> Iterator["Candidate"]:
         """The same edit, made also where the same code stands again."""

@@ -105,7 +105,8 @@ class Code:
 
     def function_round(self, edit: Edit, *, outermost: bool = False) -> Function | None:
         first, last = self.line_at(edit.start), self.line_at(max(edit.start, edit.end - 1))
-        around = [f for f in self.functions if f.lineno <= first and last <= (f.end_lineno or 0)]
+        holding = (f for f in self.functions if f.lineno <= first and last <= (f.end_lineno or 0))
+        around = [function for function in holding if self.span(function)[0] < edit.start]
         return around[0 if outermost else -1] if around else None
 
     @cached_property

@@ -20,7 +20,7 @@ from selfdebug.sandbox.results import TestResult
 _SMALLEST_BATCH = 4
 _LARGEST_BATCH = 48
 _RIVAL = 0.3
-"""The share of the best edit's merit that another must promise, to be still worth a try."""
+"""The share of the best edit's promise that another must have, to be still worth a try."""
 _FEWEST_RIVAL_TRIES = 8
 _RIVAL_TRIES_AT_MERIT_1 = 15
 _MOST_RIVAL_TRIES = 400
@@ -111,7 +111,7 @@ class Hunt:
         """Small at first, since an easy bug is found within a few tries."""
         size = min(max(len(self.attempts) // 2, _SMALLEST_BATCH), _LARGEST_BATCH)
         best = self.finalists[0] if self.finalists else None
-        floor = _RIVAL * best.merit * best.candidate.suspicion**0.5 if best else 0
+        floor = _RIVAL * best.candidate.promise * best.merit / best.candidate.merit if best else 0
         batch: list[tuple[Candidate, float, Changes]] = []
         while len(batch) < size and (taken := self._agenda.take(above=floor)):
             if changes := self._if_worth_a_run(taken[0], history):

@@ -27,7 +27,7 @@ MOST_STEPS = 40_000
 MOST_PARTS = 3000
 MOST_ITEMS = 50
 MOST_LINES = 150
-VIEWS = (type({}.items()), type({}.values()))
+VIEWS: tuple[type[Any], ...] = (type({}.items()), type({}.values()))
 EFFECTS = ("os.", "shutil.", "socket.", "subprocess.")
 # Not a division by zero: right code too has arguments for which it is not defined.
 SLIPS = (TypeError, AttributeError, LookupError, NameError, RecursionError)

@@ -73,13 +73,15 @@ def wrappers(code: Code, node: Located, symptoms: Symptoms) -> Iterator[Edit]:
 
 def needless_calls(code: Code, node: Located, _: Symptoms) -> Iterator[Edit]:
     """`f(x)`, `x.f()` or `x[a:b]` in place of `x`."""
-    if isinstance(code.parents[node], ast.Expr):
+    if isinstance(parent := code.parents[node], ast.Expr):
         return
+    targets = [code.source(target) for target in getattr(parent, "targets", ())]
     match node:
         case ast.Call(function, [value], []) | ast.Call(ast.Attribute(value) as function, [], []):
             is_usual = any(f"{last_name(function)}(" in form for form in _ANY_SORT)
             weight = 0.7 if is_usual else 0.3
-            yield splice(Template.WRAP, weight, code.span(node), code.operand(value))
+            if code.source(value) not in targets:
+                yield splice(Template.WRAP, weight, code.span(node), code.operand(value))
     match node:
         case ast.Call(ast.Attribute(ast.Call() as value), [_, *_]) | ast.Subscript(
             value, ast.Slice(), ast.Load()
