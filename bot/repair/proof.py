@@ -13,6 +13,7 @@ from selfdebug.bot.repair.caveats import caveats_of
 from selfdebug.bot.repair.executor import not_green
 from selfdebug.bot.repair.guards.edit import edits_of
 from selfdebug.bot.repair.guards.tidying import mends_a_check
+from selfdebug.bot.repair.importers import importers_of
 from selfdebug.bot.repair.minimise import Minimal, minimise
 from selfdebug.bot.repair.rebuilds import RebuildFailed
 from selfdebug.bot.repair.rejection import Rejection
@@ -154,7 +155,9 @@ class Prover:
         def is_broken(part: SuiteRun) -> bool:
             return breaks.judge(part.failed - baseline.failed, self._company(part))
 
-        waves = waves_of(self._likely(breaks.changes), baseline)
+        waves = waves_of(
+            self._likely(breaks.changes), {*self._vetoes, *self.case.coverage}, baseline
+        )
         return run_in_waves(breaks.rig, breaks.changes, waves, self._seconds, is_broken)
 
     def _company(self, run: SuiteRun) -> SuiteRun | None:
@@ -170,7 +173,10 @@ class Prover:
         if affected is None:
             reach = self.case.coverage.items()
             affected = [test for test, lines in reach if not changes.keys().isdisjoint(lines)]
-        likely = dict.fromkeys([*self._vetoes, *affected])
+        # A test that was never traced is likelier than the rest only if it imports the change.
+        near = importers_of([path for path in changes if path.endswith(".py")], self.case.tree)
+        seen = (t for t in affected if t in self.case.coverage or results[t].path in near)
+        likely = dict.fromkeys([*self._vetoes, *seen])
         return [test for test in likely if test in results and not results[test].check]
 
     def _repeats(self, rig: Rig, changes: Changes, fixed: Group) -> Iterator[SuiteRun]:

@@ -1,7 +1,7 @@
 """Runs a long suite once, in waves: the likeliest to break first, and only while time is left."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 
 from selfdebug.bot.repair.rig import Rig
@@ -15,8 +15,13 @@ MAX_STOPS = 3
 _SMALL_FILE = 200
 
 
-def waves_of(likely: Sequence[str], baseline: SuiteRun) -> Iterator[list[str] | None]:
-    """None stands for all the rest. Small files stay whole, as a test may need those above it."""
+def waves_of(
+    likely: Sequence[str], known: Container[str], baseline: SuiteRun
+) -> Iterator[list[str] | None]:
+    """Only `known` tests get into the first wave, and None stands for all the rest.
+
+    Small files stay whole, as a test may need those above it.
+    """
     by_file: defaultdict[str, list[str]] = defaultdict(list)
     for test in baseline.results.values():
         by_file[test.path].append(test.id)
@@ -25,7 +30,8 @@ def waves_of(likely: Sequence[str], baseline: SuiteRun) -> Iterator[list[str] | 
         if name in baseline.results and not any(name in wave for wave in waves):
             file = by_file[baseline.results[name].path]
             mates = file if len(file) <= _SMALL_FILE else [name]
-            waves[len(waves[0]) >= FIRST_WAVE].update(dict.fromkeys(mates))
+            is_later = name not in known or len(waves[0]) >= FIRST_WAVE
+            waves[is_later].update(dict.fromkeys(mates))
     yield from (list(wave) for wave in waves if wave)
     yield None
 
