@@ -34,6 +34,8 @@ from selfdebug.bot.server.settings import ServerSettings
 
 BUSY_SECONDS = 30
 _MIGRATION_LOCK = 0x5E1FDEB6
+_MIGRATING = threading.Lock()
+"""Alembic keeps its context in a global."""
 _JULIAN_1970, _DAY = 2440587.5, 86400
 # A dead network must not hold a thread for ever.
 _POSTGRES_OPTIONS = {
@@ -88,19 +90,6 @@ class Database:
             return (func.julianday("now", type_=Float) - _JULIAN_1970) * _DAY
         return cast(func.extract("epoch", func.clock_timestamp()), Float)
 
-    @contextmanager
-    def migrating(self) -> Iterator[None]:
-        """Held by one process at a time."""
-        if self.is_sqlite:
-            with Path(f"{self.engine.url.database}.lock").open("w") as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
-                yield
-        else:
-            with self.write() as connection:
-                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
-                self.lock(connection, -_MIGRATION_LOCK)
-                yield
-
 
 def open_database(settings: ServerSettings) -> Database:
     try:
@@ -111,7 +100,7 @@ def open_database(settings: ServerSettings) -> Database:
         ) from None
     try:
         database = Database(_sqlite(url) if settings.on_sqlite else _postgres(url))
-        with database.migrating():
+        with _MIGRATING:
             _migrate(database)
     except (DBAPIError, OSError) as error:
         cause = single_line(str(getattr(error, "orig", error)), 300)
@@ -153,12 +142,18 @@ def _postgres(url: URL) -> Engine:
 
 def _migrate(database: Database) -> None:
     if database.is_sqlite:
-        with database.read() as connection:
+        # Of two processes that change the journal at once, one fails without waiting.
+        with (
+            Path(f"{database.engine.url.database}.lock").open("w") as file,
+            database.read() as connection,
+        ):
+            fcntl.flock(file, fcntl.LOCK_EX)
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
     config = Config()
     folder = Path(__file__).with_name("migrations")
     config.set_main_option("script_location", str(folder).replace("%", "%%"))
     with database.write() as connection:
+        database.lock(connection, -_MIGRATION_LOCK)
         config.attributes["connection"] = connection
         try:
             command.upgrade(config, "head")

@@ -69,8 +69,6 @@ credentials = Table(
     metadata,
     _column("id", Integer, primary_key=True, autoincrement=False, default=1),
     _text("app_id"),
-    _text("slug"),
-    _text("owner"),
     _text("private_key"),
     _text("webhook_secret"),
     _text("client_id"),

@@ -18,7 +18,7 @@ from selfdebug.bot.server.settings import ServerSettings
 
 VERSION = "1"
 """Change it whenever the steps of a workflow below, or what they return, change."""
-MAX_TAKEOVERS = 4
+MAX_TAKEOVERS = 5
 MAX_HOURS = 6
 _NAME = "selfdebug"
 _QUICK_JOBS = 4
@@ -80,8 +80,8 @@ class Client:
         logger.setLevel(logging.WARNING)
         if not logger.handlers:  # Else DBOS prints by itself, past our own handlers.
             logger.addHandler(logging.NullHandler())
-        with database.migrating():
-            DBOS.migrate(settings.database_url)
+        # Outside any transaction of ours, for which its CREATE INDEX CONCURRENTLY would wait.
+        DBOS.migrate(settings.database_url)
         self._client = DBOSClient(
             system_database_engine=database.engine,
             serializer=DBOSPortableJSONSerializer(),

@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from sqlalchemy import Connection
 
-from selfdebug.bot.errors import ConfigError, SelfdebugError
+from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.github import delivery
 from selfdebug.bot.github.client import Hub
 from selfdebug.bot.github.events.context import Context, Event
@@ -20,7 +20,8 @@ from selfdebug.bot.records.store import RunStore
 from selfdebug.bot.redaction import redact
 from selfdebug.bot.repair.journal import Watcher
 from selfdebug.bot.server.database.tables import JobState
-from selfdebug.bot.server.github_app import App, load_app
+from selfdebug.bot.server.github_app import App, NotServed
+from selfdebug.bot.server.github_app.hubs import InstallationHub
 from selfdebug.bot.server.jobs.delivery import COMMENT_EVENTS
 from selfdebug.bot.server.jobs.endings import Stop, finish, storable
 from selfdebug.bot.server.jobs.engine import Turn
@@ -39,9 +40,9 @@ log = logging.getLogger(__name__)
 class JobSteps:
     """Meets `engine.Steps`."""
 
-    def __init__(self, settings: ServerSettings, post: Post, queue: Queue) -> None:
+    def __init__(self, settings: ServerSettings, post: Post, queue: Queue, app: App) -> None:
         self._settings, self._post, self._queue = settings, post, queue
-        self._loaded: App | None = None
+        self._app, self._secrets = app, (*settings.core.secrets, *app.secrets)
 
     def repair(self, turn: Turn) -> str:
         with _holding(turn):
@@ -61,24 +62,14 @@ class JobSteps:
     def sweep(self) -> None:
         for pause in (*PAUSES, None):
             try:
-                self._hold_sweeps()
+                for found in self._app.installed_repos():
+                    self._queue.hold_sweep(**asdict(found))
                 return
             except (SelfdebugError, *OUTAGES) as error:
                 log.warning("The repos to sweep could not be listed: %s", self._line(error))
                 passes = isinstance(error, OUTAGES) or is_passing(str(error))
                 if not (passes and pause) or self._post.stopping.wait(pause):
                     return
-
-    def _hold_sweeps(self) -> None:
-        app = self._app()
-        for found in app.installed_repos():
-            if self._settings.allows(found.repo.partition("/")[0], app.owner):
-                self._queue.hold_sweep(
-                    repo=found.repo,
-                    repo_id=found.repo_id,
-                    installation=found.installation,
-                    private=found.private,
-                )
 
     def _handle(self, lease: Lease) -> Handover:
         job, core = lease.job, self._settings.core
@@ -99,20 +90,23 @@ class JobSteps:
         try:
             if lease.must_stop():
                 raise Cancelled
-            with self._hub(lease, may_push=False) as hub:
+            with self._hubs(lease, may_push=False) as (own, hub):
+                settings = self._app.settings_for(own)
                 context = Context(
                     hub=hub,
                     repo=job["repo"],
-                    settings=replace(core, environ={**core.environ, OWNER_VARIABLE: lease.name}),
+                    settings=replace(
+                        settings, environ={**core.environ, OWNER_VARIABLE: lease.name}
+                    ),
                     watcher=Watcher(say=say, saved=saved, cancelled=lease.must_stop, tab=tab),
                     job_url=self._settings.job_url(job["id"]),
                     ledger=tab.ledger,
                 )
                 return handle_event(Event(job["event"], job["payload"]), context)
+        except NotServed as error:
+            return Handover.skipped(str(error))
         except Cancelled:
             return Handover(outcome=Stop.CANCELLED, summary=Stop.CANCELLED.summary)
-        except OUTAGES as error:
-            raise Lost from error
         except Exception as error:
             return Handover(outcome=Outcome.ERROR, summary=self._line(error))
 
@@ -149,46 +143,35 @@ class JobSteps:
         """The faults that it met."""
         repo = lease.job["repo"]
         try:
-            with self._hub(lease, may_push=True) as hub:
+            with self._hubs(lease, may_push=True) as (_, hub):
                 done = deliver(hub, repo, handover, config_for(hub, repo, handover))
-        except OUTAGES as error:
-            raise Lost from error
         except Exception as error:
             return [self._line(error)]
         lease.write(lambda connection: store_pulls(connection, lease, handover, done))
         return [step.message for step in done if step.status is delivery.Status.FAILED]
 
     def _finish(self, connection: Connection, lease: Lease, handover: Handover) -> None:
-        outcome, summary = handover.outcome, redact(handover.summary, self._settings.core.secrets)
+        outcome, summary = handover.outcome, redact(handover.summary, self._secrets)
         if lease.stop:
             outcome, summary = lease.stop, Stop(lease.stop).summary
         finish(connection, lease.job["id"], outcome, summary)
         log.info("Finished a job: %s", outcome, extra={"job": lease.job["id"]})
 
     @contextmanager
-    def _hub(self, lease: Lease, *, may_push: bool) -> Iterator[Hub]:
-        job, app = lease.job, self._app()
+    def _hubs(self, lease: Lease, *, may_push: bool) -> Iterator[tuple[InstallationHub, Hub]]:
+        job = lease.job
         with (
-            app.hub_for(job["installation"], job["repo"], may_push=may_push) as hub,
-            FencedHub(hub, lease) as fenced,
+            self._app.hub_for(job["installation"], job["repo"], may_push=may_push) as own,
+            FencedHub(own, lease) as fenced,
         ):
-            yield fenced
-
-    def _app(self) -> App:
-        self._loaded = self._loaded or load_app(self._settings, self._post.database)
-        if self._loaded is None:
-            raise ConfigError(
-                "this worker has no App to act as; give it the server's SELFDEBUG_APP_ID and "
-                "SELFDEBUG_PRIVATE_KEY, or finish the set-up"
-            )
-        return self._loaded
+            yield own, fenced
 
     def _line(self, error: Exception) -> str:
         if isinstance(error, (SelfdebugError, SandboxError, *OUTAGES)):
-            return storable(redact(str(error), self._settings.core.secrets), 1000)
+            return storable(redact(str(error), self._secrets), 1000)
         log.exception("A job met a fault of selfdebug's own")
         text = f"selfdebug itself failed ({error!r}); please report it with the worker's log"
-        return storable(redact(text, self._settings.core.secrets), 1000)
+        return storable(redact(text, self._secrets), 1000)
 
 
 @contextmanager

@@ -4,10 +4,13 @@ import logging
 import os
 import secrets
 import signal
+import sys
 import threading
+import time
 from typing import NoReturn
 
 from selfdebug.bot.server.database import open_database
+from selfdebug.bot.server.github_app import load_app
 from selfdebug.bot.server.jobs.engine import Engine
 from selfdebug.bot.server.jobs.keeper import Keeper
 from selfdebug.bot.server.jobs.lease import OUTAGES, Post, cause_of
@@ -26,9 +29,15 @@ def run_worker(settings: ServerSettings) -> NoReturn:
         # A handler may take no lock, which setting an Event does.
         signal.signal(number, lambda number, _: told.append(number))
     database = open_database(settings)
+    if load_app(settings, database) is None:
+        log.info("The worker waits for set-up, or needs SELFDEBUG_APP_ID and SELFDEBUG_PRIVATE_KEY")
+    while (app := load_app(settings, database)) is None:
+        time.sleep(1)
+        if told:
+            sys.exit(0)
     post = Post(secrets.token_hex(6), database, threading.Event())
     queue = Queue(settings, database)
-    engine = Engine(settings, post.worker, JobSteps(settings, post, queue))
+    engine = Engine(settings, post.worker, JobSteps(settings, post, queue, app))
     keeper = Keeper(settings, post, queue, engine)
     keeper.arrive()
     try:

@@ -1,0 +1,67 @@
+import threading
+import uuid
+from functools import cached_property
+
+import pytest
+
+from selfdebug.bot.server.jobs.delivery import Delivery
+from selfdebug.bot.server.jobs.queue import Queue
+from tests.support.repos import OWN_VENV
+from tests.support.server import PATIENCE_SECONDS, Deployment
+
+
+class Site(Deployment):
+    """Deliveries may go straight into the queue, which spares starting a server."""
+
+    @cached_property
+    def queue(self):
+        return Queue(self.settings, self.database)
+
+    def delivery(self, event, guid=None):
+        name, payload = event
+        return Delivery.of(guid or str(uuid.uuid4()), name, self.app.hook.addressed(payload))
+
+    def submit(self, event):
+        return self.queue.submit(self.delivery(event)).job_id
+
+    def job(self, job_id):
+        return next(job for job in self.rows("jobs") if job.id == job_id)
+
+    def ended(self, job_id):
+        self.wait_for(lambda: self.job(job_id).state == "done")
+        return self.job(job_id)
+
+
+class Held:
+    """A model's reply that does not come until the test says so."""
+
+    def __init__(self, text):
+        self.text, self.asked, self.released = text, threading.Event(), threading.Event()
+
+    def __call__(self, prompt):
+        self.asked.set()
+        self.released.wait(PATIENCE_SECONDS)
+        return self.text
+
+
+@pytest.fixture
+def held():
+    made = []
+    yield lambda text: made.append(Held(text)) or made[-1]
+    for reply in made:
+        reply.released.set()
+
+
+@pytest.fixture
+def site(github, model, tmp_path, database_url):
+    variables = {
+        "SELFDEBUG_DATABASE_URL": database_url,
+        "SELFDEBUG_SANDBOX": "bubblewrap",
+        "SELFDEBUG_TAKEOVER_SECONDS": "3",
+        "SELFDEBUG_SWEEP_SCHEDULE": "",
+        "SELFDEBUG_MODEL": "scripted",
+        "OPENAI_BASE_URL": model.url,
+        "VIRTUAL_ENV": OWN_VENV,
+    }
+    with Site(github, tmp_path, **variables) as deployment:
+        yield deployment
