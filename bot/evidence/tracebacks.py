@@ -49,7 +49,6 @@ def frame_scores(
         certainty, decay = 1.0, _OUTER_FRAME
         if failure.check or failure.kind == "CompileError":  # No stack, but a list of complaints.
             certainty, decay = _CERTAIN, _LATER_COMPLAINT
-            inward = inward[::-1] if failure.check else inward
         elif own and not is_code(own[-1]):
             # The test's own callback raised: these frames only carried the bad value to it.
             certainty = _CALLBACK
