@@ -1,0 +1,1 @@
+"""Rates a programmer on cases of the user's own."""
