@@ -60,7 +60,9 @@ def prepare(source: Source, recipe: Recipe, options: SandboxOptions) -> Iterator
     if language := language_of(guess.recipe):
         options = replace(options, limits=for_compilers(options.limits))
     with ExitStack() as held:
-        launcher = held.enter_context(open_launcher(options.isolation, options.host_env))
+        launcher = held.enter_context(
+            open_launcher(options.isolation, options.host_env, options.cache)
+        )
         if launcher.isolation == Isolation.NONE:
             options.say(
                 "Warning: no sandbox. The repo's code runs as you, with your files in reach"
@@ -161,7 +163,7 @@ class Preparation:
         index = read_index(self.options.host_env, self.pythons.home)
         if not self.options.index_credentials:
             index = index.anonymous()
-        with open_access(index, stage) as access:
+        with open_access(index, stage, self.work) as access:
             builder = Builder(
                 stage=stage, source=self.source, recipe=recipe, access=access, work=self.work
             )

@@ -28,10 +28,10 @@ def command(port: int, host: str) -> None:
     settings = ServerSettings.from_environ(os.environ)
     # Imported here, so that a wrong setting is refused at once.
     from selfdebug.bot.server.app import check_start, create_app
+    from selfdebug.bot.server.operations.logs import start_logging
     from selfdebug.bot.server.wsgi import Companion, listen, run_server
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("selfdebug").setLevel(logging.INFO)
+    start_logging(settings.core.secrets)
     check_start(settings)
     listener = listen(host, port)
     url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"

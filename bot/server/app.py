@@ -16,6 +16,7 @@ from selfdebug.bot.server.github_app import App, load_app, setup
 from selfdebug.bot.server.intake import route
 from selfdebug.bot.server.intake.missed import Redelivery
 from selfdebug.bot.server.jobs.queue import Queue
+from selfdebug.bot.server.operations import probes
 from selfdebug.bot.server.settings import ServerSettings
 
 _GREETING_SECONDS = 3
@@ -64,7 +65,9 @@ class Site:
         self._database.close()
 
     def _flask(self) -> Flask:
-        return Flask(__name__, static_folder=None)
+        flask = Flask(__name__, static_folder=None)
+        flask.register_blueprint(probes.blueprint(self._database))
+        return flask
 
     def _serve(self) -> Flask | None:
         settings, database = self._settings, self._database

@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 
 from selfdebug.bot.errors import ConfigError
 from selfdebug.bot.settings import Settings
-from selfdebug.sandbox.contract import Isolation, Toolchain
+from selfdebug.sandbox.contract import Isolation, SandboxError, Toolchain
+from selfdebug.sandbox.install.hosts import HOSTS_VARIABLE, listed_hosts
 
 NIGHTLY = "17 3 * * *"
 _POSTGRES = ("postgres", "postgresql", "postgresql+psycopg")
@@ -55,7 +56,8 @@ class ServerSettings:
                 )
             return int(given)
 
-        core = Settings.from_environ(environ)
+        # With the variable there, even empty, no install has a network of its own.
+        core = Settings.from_environ({**environ, HOSTS_VARIABLE: _hosts(text("PACKAGE_HOSTS"))})
         return cls(
             core=replace(core, isolation=_isolation(text("SANDBOX")), toolchain=Toolchain.IMAGE),
             database_url=_database_url(text("DATABASE_URL"), core.home),
@@ -104,6 +106,14 @@ def _isolation(given: str) -> Isolation:
     if name not in tuple(Isolation):
         raise ConfigError(f"SELFDEBUG_SANDBOX is {given[:40]!r}; use auto, docker or bubblewrap")
     return Isolation(name)
+
+
+def _hosts(given: str) -> str:
+    try:
+        listed_hosts(given)
+    except SandboxError as error:
+        raise ConfigError(str(error)) from None
+    return given
 
 
 def _database_url(given: str, home: Path) -> str:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,8 @@ from pathlib import Path, PurePosixPath
 
 from selfdebug.sandbox import files
 from selfdebug.sandbox.contract import Completed, Isolation, Recipe, SandboxError, Source
-from selfdebug.sandbox.install.access import Access
+from selfdebug.sandbox.inside.selfdebug_confined.serve import PORT, SOCKET
+from selfdebug.sandbox.install.access import PROXY_VARIABLES, Access
 from selfdebug.sandbox.install.cache import READY
 from selfdebug.sandbox.isolation.launch import Cell
 from selfdebug.sandbox.languages import store
@@ -140,7 +142,7 @@ class Builder:
 
     def _reaches_index(self, session: Session) -> bool:
         """Asked before any repo code runs, so that the repo cannot sway the answer."""
-        if self.stage.launcher.isolation != Isolation.DOCKER:
+        if self.stage.launcher.isolation != Isolation.DOCKER or self.access.proxy:
             return True
         settings = list(self.access.index.settings.values())
         if kit := self.stage.kit:
@@ -156,8 +158,9 @@ class Builder:
     def _plan(self, folder: Path, target: Path) -> tuple[Cell, Places, dict[str, str]]:
         stage, limits = self.stage, self.stage.options.limits
         layout, user = Layout(stage), stage.launcher.user(installing=True)
-        layout.put_identity(folder / "etc", user, network=True)
-        if stage.launcher.isolation == Isolation.BUBBLEWRAP:
+        proxy = self.access.proxy
+        layout.put_identity(folder / "etc", user, network=not proxy)
+        if stage.launcher.isolation == Isolation.BUBBLEWRAP and not proxy:
             for file in filter(Path.exists, map(Path, ("/etc/resolv.conf", "/etc/hosts"))):
                 layout.put(file.resolve(), str(file))
         writable = {ROOT: folder / "repo", VENV: files.make_folder(target / "venv")}
@@ -165,7 +168,7 @@ class Builder:
             writable[inside] = files.make_folder(folder / PurePosixPath(inside).name)
         at = {inside: layout.put(path, inside, writable=True) for inside, path in writable.items()}
         env = stage.variables(
-            venv=at[VENV], home=at[HOME], temp=at["/tmp"], extra_path=_put_uv(layout, folder)
+            venv=at[VENV], home=at[HOME], temp=at["/tmp"], extra_path=_put_uv(stage, layout, folder)
         )
         env |= self.access.index.variables(writable[HOME], at[HOME], layout.show)
         env |= {"UV_LINK_MODE": "copy", "UV_COMPILE_BYTECODE": "1", "UV_NO_PROGRESS": "1"}
@@ -173,10 +176,15 @@ class Builder:
         if stage.kit:
             env |= store.for_install(stage.kit, layout, target, user)
             env |= store.authorities(stage.kit, writable[HOME], at[HOME], env)
+        if proxy:
+            layout.put(proxy.path, SOCKET)
+            env |= dict.fromkeys(PROXY_VARIABLES, f"http://127.0.0.1:{PORT}")
         for path in writable.values():
             files.hand_over(path, *user)
         cell = Cell(
-            argv=stage.supervisor(layout.tools),
+            argv=stage.program("selfdebug_confined", layout.tools)
+            if proxy
+            else stage.supervisor(layout.tools),
             user=user,
             limits=replace(
                 limits,
@@ -185,7 +193,7 @@ class Builder:
             ),
             mounts=layout.mounts,
             scratch_mb={"/dev/shm": 64},
-            network=True,
+            network=not proxy,
             image=stage.image,
         )
         places = Places(
@@ -237,7 +245,7 @@ class Builder:
         return " ".join(self.access.readable(command).split())[:200]
 
 
-def _put_uv(layout: Layout, folder: Path) -> str:
+def _put_uv(stage: Stage, layout: Layout, folder: Path) -> str:
     """The folder in which commands find the uv that we depend on."""
     from uv import find_uv_bin
 
@@ -245,6 +253,9 @@ def _put_uv(layout: Layout, folder: Path) -> str:
         program = Path(find_uv_bin()).resolve()
     except FileNotFoundError:
         return ""
+    if stage.image:
+        # If we run in a container ourselves, the engine sees none of our files but the cache.
+        program = Path(shutil.copy(program, folder / "uv"))
     shown = layout.put(program, "/opt/sandbox/uv")
     (files.make_folder(folder / "bin") / "uv").symlink_to(shown)
     return layout.put(folder / "bin", "/opt/sandbox/bin")

@@ -69,6 +69,11 @@ class Index:
         return tuple(one for one in self.upstreams if one.origin in origins)
 
     @property
+    def urls(self) -> list[str]:
+        """The origins of the indexes that these settings name."""
+        return [one.origin.url for one in find_upstreams(self.settings, self.uv_config, {})]
+
+    @property
     def homeless_passwords(self) -> list[str]:
         """Variables for an index whose URL only the repo gives, and so could point anywhere."""
         known = {f"UV_INDEX_{upstream.name}_PASSWORD" for upstream in self.upstreams}
@@ -109,19 +114,26 @@ class Index:
         uv_config = URL_LOGIN.sub("", self.uv_config.decode(errors="replace")).encode()
         return replace(self, settings=settings, uv_config=uv_config, upstreams=())
 
+    def without_proxies(self) -> "Index":
+        kept = {k: v for k, v in self.settings.items() if not k.upper().endswith("_PROXY")}
+        return replace(self, settings=kept)
+
+    def bypassing(self, host: str) -> "Index":
+        """With `host` reached directly, whatever proxy is set."""
+        direct = self.settings.get("no_proxy") or self.settings.get("NO_PROXY", "")
+        direct = direct if direct == "*" else f"{direct},{host}".lstrip(",")
+        return replace(self, settings={**self.settings, "no_proxy": direct, "NO_PROXY": direct})
+
     def behind(self, routes: Routes) -> "Index":
         """The settings that lead an install to a forwarder in place of the private indexes."""
-        host = urlsplit(routes.base).hostname
+        host = urlsplit(routes.base).hostname or ""
         settings = {
             name: value if name.upper().endswith("_PROXY") else routes.localise(value)
-            for name, value in self.settings.items()
+            for name, value in self.bypassing(host).settings.items()
         }
         # pip sends everything to its own proxy setting, whatever no_proxy says.
         if proxy := settings.pop("PIP_PROXY", ""):
             settings |= {"http_proxy": proxy, "https_proxy": proxy}
-        direct = settings.get("no_proxy") or settings.get("NO_PROXY", "")
-        direct = direct if direct == "*" else f"{direct},{host}".lstrip(",")
-        settings |= {"no_proxy": direct, "NO_PROXY": direct}
         settings["PIP_TRUSTED_HOST"] = f"{settings.get('PIP_TRUSTED_HOST', '')} {host}".strip()
         uv_config = routes.localise_file(self.uv_config)
         return replace(self, settings=settings, uv_config=uv_config).without_logins()

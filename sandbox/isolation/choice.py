@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 from selfdebug.sandbox.contract import Isolation, SandboxError
 from selfdebug.sandbox.isolation.bubblewrap import find_bubblewrap
@@ -19,11 +20,13 @@ UNAVAILABLE = {
 
 
 @contextmanager
-def open_launcher(wanted: Isolation, host_env: Mapping[str, str]) -> Iterator[Launcher]:
+def open_launcher(
+    wanted: Isolation, host_env: Mapping[str, str], cache: Path | None = None
+) -> Iterator[Launcher]:
     if wanted in (Isolation.AUTO, Isolation.DOCKER):
         from selfdebug.sandbox.isolation.engine import find_engine
 
-        if engine := find_engine(host_env):
+        if engine := find_engine(host_env, cache):
             with closing(engine):
                 engine.remove_abandoned()
                 yield engine

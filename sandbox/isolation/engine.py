@@ -25,6 +25,8 @@ from selfdebug.sandbox.isolation.launch import (
     User,
     unprivileged_user,
 )
+from selfdebug.sandbox.isolation.pulled import Pulled
+from selfdebug.sandbox.isolation.sibling import engine_path, own_volumes
 
 LABEL = "selfdebug.sandbox"
 """On a service, its value is the name of its network, which is also that of the gateway."""
@@ -43,13 +45,15 @@ NO_OUTSIDE_NAMES = {"dns": ["127.0.0.1"], "dns_search": ["."]}
 class Engine:
     isolation = Isolation.DOCKER
 
-    def __init__(self, client: docker.DockerClient, owner: str = "") -> None:
+    def __init__(self, client: docker.DockerClient, owner: str, cache: Path | None) -> None:
+        self._pulled = Pulled(cache / "images") if cache else None
         self._owner = {OWNER_LABEL: owner} if owner else {}
         self._client = client
         self.api: Any = client.api
         info = self.api.info()
         self._security = " ".join(info.get("SecurityOptions") or [])
-        self.runs_host_programs = sys.platform == "linux"
+        self._volumes = own_volumes(self.api)
+        self.runs_host_programs = sys.platform == "linux" and self._volumes is None
         self.is_in_machine = sys.platform != "linux" or "Desktop" in info.get("OperatingSystem", "")
         """Whether containers run in a virtual machine, whose networks are not the host's."""
 
@@ -65,6 +69,8 @@ class Engine:
 
     def image(self, name: str) -> dict[str, Any] | None:
         """What the engine knows of an image that it has."""
+        if self._pulled:
+            self._pulled.used(name)
         with explained(f"look up the image {name}"), suppress(ImageNotFound):
             return dict(self.api.inspect_image(name))
         return None
@@ -76,6 +82,19 @@ class Engine:
                 if "error" in step:
                     raise DockerException(step["error"])
                 yield
+        if self._pulled and (facts := self.image(name)):
+            self._pulled.add(name, facts["Id"])
+
+    def remove_unused_images(self) -> Iterator[str]:
+        """Those that we pulled, by name and without force, which spares any that others use."""
+        assert self._pulled
+        for name, image_id in self._pulled.unused():
+            with suppress(*ENGINE_ERRORS):
+                with suppress(ImageNotFound):
+                    if self.api.inspect_image(name)["Id"] == image_id:
+                        self.api.remove_image(name)
+                        yield name
+                self._pulled.forget(name)
 
     def is_podman(self) -> bool:
         with explained("tell its version"):
@@ -165,7 +184,12 @@ class Engine:
                 for folder, size_mb in cell.scratch_mb.items()
             },
             mounts=[
-                EngineMount(mount.inside, str(mount.host), "bind", read_only=not mount.writable)
+                EngineMount(
+                    mount.inside,
+                    str(engine_path(mount.host, self._volumes)),
+                    "bind",
+                    read_only=not mount.writable,
+                )
                 for mount in cell.mounts
             ],
         )
@@ -187,17 +211,19 @@ def _network(cell: Cell) -> dict[str, object]:
     return {"network_mode": "host" if cell.host_network else "default" if cell.network else "none"}
 
 
-def find_engine(host_env: Mapping[str, str]) -> Engine | None:
-    """The engine that the docker command would use, or else the user's own Podman."""
+def find_engine(host_env: Mapping[str, str], cache: Path | None = None) -> Engine | None:
+    """The engine that the docker command would use, or else the user's own Podman.
+
+    The images that it pulls are noted in `cache`.
+    """
     environments = [dict(host_env)]
     podman = Path(host_env.get("XDG_RUNTIME_DIR", "/run"), "podman/podman.sock")
     if "DOCKER_HOST" not in host_env:
         environments.append({"DOCKER_HOST": f"unix://{podman}"})
     for environment in environments:
         with suppress(*ENGINE_ERRORS):
-            return Engine(
-                docker.from_env(environment=environment), host_env.get(OWNER_VARIABLE, "")
-            )
+            client = docker.from_env(environment=environment)
+            return Engine(client, host_env.get(OWNER_VARIABLE, ""), cache)
     return None
 
 
