@@ -1,4 +1,4 @@
-"""A few real bugs, installed and repaired in Docker. benchmarks/corpus.py takes them all."""
+"""A few real bugs, installed and repaired in Docker. benchmarks/repos takes them all."""
 
 import pytest
 

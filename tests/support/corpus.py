@@ -44,7 +44,7 @@ class Bug:
     def run_scripted(self, repo, *flags):
         """A wrong patch, then the real fix. Returns the record and the prompts."""
         with ScriptedModel() as model:
-            model.will_reply(self.wrong_patch(), f"This mends it.\n\n```diff\n{self.real_fix}```\n")
+            model.will_reply(self.wrong_patch(), as_reply(self.real_fix))
             record = run_fix(repo, "--model", "scripted", "--base-url", model.url, *flags)
             return record, model.prompts
 
@@ -60,6 +60,10 @@ class Bug:
             in prompts[-1],
         }
         return [problem for problem, holds in checks.items() if not holds]
+
+
+def as_reply(diff):
+    return f"This mends it.\n\n```diff\n{diff}```\n"
 
 
 def load_bugs(folder):

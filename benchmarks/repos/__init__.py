@@ -1,0 +1,1 @@
+"""Measures speed and localisation on real bugs. See docs/benchmarks.md."""

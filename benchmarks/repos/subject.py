@@ -1,0 +1,118 @@
+"""One pass over one case, whose parts share an environment and a survey."""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+import time
+import traceback
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from benchmarks.repos import timed, untimed
+from selfdebug.bot.bench.truth import Truth
+from selfdebug.bot.config import Config, load_config
+from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.records.run import Outcome
+from selfdebug.bot.records.store import to_json
+from selfdebug.bot.records.task import Task
+from selfdebug.bot.repair.repairer import Repairer
+from selfdebug.bot.repair.workbench import SandboxBench
+from selfdebug.bot.settings import Settings
+from selfdebug.sandbox.contract import Isolation, SandboxError
+from tests.support.corpus import as_reply
+from tests.support.model import ScriptedModel
+
+ON_BENCH = {
+    part.__name__: part
+    for part in (
+        *(timed.plain, timed.reject, timed.clear),
+        *(untimed.recall, untimed.aider, untimed.verdicts, untimed.missed, untimed.culprit),
+    )
+}
+TIMED = ("repair", "plain", "reject", "clear")
+UNTIMED = ("recall", "aider", "verdicts", "missed", "culprit", "unconfigured")
+IMPORTS = [f"selfdebug.bot.{name}" for name in ("cli.fix", "programmer.model", "programmer.client")]
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    root: Path
+    tools: Path
+    bench: SandboxBench
+    truth: Truth
+
+
+def measure(bug, work, tools, parts):
+    """Each part's result, or {"error": ...}, and the seconds that it took."""
+    root, results, costs = work / bug.case["id"], {}, {}
+    environ = {name: value for name, value in os.environ.items() if name != "VIRTUAL_ENV"}
+    settings = replace(Settings.from_environ(environ), isolation=Isolation.DOCKER)
+    config, fix = load_config(root), root.with_name(f"{root.name}.diff").read_text("utf-8")
+
+    def attempt(part, function, *arguments):
+        if part in parts:
+            started = time.monotonic()
+            try:
+                results[part] = function(*arguments)
+            except Exception:
+                results[part] = {"error": traceback.format_exc()[-3000:]}
+            costs[part] = time.monotonic() - started
+
+    def on_bench(journal):
+        bench = repairer.bench(Task(), journal)
+        subject = Subject(root.name, root, tools, bench, Truth(bench.case, fix))
+        with bench.resources:
+            for part, function in ON_BENCH.items():
+                attempt(part, function, subject)
+        attempt("search", _search, repairer, config, subject.truth, fix)
+
+    with ScriptedModel() as model:
+        scripted = settings.with_model("scripted", model.url)
+        with Repairer(root, config, scripted) as repairer:
+            attempt("repair", _repair, bug, fix, repairer, model, (root, config, settings))
+            if wanted := {*ON_BENCH, "search"} & set(parts):
+                record = repairer.run(Task(), config.overridden(budget={"minutes": 600}), on_bench)
+                results |= {part: {"error": record.message} for part in wanted - results.keys()}
+    attempt("unconfigured", _unconfigured, bug, root, settings)
+    return results, costs
+
+
+def _repair(bug, fix, repairer, model, arguments):
+    with Repairer(*arguments) as installer:
+        installer._projects.site_for(Task()).rig  # noqa: B018
+    # The imports are timed once, in a new process, as a user would wait for them.
+    command = [sys.executable, "-c", f"import {', '.join(IMPORTS)}"]
+    start, _ = timed.timed(subprocess.run, command, check=True)
+    for name in IMPORTS:
+        importlib.import_module(name)
+    model.will_reply(bug.wrong_patch(), as_reply(fix))
+    seconds, record = timed.timed(repairer.repair, Task())
+    return {
+        "seconds": start + seconds,
+        "start": start,
+        "rounds": [each.seconds for each in record.rounds],
+        "shortfalls": bug.shortfalls(json.loads(to_json(record)), model.prompts),
+    }
+
+
+def _search(repairer, config, truth, fix):
+    record = repairer.repair(Task(), config.overridden(programmer="search"))
+    if record.outcome is Outcome.ERROR:
+        raise RuntimeError(f"{record.message}\n{record.details}")
+    patch = record.diff if record.outcome is Outcome.FIXED else ""
+    same = truth.equals(patch)
+    result = {"patch": patch, "real_fix": fix if patch else "", "seconds": record.seconds}
+    return result | {"identical": same, "same_effect": same or None}
+
+
+def _unconfigured(bug, root, settings):
+    try:
+        with Repairer(root, Config(), settings) as repairer:
+            red = {test.id for test in repairer.survey().red}
+    except (SelfdebugError, SandboxError) as error:
+        return {"reproduced": False, "why": str(error)}
+    recorded = set(bug.case["failing_tests"])
+    return {"reproduced": recorded <= red, "more_red": len(red - recorded)}
