@@ -12,8 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 from selfdebug.bot.inert import counted, printable, single_line
-from selfdebug.bot.records.run import Outcome, Proof, RunRecord, Usage
-from selfdebug.bot.records.wording import is_of_checks, suite_count
+from selfdebug.bot.records.run import Outcome, Proof, RunRecord
+from selfdebug.bot.records.wording import cost, proof_rows
 
 COLOURS = {Outcome.FIXED: "green", Outcome.ALREADY_GREEN: "green", Outcome.ERROR: "red"}
 _DIFF_STYLES = {"+++": "bold", "---": "bold", "+": "green", "-": "red", "@@": "cyan"}
@@ -100,40 +100,6 @@ def _proof(proof: Proof) -> Table:
     return table
 
 
-def proof_rows(proof: Proof) -> list[tuple[str, str]]:
-    tests = counted(len(proof.tests), "check" if is_of_checks(proof) else "test")
-    suite = suite_count(proof) + _aside(len(proof.already_failing), "failed before too")
-    suite += _aside(len(proof.flaky), "flaky")
-    if proof.projects:
-        suite += f"; with those of {', '.join(proof.projects)}"
-    if proof.checks:
-        suite += f"; by exit code, {', '.join(proof.checks)} passed"
-    touched = "no test or test config changed"
-    if proof.tidied_tests:
-        touched = f"but for tidying that keeps the meaning of {', '.join(proof.tidied_tests)}"
-    if proof.edited_tests:
-        touched = f"except, as allowed, {', '.join(proof.edited_tests)}"
-    if proof.added_tests:
-        touched += f"; a model-written test is added in {', '.join(proof.added_tests)}"
-    size = f"{counted(proof.hunks_needed, 'hunk')} needed" + _aside(proof.hunks_dropped, "dropped")
-    if proof.hunks_unneeded:
-        size += f"; no test needs {', '.join(proof.hunks_unneeded)}"
-    if not proof.hunks_needed:
-        size = "changed by fixers alone"
-    return [
-        ("It was red", f"{tests} failed {proof.red_runs} times of {proof.red_runs}"),
-        ("It is green", f"passed {proof.green_runs} times of {proof.green_runs}, in a new sandbox"),
-        ("Nothing that ran broke" if proof.suite_unrun else "Nothing else broke", suite),
-        ("Tests untouched", touched),
-        ("It is small", size),
-        ("Heuristics", "found nothing that games the tests, and no secret"),
-    ]
-
-
-def _aside(number: int, what: str) -> str:
-    return f"; {number:,} {what}" if number else ""
-
-
 def _rounds(record: RunRecord, in_full: bool) -> Iterator[RenderableType]:
     for label, rounds in (("Test", record.test_rounds), ("Round", record.rounds)):
         for past in rounds:
@@ -147,11 +113,6 @@ def apply_command(record: RunRecord, root: Path | None) -> str:
     # From a folder below the root, `git apply` silently passes over the files outside it.
     git = "git" if root in (None, Path.cwd()) else f"git -C {shlex.quote(str(root))}"
     return f"selfdebug runs {record.id} --patch | {git} apply"
-
-
-def cost(usage: Usage) -> str:
-    tokens = f"{'about ' if usage.estimated else ''}{counted(usage.tokens, 'token')}"
-    return tokens if usage.dollars is None else f"{tokens}, ${usage.dollars:.4f}"
 
 
 def _footer(record: RunRecord) -> str:

@@ -1,7 +1,7 @@
 """What every view of a record says in the same words."""
 
 from selfdebug.bot.inert import counted
-from selfdebug.bot.records.run import Proof
+from selfdebug.bot.records.run import Proof, Usage
 
 
 def is_of_checks(proof: Proof) -> bool:
@@ -13,3 +13,42 @@ def suite_count(proof: Proof) -> str:
     count = f"{proof.suite_ran:,} of {counted(proof.suite_total + proof.suite_unrun, 'test')} ran"
     count += f" ({skipped:,} skipped)" if skipped else ""
     return count + (", affected ones first, in the proof's time" if proof.suite_unrun else "")
+
+
+def proof_rows(proof: Proof) -> list[tuple[str, str]]:
+    tests = counted(len(proof.tests), "check" if is_of_checks(proof) else "test")
+    suite = suite_count(proof) + _aside(len(proof.already_failing), "failed before too")
+    suite += _aside(len(proof.flaky), "flaky")
+    if proof.projects:
+        suite += f"; with those of {', '.join(proof.projects)}"
+    if proof.checks:
+        suite += f"; by exit code, {', '.join(proof.checks)} passed"
+    touched = "no test or test config changed"
+    if proof.tidied_tests:
+        touched = f"but for tidying that keeps the meaning of {', '.join(proof.tidied_tests)}"
+    if proof.edited_tests:
+        touched = f"except, as allowed, {', '.join(proof.edited_tests)}"
+    if proof.added_tests:
+        touched += f"; a model-written test is added in {', '.join(proof.added_tests)}"
+    size = f"{counted(proof.hunks_needed, 'hunk')} needed" + _aside(proof.hunks_dropped, "dropped")
+    if proof.hunks_unneeded:
+        size += f"; no test needs {', '.join(proof.hunks_unneeded)}"
+    if not proof.hunks_needed:
+        size = "changed by fixers alone"
+    return [
+        ("It was red", f"{tests} failed {proof.red_runs} times of {proof.red_runs}"),
+        ("It is green", f"passed {proof.green_runs} times of {proof.green_runs}, in a new sandbox"),
+        ("Nothing that ran broke" if proof.suite_unrun else "Nothing else broke", suite),
+        ("Tests untouched", touched),
+        ("It is small", size),
+        ("Heuristics", "found nothing that games the tests, and no secret"),
+    ]
+
+
+def _aside(number: int, what: str) -> str:
+    return f"; {number:,} {what}" if number else ""
+
+
+def cost(usage: Usage) -> str:
+    tokens = f"{'about ' if usage.estimated else ''}{counted(usage.tokens, 'token')}"
+    return tokens if usage.dollars is None else f"{tokens}, ${usage.dollars:.4f}"
