@@ -18,7 +18,12 @@ def command() -> None:
     settings = ServerSettings.from_environ(os.environ)
     # Imported here, so that a wrong setting is refused at once.
     from selfdebug.bot.server.jobs.worker import run_worker
+    from selfdebug.bot.server.operations.logs import start_logging
+    from selfdebug.bot.server.operations.retention import housekeeping
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("selfdebug").setLevel(logging.INFO)
-    run_worker(settings)
+    start_logging(settings.core.secrets)
+    with housekeeping(settings):
+        run_worker(settings)
+    logging.shutdown()
+    # A thread that still waits for GitHub would hold up a plain exit. Its job is taken over.
+    os._exit(0)

@@ -109,6 +109,7 @@ jobs = Table(
     Column("started", Moment),
     Column("finished", Moment),
     Index("ix_jobs_repo_state", "repo_id", "state"),
+    Index("ix_jobs_listed", "repo_id", "created", "id", "event", "state", "outcome"),
 )
 
 deliveries = Table(
@@ -132,6 +133,7 @@ runs = Table(
     # Empty while the run is going.
     _text("outcome"),
     _text("reason"),
+    _column("remedy", Text, default="fix"),
     _text("title"),
     _text("programmer"),
     _text("model"),
@@ -146,7 +148,13 @@ runs = Table(
     _column("updated", Moment, default=now),
     # As `records.store.to_json` writes it.
     _column("record", Text),
-    Index("ix_runs_repo_started", "repo_id", "started"),
+    # These two spare the dashboard's filters and plots the rows, which records make large.
+    Index("ix_runs_job_outcome", "job_id", "outcome"),
+    Index(
+        "ix_runs_plotted",
+        *("repo_id", "started", "event", "outcome", "reason", "remedy"),
+        *("idle", "rounds", "tokens", "dollars"),
+    ),
 )
 
 # Every model call, for the daily caps and for a job that starts again.

@@ -1,13 +1,10 @@
 """A worker process, from its start to its shutdown."""
 
 import logging
-import os
 import secrets
 import signal
-import sys
 import threading
 import time
-from typing import NoReturn
 
 from selfdebug.bot.server.database import open_database
 from selfdebug.bot.server.github_app import load_app
@@ -22,8 +19,8 @@ GRACE_SECONDS = 25
 log = logging.getLogger(__name__)
 
 
-def run_worker(settings: ServerSettings) -> NoReturn:
-    """Call it in a process's main thread. SIGTERM or SIGINT ends the process, with status 0."""
+def run_worker(settings: ServerSettings) -> None:
+    """Call it in a process's main thread. It returns after SIGTERM or SIGINT."""
     told: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
         # A handler may take no lock, which setting an Event does.
@@ -34,7 +31,7 @@ def run_worker(settings: ServerSettings) -> NoReturn:
     while (app := load_app(settings, database)) is None:
         time.sleep(1)
         if told:
-            sys.exit(0)
+            return
     post = Post(secrets.token_hex(6), database, threading.Event())
     queue = Queue(settings, database)
     engine = Engine(settings, post.worker, JobSteps(settings, post, queue, app))
@@ -54,6 +51,3 @@ def run_worker(settings: ServerSettings) -> NoReturn:
             keeper.leave()
         except OUTAGES as error:
             log.warning("The worker could not sign off: %s", cause_of(error))
-    logging.shutdown()
-    # A thread that still waits for GitHub would hold up a plain exit. Its job is taken over.
-    os._exit(0)

@@ -83,7 +83,7 @@ def test_killing_the_server_and_then_the_worker_at_each_step(site, github, model
         stored = connection.exec_driver_sql(
             f"SELECT * FROM {engine_table(site, 'operation_outputs')}"
         )
-        stored = str(stored.all())
+        stored = str([tuple(row) for row in stored])
     assert record.id in stored
     assert not any(token in stored for token in github.tokens)
 

@@ -44,11 +44,16 @@ def test_one_job_a_repo_which_a_newer_commit_replaces_and_a_person_cancels(
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-def test_only_passing_faults_are_tried_again_and_caps_hold(site, github, model):
+def test_repos_take_turns_only_passing_faults_are_tried_again_and_caps_hold(site, github, model):
     repo = red_main(github, "daily: {repairs: 1}\n")
     model.will_fail(503, times=3).will_reply(FIX_ADD)
     refused = github.fail("POST", "/pulls$", times=4)
-    site.worker(SELFDEBUG_REPO_DAILY_TOKENS=50_000)
+    busy, quiet = (github.create_repo(name, ONE_BUG) for name in ("acme/busy", "acme/quiet"))
+    for chatty in (*[busy] * 24, quiet):
+        site.submit(chatty.comment(chatty.open_issue("Hi", "").number, "No command."))
+    site.worker(SELFDEBUG_JOBS=1)
+    # In a fair draw, one run in 16 million fails here.
+    assert max(site.wait_until_idle(), key=lambda job: job.started).repo == "acme/busy"
 
     job = site.ended(site.submit(repo.fail_ci(RED)))
     assert (job.outcome, job.faults, refused.hits, len(repo.pulls)) == ("fixed", 1, 4, 1)

@@ -1,0 +1,56 @@
+"""The messages come from the real clients, so that rewording one cannot end its retries unseen."""
+
+import socket
+from contextlib import closing
+
+import pytest
+
+from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.github.client import Hub
+from selfdebug.bot.github.remote import Remote
+from selfdebug.bot.programmer.client import ModelClient
+from selfdebug.bot.server.jobs.passing import is_passing
+from selfdebug.sandbox.contract import Isolation
+from selfdebug.sandbox.isolation.choice import UNAVAILABLE
+
+
+def passes(work):
+    with pytest.raises(SelfdebugError) as caught:
+        work()
+    return is_passing(str(caught.value))
+
+
+def test_githubs_faults(github):
+    repo, token = github.create_repo("acme/calc", {"a": ""}).full_name, github.token()
+    hub = Hub(github.api_url, github.server_url, lambda: token, sleep=lambda _: None)
+    with hub, Remote.temporary(hub, repo) as remote:
+        for status, expected in ((502, True), (None, True), (403, False), (404, False)):
+            github.fail("*", "", status=status, times=None)
+            assert passes(lambda: hub.get(f"/repos/{repo}")) is expected, status
+            assert passes(lambda: remote.tips("main")) is expected, status
+            github.recover()
+        github.rate_limit(seconds=3000)
+        assert passes(lambda: hub.get(f"/repos/{repo}"))
+
+
+def test_git_with_nothing_listening():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        with Remote.temporary(Hub(url, url, str, sleep=lambda _: None), "acme/calc") as remote:
+            assert passes(lambda: remote.tips("main"))
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "expected"),
+    [(503, None, True), (429, None, True), (429, "insufficient_quota", False), (401, None, False)],
+)
+def test_the_models_faults(model, status, code, expected):
+    model.will_fail(status, times=9, headers={"Retry-After": "0"}, code=code)
+    with closing(ModelClient("scripted", model.url, "", None)) as client:
+        assert passes(client.check) is expected
+
+
+def test_docker_may_come_back_but_bubblewrap_must_be_installed():
+    assert is_passing(UNAVAILABLE[Isolation.DOCKER])
+    assert not is_passing(UNAVAILABLE[Isolation.BUBBLEWRAP])

@@ -1,0 +1,165 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+from sqlalchemy import select
+
+from selfdebug.bot.config import Config
+from selfdebug.bot.programmer.contract import OutOfBudget
+from selfdebug.bot.server.database.tables import JobState, jobs
+from selfdebug.bot.server.jobs.delivery import Delivery, Malformed
+from selfdebug.bot.server.jobs.engine import Turn
+from selfdebug.bot.server.jobs.lease import Lease, Lost, Post
+from selfdebug.bot.server.jobs.passing import PAUSES
+from selfdebug.bot.server.jobs.queue import Accepted, Duplicate, Queue
+from selfdebug.bot.server.jobs.spend import JobTab
+
+
+def about(repo=1):
+    return {"repository": {"id": repo, "full_name": f"acme/r{repo}"}, "installation": {"id": 7}}
+
+
+def red(run, guid="", repo=1, **fields):
+    usual = {"id": run, "run_attempt": 1, "conclusion": "failure", "workflow_id": 1}
+    usual |= {"head_branch": "main", "head_sha": f"{run:040x}"}
+    payload = about(repo) | {"workflow_run": usual | fields}
+    return Delivery.of(guid or f"{repo}-{run}", "workflow_run", payload)
+
+
+@pytest.fixture
+def queue(server_settings, database):
+    return Queue(server_settings, database)
+
+
+@pytest.fixture
+def job(database):
+    def read(job_id):
+        with database.read() as connection:
+            return connection.execute(select(jobs).where(jobs.c.id == job_id)).mappings().one()
+
+    return read
+
+
+@pytest.fixture
+def take(database, job):
+    post = Post("worker", database, threading.Event())
+    return lambda job_id, state=JobState.RUNNING: Lease.take(
+        post, Turn(job(job_id).workflow), state
+    )
+
+
+def test_one_happening_makes_one_job_however_it_arrives(queue):
+    copies = [red(5, guid) for guid in "aaaabcde"]
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(queue.submit, copies))
+
+    [first] = [answer for answer in answers if isinstance(answer, Accepted)]
+    assert answers.count(Duplicate(first.job_id)) == 7
+    assert isinstance(queue.submit(red(5, "f", run_attempt=2)), Accepted)
+    assert isinstance(queue.submit(red(6, "f")), Duplicate)
+
+
+def test_only_an_older_commit_of_the_same_workflow_and_branch_is_replaced(queue, job):
+    spared = [
+        red(1, workflow_id=2),
+        red(2, head_branch="topic\0"),
+        red(3, head_repository={"full_name": "eve/r1"}),
+        red(4, repo=2),
+        red(7, head_sha=f"{8:040x}"),
+    ]
+    spared_ids = [queue.submit(delivery).job_id for delivery in spared]
+    newer = queue.submit(red(8)).job_id
+    queue.submit(red(9, conclusion="success", run_attempt=2))
+    queue.submit(red(6))
+    assert {job(job_id).state for job_id in (*spared_ids, newer)} == {"queued"}
+
+    queue.submit(red(10))
+    assert job(newer).outcome == "replaced"
+
+
+def test_a_job_has_one_holder_and_one_outcome(queue, database, job, take):
+    job_id = queue.submit(red(1)).job_id
+    assert queue.retry(job_id) is None
+    frozen, successor = take(job_id), take(job_id, JobState.DELIVERING)
+    assert frozen.must_stop()
+    with pytest.raises(Lost):
+        frozen.confirm()
+    assert not queue.cancel(job_id)
+    assert not successor.must_stop()
+
+    for tries_left in (*PAUSES, 0):
+        with database.write() as connection:
+            assert queue.back_off(connection, job(job_id), "GitHub is down") == bool(tries_left)
+    with pytest.raises(Lost):
+        successor.confirm()
+
+    assert queue.cancel(job_id)
+    assert take(job_id) is None
+    assert not queue.cancel(job_id)
+    assert queue.retry(job_id) == queue.retry(job_id) != job_id
+    assert job(job_id).outcome == "cancelled"
+
+
+def test_sweeps_enter_the_queue_only_as_there_is_room(queue, database, take):
+    queue.submit(red(1, repo=1))
+    for repo in (1, 2, 3, 4, 5, 2):
+        queue.hold_sweep(repo=f"acme/r{repo}", repo_id=repo, installation=7, private=True)
+
+    def sweeps(*where):
+        listed = select(jobs.c.repo_id, jobs.c.id).where(jobs.c.event == "schedule", *where)
+        with database.read() as connection:
+            return sorted(connection.execute(listed))
+
+    queue.release_sweeps(2)
+    queue.release_sweeps(2)
+    released = dict(sweeps(jobs.c.workflow != ""))
+    assert (len(sweeps()), list(released)) == (5, [2, 3])
+    take(released[2])
+    queue.release_sweeps(2)
+    assert list(dict(sweeps(jobs.c.workflow != ""))) == [2, 3, 4]
+
+
+def test_calls_made_at_once_cannot_pass_a_cap(queue, server_settings, take):
+    settings = replace(server_settings, daily_tokens=1000, repo_daily_tokens=500)
+    ids = [queue.submit(red(1, repo=repo)).job_id for repo in range(1, 10)]
+    first, *others = (JobTab(take(job_id), settings) for job_id in ids)
+
+    def may_call(tab):
+        try:
+            return bool(tab.reserve("model", 200))
+        except OutOfBudget as stop:
+            return str(stop)
+
+    call = first.reserve("model", 400)
+    assert "SELFDEBUG_REPO_DAILY_TOKENS (500)" in may_call(first)
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(may_call, others)).count(True) == 3
+    assert "SELFDEBUG_DAILY_TOKENS (1,000)" in others[0].ledger().cap_reached(Config())
+
+    first.settle(call, None)
+    assert others[0].ledger().cap_reached(Config()) == ""
+
+
+def test_any_text_in_a_comment_is_stored(queue, job):
+    comment = {"id": 1, "body": "/selfdebug \0 \ud800 \N{SNOWMAN}", "user": None, "html_url": "x"}
+    payload = about() | {"comment": comment, "issue": {"number": 3, "body": "Long."}}
+
+    stored = job(queue.submit(Delivery.of("a", "issue_comment", payload)).job_id).payload
+
+    assert (stored["comment"]["body"], stored["issue"]) == (comment["body"], {"number": 3})
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"installation": None},
+        {"repository": {"id": 1, "full_name": "acme/calc/../x"}},
+        {"repository": {"id": 2**63, "full_name": "acme/calc"}},
+        {"workflow_run": []},
+        {"workflow_run": {"id": True}},
+    ],
+)
+def test_a_damaged_payload_is_refused(damage):
+    with pytest.raises(Malformed):
+        Delivery.of("a", "workflow_run", about() | {"workflow_run": {"id": 1}} | damage)
