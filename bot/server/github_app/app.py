@@ -14,6 +14,7 @@ from selfdebug.bot.github.faults import Refused
 from selfdebug.bot.server.database import Database
 from selfdebug.bot.server.github_app.credentials import Credentials, read_credentials
 from selfdebug.bot.server.github_app.hubs import AppHub, InstallationHub, Minted
+from selfdebug.bot.server.operations.logs import hide
 from selfdebug.bot.server.settings import ServerSettings
 from selfdebug.bot.settings import Settings
 
@@ -156,4 +157,8 @@ class App:
 def load_app(settings: ServerSettings, database: Database) -> App | None:
     """None until set-up has made one."""
     credentials = read_credentials(settings, database)
-    return App(settings, credentials) if credentials else None
+    if credentials is None:
+        return None
+    app = App(settings, credentials)
+    hide(app.secrets)
+    return app

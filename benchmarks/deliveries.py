@@ -1,0 +1,224 @@
+"""A flood of deliveries at a real `serve` on loopback, while its worker repairs repos.
+
+Usage: python -m benchmarks.deliveries [--count N] [--rate N] [--database-url URL]
+
+The flood is open loop: each delivery has its own time and connection, and its wait counts from
+that time. Between two deliveries the same bytes go to a bare Flask route under the same gunicorn
+settings. GitHub and the model are stand-ins. It needs Docker, and an empty database.
+"""
+
+import argparse
+import asyncio
+import gc
+import json
+import multiprocessing
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import flask
+
+from selfdebug.bot.server.wsgi import listen, run_server
+from tests.support.github import StandIn
+from tests.support.github.hooks import signed_headers
+from tests.support.images import base_image
+from tests.support.model import ScriptedModel
+from tests.support.red_ci import failing
+from tests.support.server import Deployment, free_port
+from tests.support.sweeps import ADD, FIX_ADD
+
+MAX_RATIO = 20
+MAX_SECONDS = 5
+"""Half of what GitHub waits."""
+MAX_GROWTH = 1.1
+PATIENCE_SECONDS = 60
+TEST = """
+import unittest
+from calc import add
+
+class Sums(unittest.TestCase):
+    def test_add(self):
+        self.assertEqual(add(2, 3), 5)
+"""
+
+
+@dataclass(frozen=True)
+class Answer:
+    happening: int
+    seconds: float
+    status: int
+    job: str
+
+
+def serve_bare(port: int) -> None:
+    app = flask.Flask(__name__)
+    app.post("/webhook")(lambda: ({"bytes": len(flask.request.get_data())}, 202))
+    run_server(lambda: app, listen("127.0.0.1", port))
+
+
+def requests_for(count: int, templates: list, secret: str) -> list[tuple[int, bytes]]:
+    """Every fifth repeats a recent happening: under its guid, or as often under a new one."""
+    chance, made = random.Random(0), []
+    for index in range(count):
+        repeats = index % 5 == 4
+        number = chance.choice(made[-40:])[0] if repeats else index + 1
+        event, payload = templates[number % len(templates)]
+        if event == "workflow_run":
+            # Of another workflow, or it would replace the repair.
+            payload[event] |= {"id": number, "workflow_id": 1, "head_sha": f"{number:040x}"}
+        else:
+            payload["comment"]["id"] = number
+        body = json.dumps(payload).encode()
+        headers = signed_headers(secret, event, body, None if index % 10 == 9 else f"g-{number}")
+        headers |= {"Host": "127.0.0.1", "Content-Length": len(body)}
+        head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        made.append((number, f"POST /webhook HTTP/1.1\r\n{head}\r\n".encode() + body))
+    return made
+
+
+async def post(port: int, happening: int, request: bytes, due: float) -> Answer:
+    status, reply = 0, {}
+    with suppress(OSError, EOFError, ValueError):
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            reader, writer = await asyncio.open_connection("127.0.0.1", port)
+            try:
+                writer.write(request)
+                head = await reader.readuntil(b"\r\n\r\n")
+                length = int(head.lower().partition(b"content-length:")[2].split()[0])
+                status, reply = int(head[9:12]), json.loads(await reader.readexactly(length))
+            finally:
+                writer.close()
+    return Answer(happening, time.monotonic() - due, status, reply.get("job", ""))
+
+
+def flood(ports: list[int], rate: float, *recipe) -> tuple[datetime, list[list[Answer]]]:
+    """In a process of its own, where the stand-ins cannot delay it."""
+    requests = requests_for(*recipe)
+    gc.disable()
+
+    async def send_all() -> list[list[Answer]]:
+        start, tasks = time.monotonic(), [[] for _ in ports]
+        for index, request in enumerate(requests):
+            for turn, port in enumerate(ports):
+                due = start + (index + turn / len(ports)) / rate
+                await asyncio.sleep(due - time.monotonic())
+                tasks[turn].append(asyncio.create_task(post(port, *request, due)))
+        return [await asyncio.gather(*each) for each in tasks]
+
+    return datetime.now(UTC), asyncio.run(send_all())
+
+
+def web_megabytes(server: int) -> float:
+    listed = subprocess.check_output(["ps", "-eww", "-o", "ppid=,rss=,args="], text=True)
+    rows = (line.split(None, 2) for line in listed.splitlines())
+    return sum(int(r[1]) for r in rows if int(r[0]) == server and " serve " in r[2]) / 1024
+
+
+def start_repairs(site: Deployment, repos: int) -> list:
+    """Queues a real red run for each of so many repos, and gives events to model the flood on."""
+    config = f"image: {base_image()}\nsetup: []\ntest: python3 -m unittest\n"
+    files = {"calc.py": ADD, "test_calc.py": TEST, ".github/selfdebug.yml": config}
+    reds, comments = [], []
+    for number in range(repos):
+        repo = site.github.create_repo(f"acme/calc{number}", files)
+        reds.append(repo.fail_ci(failing("test_calc.py::Sums::test_add")))
+        comments.append(repo.comment(repo.open_issue().number, "/selfdebug", author="passer-by"))
+    for red in reds:
+        assert site.deliver(red).status == 202
+    site.wait_for(lambda: site.rows("runs"))
+    return [(name, site.app.hook.addressed(payload)) for name, payload in reds + comments]
+
+
+def percentile(answers: list[Answer], share: float) -> float:
+    return sorted(answer.seconds for answer in answers)[round(share * (len(answers) - 1))]
+
+
+def repairing_share(repairs: list, began: datetime, seconds: float) -> float:
+    """Of the flood's time, how much had a repair under way."""
+    spans = [(j.started, j.finished or datetime.now(UTC)) for j in repairs if j.started]
+    moments = [began.timestamp() + seconds * step / 100 for step in range(100)]
+    return sum(any(a.timestamp() <= m <= b.timestamp() for a, b in spans) for m in moments) / 100
+
+
+def report(site: Deployment, repairs: set[str], answers, bare, memory, busy: float) -> bool:
+    stored = {job.id for job in site.rows("jobs")} - repairs
+    happenings = {answer.happening for answer in answers}
+    lost = sum(answer.status != 202 or answer.job not in stored for answer in answers)
+    told = {(answer.happening, answer.job) for answer in answers if answer.job}
+    lost += len(told) - len({job for _, job in told})
+    doubled = max(len(stored), len(told), len(happenings)) - len(happenings)
+    pulls = [len(repo.pulls) for repo in site.github.repos.values()]
+    ratio = percentile(answers, 0.99) / percentile(bare, 0.99)
+    # By a quarter of the way, the threads and connections exist.
+    growth = memory[-1] / memory[len(memory) // 4]
+    print(f"{len(answers)} deliveries of {len(happenings)} happenings: {len(stored)} jobs")
+    print(f"Lost: {lost}; doubled: {doubled}")
+    print(f"A repair was running {busy:.0%} of the time; {sum(pulls)} pull requests so far")
+    for name, each in (("selfdebug", answers), ("bare Flask", bare)):
+        median, high, most = (1000 * percentile(each, share) for share in (0.5, 0.99, 1))
+        print(f"{name}: median {median:.1f} ms, 99th {high:.1f} ms, slowest {most:.0f} ms")
+    print(f"Ratio at the 99th percentile: {ratio:.1f}")
+    shown = " ".join(f"{memory[step * (len(memory) - 1) // 10]:.0f}" for step in range(11))
+    print(f"The web process over time, in MB: {shown}; last to first quarter: {growth:.2f}")
+    whole = not (lost or doubled) and max(pulls) <= 1 and all(a.status == 202 for a in bare)
+    quick = ratio <= MAX_RATIO and percentile(answers, 1) <= MAX_SECONDS
+    return whole and quick and growth <= MAX_GROWTH and busy >= 0.9
+
+
+def measure(site: Deployment, model: ScriptedModel, count: int, rate: float) -> bool:
+    spawning, ports = multiprocessing.get_context("spawn"), [site.port, free_port()]
+    bare_server = spawning.Process(target=serve_bare, args=ports[1:], daemon=True)
+    bare_server.start()
+    with ProcessPoolExecutor(1, spawning) as sender:
+        sender.submit(free_port)  # Its imports must not fall in the repairs' time.
+        server = site.serve()
+        if not site.settings.on_sqlite:
+            site.worker()
+        repos = 10 + int(count / rate)
+        model.will_reply(*[FIX_ADD] * repos * 2)
+        templates = start_repairs(site, repos)
+        repairs = {job.id for job in site.rows("jobs")}
+        sending = sender.submit(flood, ports, rate, count, templates, site.app.hook.secret)
+        memory = []
+        while not sending.done():
+            memory.append(web_megabytes(server.pid))
+            time.sleep(1)
+        began, (answers, bare) = sending.result()
+    bare_server.terminate()
+    jobs = [job for job in site.rows("jobs") if job.id in repairs]
+    return report(site, repairs, answers, bare, memory, repairing_share(jobs, began, count / rate))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--count", type=int, default=10_000)
+    parser.add_argument("--rate", type=float, default=200, help="deliveries a second")
+    parser.add_argument("--database-url", help="by default, a temporary SQLite file")
+    options = parser.parse_args()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        StandIn(Path(folder, "github")) as github,
+        ScriptedModel() as model,
+        Deployment(
+            github,
+            folder,
+            SELFDEBUG_DATABASE_URL=options.database_url,
+            SELFDEBUG_MODEL="scripted",
+            OPENAI_BASE_URL=model.url,
+            OPENAI_API_KEY=None,
+        ) as site,
+    ):
+        met = measure(site, model, options.count, options.rate)
+    print("Every target is met." if met else "A target is missed.")
+    sys.exit(not met)
+
+
+if __name__ == "__main__":
+    main()
