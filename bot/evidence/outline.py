@@ -2,20 +2,17 @@
 
 import ast
 import re
-import threading
-import warnings
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from selfdebug.bot.quiet import parse_quietly
+
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _HEADER = re.compile(r"(?:async\s+)?(def|class)\s+(\w+)")
 _ASSIGNMENT = re.compile(r"(?:type\s+)?(\w+)")
 _CONTINUATION = re.compile(r"[)\]}]|(?:else|elif|except|finally)\b")
-_FILENAME = "<outline>"
-_SILENCE = ("ignore", None, Warning, re.compile(_FILENAME), 0)
-_PARSING = threading.Lock()
 _SHORT_DOCSTRING = 6
 MAX_NESTING = 20
 
@@ -67,11 +64,7 @@ class Unit:
 def parse(source: str) -> ast.Module | None:
     """None for code that is broken, too new for this interpreter or too deeply nested."""
     try:
-        with _PARSING:
-            # catch_warnings would swap the filters of every thread.
-            if _SILENCE not in warnings.filters[:1]:
-                warnings.filterwarnings("ignore", module=_FILENAME)
-            return ast.parse(source, _FILENAME)
+        return parse_quietly(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 

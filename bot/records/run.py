@@ -9,6 +9,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from selfdebug.bot.records.task import Cause, Task
+from selfdebug.sandbox.checks.verdict import check_id
 
 FORMAT_VERSION = 1
 
@@ -178,7 +179,7 @@ class Proof:
     projects: tuple[str, ...] = ()
     """The folders of the other projects whose tests ran too. The counts include them."""
     passed_before: int
-    """Tests that passed before the patch; each still does, or is in `flaky`."""
+    """Tests that passed before the patch. Each that ran still does, or is in `flaky`."""
     already_failing: tuple[str, ...] = ()
     flaky: tuple[str, ...] = ()
     """Unrelated tests that gave mixed results, and so vetoed nothing."""
@@ -216,7 +217,7 @@ class Setting:
 
     def command_for(self, proof: Proof | None) -> str:
         """One `test` command under which all that the proof turned green is run."""
-        red = [c for c in self.checks if proof and any(t.endswith(c) for t in proof.tests)]
+        red = [c for c in self.checks if proof and check_id(c, self.directory) in proof.tests]
         return " && ".join(filter(None, (*red, self.test_command)))
 
 

@@ -1,5 +1,6 @@
 """The proof that every pull request carries. It trusts nothing from the rounds before it."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -11,6 +12,7 @@ from selfdebug.bot.repair.affected import affected_tests
 from selfdebug.bot.repair.breaks import apparent_breaks, blame, confirm_breaks
 from selfdebug.bot.repair.caveats import caveats_of
 from selfdebug.bot.repair.executor import not_green
+from selfdebug.bot.repair.guards.doctests import changes_examples
 from selfdebug.bot.repair.guards.edit import edits_of
 from selfdebug.bot.repair.guards.tidying import mends_a_check
 from selfdebug.bot.repair.importers import importers_of
@@ -30,6 +32,8 @@ from selfdebug.sandbox.suite import joined
 HUNK_TESTS = 30
 """Beside the red ones, when a hunk is undone. The proof then checks what is left on all tests."""
 _COMMAND_SHARE = 0.8
+
+_COVERAGE = re.compile(r"--cov\b|\bcoverage\b")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,7 +142,9 @@ class Prover:
             if breaks.judge(apparent_breaks(baseline, suite), self._company(suite)):
                 return rejection.regressed(suite, breaks.broken)
             # No part of a suite meets a threshold of coverage.
-            may_fall_short = (in_waves or self.survey.from_ci) and "cov" in rig.test_command
+            may_fall_short = (in_waves or self.survey.from_ci) and _COVERAGE.search(
+                rig.test_command
+            )
             if worse := _ends_worse(baseline, suite, other_steps=not may_fall_short):
                 return worse
             for run in self._repeats(rig, changes, fixed):
@@ -195,6 +201,7 @@ class Prover:
         flaky = (breaks.judged - breaks.anyway).union(survey.flaky)
         edits = edits_of(minimal.changes, self.case.tree)
         tests = [e for e in edits if e.path in self.case.test_files or looks_like_test(e.path)]
+        tests += [e for e in edits if e not in tests and changes_examples(e)]
         tidied = {edit.path for edit in tests if mends_a_check(edit, self.case)}
         green = (group for group in survey.groups if not not_green(suite, group))
         checks = {test.id for test in suite.results.values() if test.check}

@@ -151,10 +151,9 @@ class Rebuilds:
     def _build(self, inputs: Changes) -> Iterator[Environment]:
         with files.temporary_folder() as folder:
             _copy_with(self.source.folder, inputs, folder)
-            setup = self._setup_for(self._guess_in(folder))
-            if not self.original.recipe.setup:
-                # A borrowed environment may hold more than the repo declares.
-                setup = (*installing(versions_of(self.environment)), *setup)
+            # Only the patch may move a version, or a newer release could pass for its work.
+            same = installing(versions_of(self.environment))
+            setup = (*same, *self._setup_for(self._guess_in(folder)))
             with self._prepare(replace(self.source, folder=folder), setup, self.options) as built:
                 yield built
 

@@ -35,8 +35,10 @@ def is_going_in_circles(history: Sequence[Round]) -> bool:
 
 def repair(programmer: Programmer, bench: SandboxBench, neighbours: Neighbours) -> RunRecord:
     """First what costs no token, then the programmer, and a pin or a revert only after that."""
-    tidied = fixers_patch(bench)
-    if tidied and (record := _offer(tidied, "fixers", bench, neighbours)):
+    # Fixers keep the code's meaning, so they undo nobody's intent.
+    tidying = replace(bench, case=replace(bench.case, before_change={}))
+    tidied = fixers_patch(tidying)
+    if tidied and (record := _offer(tidied, "fixers", tidying, neighbours)):
         return record
     bench, fallbacks = follow_leads(bench)
     try:

@@ -78,3 +78,26 @@ def test_a_slip_may_be_mended_but_a_purpose_not_undone(new, by_model, by_search)
         return "doubted" if list(doubts_on_intent(changes, case)) else "passed"
 
     assert (verdict(True), verdict(False)) == (by_model, by_search)
+
+
+def test_an_edited_doctest_counts_as_an_edited_test(tmp_path, repair, model):
+    code = 'def two():\n    """\n    >>> two()\n    1\n    """\n    return 2\n'
+    model.will_reply("TEST_OUTDATED: " + edit("m.py", "    1", "    2", "It is two."))
+
+    record = repair(
+        make_repo(tmp_path, {"m.py": code}), test="python -m doctest m.py", edit_tests=True
+    )
+
+    assert record.proof.edited_tests == ("m.py",) and record.caveats
+
+
+def test_the_fixers_may_take_out_what_a_pull_request_left_unused(tmp_path, repair, model):
+    repo = make_repo(tmp_path, {"api/shop.py": BEFORE, "api/test_shop.py": TEST})
+    change = Change(title="Add an import", base=git(repo, "rev-parse", "HEAD"))
+    commit(repo, {"api/shop.py": "import os\n" + BEFORE})
+    lint = "ruff check --select F ."
+
+    record = repair(repo, Task(change=change), directory="api", checks=[lint])
+
+    assert (record.outcome, record.caveats, model.requests) == ("fixed", (), [])
+    assert record.setting.command_for(record.proof) == f"{lint} && python -m pytest"

@@ -39,6 +39,10 @@ def examples_in(text: str) -> list[Example]:
     return [Example("\n".join(source), "\n".join(output)) for source, output in examples]
 
 
+def changes_examples(edit: Edit) -> bool:
+    return bool(Counter(examples_in(edit.old)) - Counter(examples_in(edit.new)))
+
+
 def check_doctests(edit: Edit, case: Case, policy: Policy) -> Iterator[Refusal]:
     old, new = Counter(examples_in(edit.old)), Counter(examples_in(edit.new))
     failing = any(r.doctest and r.path == edit.path for group in case.failures for r in group)

@@ -2,14 +2,11 @@
 
 import ast
 import re
-import threading
-import warnings
+
+from selfdebug.bot.quiet import compile_quietly, parse_quietly
 
 MAX_REPAIRS = 12
 
-_FILENAME = "<patch>"
-_SILENCE = ("ignore", None, Warning, re.compile(_FILENAME), 0)
-_PARSING = threading.Lock()
 
 # Newer spellings of things that older Python can say too. None moves a line.
 _LOWERINGS = (
@@ -24,14 +21,9 @@ _LOWERINGS = (
 def parse(text: str, *, compiled: bool = False) -> ast.Module | SyntaxError:
     """With `compiled`, also find the errors that only the compiler sees. Nothing is run."""
     try:
-        with _PARSING:
-            # catch_warnings swaps the filters of every thread. This one stays, and hides only
-            # what is said about the text.
-            if _SILENCE not in warnings.filters[:1]:
-                warnings.filterwarnings("ignore", module=_FILENAME)
-            tree = ast.parse(text, _FILENAME)
-            if compiled:
-                compile(text, _FILENAME, "exec", dont_inherit=True)
+        tree = parse_quietly(text)
+        if compiled:
+            compile_quietly(text)
     except SyntaxError as error:
         return error
     except (ValueError, RecursionError, MemoryError):
