@@ -11,6 +11,7 @@ from flask import Flask
 from sqlalchemy.exc import SQLAlchemyError
 
 from selfdebug.bot.errors import ConfigError, GitHubError
+from selfdebug.bot.server import dashboard
 from selfdebug.bot.server.database import Database, open_database
 from selfdebug.bot.server.github_app import App, load_app, setup
 from selfdebug.bot.server.intake import route
@@ -19,7 +20,7 @@ from selfdebug.bot.server.jobs.queue import Queue
 from selfdebug.bot.server.operations import probes
 from selfdebug.bot.server.settings import ServerSettings
 
-_GREETING_SECONDS = 3
+_GREETING_SECONDS = 1
 _RETRY_SECONDS = 30
 
 log = logging.getLogger(__name__)
@@ -77,6 +78,7 @@ class Site:
         queue = Queue(settings, database)
         flask = self._flask()
         flask.register_blueprint(route.blueprint(database, queue, app))
+        flask.register_blueprint(dashboard.blueprint(settings, database, queue, app))
         greeted = threading.Event()
         threading.Thread(target=self._look_after, args=(app, greeted), daemon=True).start()
         # Knowing the App's owner spares a job for others' repos, but is not worth a lost delivery.

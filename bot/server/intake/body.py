@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from urllib.parse import parse_qs
 
 from flask import Request
+from gunicorn.http.errors import ParseException
 from werkzeug.exceptions import BadRequest, RequestEntityTooLarge, RequestTimeout, Unauthorized
 
 from selfdebug.bot.github.client import Json
@@ -61,7 +62,7 @@ def _chunks(request: Request) -> Iterator[bytes]:
         raise TimeoutError
     except TimeoutError:
         raise RequestTimeout(f"the body took over {READ_SECONDS:.0f} s; send it again") from None
-    except OSError:
+    except (OSError, ParseException):
         raise BadRequest("the body is cut off or wrongly chunked; send it again") from None
     finally:
         if connection:

@@ -50,12 +50,15 @@ class Installation:
 
     def shape(self):
         app, github = self.app, self.app.github
+        times = dict.fromkeys(("created_at", "updated_at"), stamp(app.created_at))
+        # The description wants an account to have a user's fields and an enterprise's.
+        as_enterprise = times | dict.fromkeys(("name", "slug"), self.account)
         return {
-            **dict.fromkeys(("created_at", "updated_at"), stamp(app.created_at)),
+            **times,
             "id": self.id,
             "app_id": app.id,
             "app_slug": app.slug,
-            "account": shapes.user(github, self.account),
+            "account": shapes.user(github, self.account) | as_enterprise,
             "target_id": github.user_id(self.account),
             "target_type": "User",
             "repository_selection": "all" if self.selected is None else "selected",
