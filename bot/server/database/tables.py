@@ -153,7 +153,7 @@ runs = Table(
     Index(
         "ix_runs_plotted",
         *("repo_id", "started", "event", "outcome", "reason", "remedy"),
-        *("idle", "rounds", "tokens", "dollars"),
+        *("programmer", "idle", "rounds", "tokens", "dollars"),
     ),
 )
 

@@ -1,0 +1,111 @@
+"""Jobs with their runs and pull requests: a page of them, or one."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from flask import abort
+from sqlalchemy import ColumnElement, Connection, Row, exists, literal, select, tuple_
+
+from selfdebug.bot.records.run import RunRecord
+from selfdebug.bot.records.store import from_json
+from selfdebug.bot.server.dashboard.filters import NOT_FOUND, UNFINISHED, Filters
+from selfdebug.bot.server.dashboard.sessions import Viewer
+from selfdebug.bot.server.database.tables import JobState, Moment, jobs, pulls, runs
+
+PAGE_SIZE = 50
+_ID = r"[\w-]{1,64}"
+_CURSOR = re.compile(rf"(2[0-9]{{19}})-({_ID})", re.ASCII)
+_STAMP = "%Y%m%d%H%M%S%f"
+
+
+@dataclass(frozen=True)
+class Entry:
+    job: Row[Any]
+    runs: list[Row[Any]]
+    """Oldest first, each without its record and with its pull request's fate."""
+
+    @property
+    def is_live(self) -> bool:
+        return bool(self.job.state != JobState.DONE)
+
+    @property
+    def can_cancel(self) -> bool:
+        return self.job.state in (JobState.QUEUED, JobState.RUNNING) and not self.job.stop
+
+    @property
+    def status(self) -> str:
+        if self.is_live:
+            return "stopping" if self.job.stop else str(self.job.state)
+        return str(self.job.outcome)
+
+
+@dataclass(frozen=True)
+class Page:
+    entries: list[Entry]
+    older: str
+    """Where the next page starts, if there is one."""
+
+
+def page_of(connection: Connection, filters: Filters, before: str) -> Page:
+    """Pages start at a job, not at a count: a deep one is as quick, and new jobs shift none."""
+    conditions = [*filters.within(jobs.c.created), *filters.triggered(jobs.c.event)]
+    if filters.outcome == UNFINISHED:
+        conditions.append(jobs.c.state != JobState.DONE)
+    elif filters.outcome:
+        of_a_run = exists().where(runs.c.job_id == jobs.c.id, runs.c.outcome == filters.outcome)
+        conditions.append((jobs.c.outcome == filters.outcome) | of_a_run)
+    if before:
+        conditions.append(_older_than(before))
+    newest_first = (jobs.c.created.desc(), jobs.c.id.desc())
+    chosen = select(jobs.c.id).where(*conditions).order_by(*newest_first).limit(PAGE_SIZE + 1)
+    ids = connection.scalars(chosen).all()
+    whole = jobs.select().where(jobs.c.id.in_(ids[:PAGE_SIZE])).order_by(*newest_first)
+    found = connection.execute(whole).all()
+    older = f"{found[-1].created:{_STAMP}}-{found[-1].id}" if len(ids) > PAGE_SIZE else ""
+    entries = [_narrowed(entry, filters.outcome) for entry in _with_runs(connection, found)]
+    return Page(entries, older)
+
+
+def entry_of(connection: Connection, viewer: Viewer, job_id: str) -> Entry:
+    job = None
+    if re.fullmatch(_ID, job_id, re.ASCII):
+        job = connection.execute(jobs.select().where(jobs.c.id == job_id)).first()
+    if job is None or job.repo_id not in viewer.grants:
+        abort(404, NOT_FOUND)
+    return _with_runs(connection, [job])[0]
+
+
+def record_of(connection: Connection, run: Row[Any]) -> RunRecord | None:
+    """None if a new try of the job has just dropped it."""
+    text = connection.scalar(select(runs.c.record).where(runs.c.id == run.id))
+    return from_json(text.encode(), f"the run {run.id}") if text else None
+
+
+def _with_runs(connection: Connection, found: Sequence[Row[Any]]) -> list[Entry]:
+    entries = {job.id: Entry(job, []) for job in found}
+    columns = (column for column in runs.c if column is not runs.c.record)
+    # By address, as a revised pull request has had several runs.
+    its_pull = (pulls.c.repo_id == runs.c.repo_id) & (pulls.c.url == runs.c.pull_request)
+    query = select(*columns, pulls.c.number, pulls.c.fate, pulls.c.changed)
+    query = query.outerjoin_from(runs, pulls, its_pull & (runs.c.pull_request != ""))
+    query = query.where(runs.c.job_id.in_(entries)).order_by(runs.c.started, runs.c.id)
+    for run in connection.execute(query):
+        entries[run.job_id].runs.append(run)
+    return list(entries.values())
+
+
+def _narrowed(entry: Entry, outcome: str) -> Entry:
+    matching = [run for run in entry.runs if outcome and run.outcome == outcome]
+    return Entry(entry.job, matching or entry.runs)
+
+
+def _older_than(cursor: str) -> ColumnElement[bool]:
+    try:
+        stamp, job_id = _CURSOR.findall(cursor)[0]
+        moment = datetime.strptime(stamp, _STAMP).replace(tzinfo=UTC)
+    except (IndexError, ValueError):
+        abort(400, "This link to a page is damaged; start from the newest runs.")
+    return tuple_(jobs.c.created, jobs.c.id) < tuple_(literal(moment, Moment), literal(job_id))
