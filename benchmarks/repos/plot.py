@@ -9,7 +9,7 @@ ROWS = {
     "exec": ("Rejecting a candidate", "against docker exec", 50),
     "testmon": ("Clearing the real fix", "against pytest-testmon", 3),
 }
-WIDTH, LEFT, RIGHT, TOP, ROW = 760, 180, 730, 40, 80
+WIDTH, LEFT, RIGHT, TOP, ROW = 760, 195, 730, 40, 80
 
 
 def plot(ratios):

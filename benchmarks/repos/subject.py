@@ -114,5 +114,12 @@ def _unconfigured(bug, root, settings):
             red = {test.id for test in repairer.survey().red}
     except (SelfdebugError, SandboxError) as error:
         return {"reproduced": False, "why": str(error)}
-    recorded = set(bug.case["failing_tests"])
-    return {"reproduced": recorded <= red, "more_red": len(red - recorded)}
+    # The guess may be unittest, which names the same tests in another way.
+    names = [_dotted(test) for test in red]
+    recorded = [_dotted(test) for test in bug.case["failing_tests"]]
+    reproduced = all(any(test.endswith(name) for name in names) for test in recorded)
+    return {"reproduced": reproduced, "red": sorted(red)[:20]}
+
+
+def _dotted(test):
+    return "." + test.replace(".py::", ".").replace("::", ".").replace("/", ".")
