@@ -1,0 +1,137 @@
+import gzip
+import hashlib
+import io
+import json
+import os
+import secrets
+import subprocess
+import sys
+import tarfile
+from contextlib import closing, suppress
+from datetime import timedelta
+
+import docker
+import pytest
+
+from selfdebug.bot.server.database import tables
+from selfdebug.bot.server.operations import retention
+from selfdebug.bot.server.settings import ServerSettings
+from selfdebug.sandbox.isolation.engine import find_engine
+from tests.server.operations.test_probes import REPO, add_job
+from tests.support.indexes import index_server
+
+WORKER = """
+import os, sys, tempfile
+from selfdebug.bot.server.operations.retention import housekeeping
+from selfdebug.bot.server.settings import ServerSettings
+with housekeeping(ServerSettings.from_environ(os.environ)):
+    print(tempfile.mkdtemp(), flush=True)
+    sys.stdin.read()
+"""
+
+
+@pytest.fixture
+def operator():
+    return ServerSettings.from_environ(os.environ)
+
+
+def test_old_jobs_go_with_all_that_is_theirs(database, server_settings, monkeypatch):
+    monkeypatch.setattr(retention, "BATCH", 2)
+    for number in range(5):
+        add_job(database, f"old{number}", days=91)
+    add_job(database, "recent", days=89)
+    add_job(database, "unfinished", "queued", days=200)
+    add_job(database, "finished lately", days=200, finished=tables.now())
+    long_ago, soon = tables.now() - timedelta(days=91), tables.now() + timedelta(days=1)
+    with database.write() as connection:
+        for number, closed in enumerate((long_ago, None)):
+            pull = {"number": number, "opened": long_ago, "closed": closed, **REPO}
+            connection.execute(tables.pulls.insert(), pull)
+        for name, expires in (("expired", long_ago), ("valid", soon)):
+            session = {"id": name, "login": "ann", "expires": expires}
+            connection.execute(tables.sessions.insert(), session)
+
+    retention.clear_database(server_settings)
+
+    def left(column):
+        with database.read() as connection:
+            return set(connection.scalars(column.table.select().with_only_columns(column)))
+
+    theirs = (tables.deliveries, tables.runs, tables.calls)
+    for column in (tables.jobs.c.id, *(table.c.job_id for table in theirs)):
+        assert left(column) == {"recent", "unfinished", "finished lately"}
+    assert (left(tables.pulls.c.number), left(tables.sessions.c.id)) == ({1}, {"valid"})
+
+
+def test_a_workers_clones_are_removed_once_it_is_dead(operator):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-P", "-c", WORKER], **pipes) as worker:
+        clone = operator.home / worker.stdout.readline().strip()
+        retention.clear_disk(operator)
+        assert clone.is_dir()
+        worker.kill()
+
+    retention.clear_disk(operator)
+
+    assert operator.home.is_dir() and not clone.exists()
+
+
+def publish(registry, name):
+    """An image of one empty file."""
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        tar.addfile(tarfile.TarInfo(secrets.token_hex(8)))
+
+    def digest(data):
+        return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+    def blob(kind, data):
+        registry.serve(f"/v2/{name}/blobs/{digest(data)}", data)
+        return {
+            "mediaType": f"application/vnd.docker.{kind}",
+            "size": len(data),
+            "digest": digest(data),
+        }
+
+    config = {"os": "linux", "rootfs": {"type": "layers", "diff_ids": [digest(archive.getvalue())]}}
+    kind = "application/vnd.docker.distribution.manifest.v2+json"
+    manifest = {
+        "schemaVersion": 2,
+        "mediaType": kind,
+        "config": blob("container.image.v1+json", json.dumps(config).encode()),
+        "layers": [blob("image.rootfs.diff.tar.gzip", gzip.compress(archive.getvalue()))],
+    }
+    body = json.dumps(manifest).encode()
+    for reference in ("1", digest(body)):
+        registry.serve(f"/v2/{name}/manifests/{reference}", body, Content_Type=kind)
+    registry.serve("/v2/")
+    return f"{registry.address}/{name}:1"
+
+
+@pytest.mark.docker
+def test_only_images_that_we_pulled_and_no_longer_use_are_removed(operator):
+    cache = operator.home / "cache"
+    with (
+        index_server(is_private=False) as registry,
+        closing(find_engine(os.environ, cache)) as engine,
+    ):
+        names = [publish(registry, name) for name in ("unused", "used", "replaced", "theirs")]
+        unused, used, replaced, theirs = names
+        try:
+            for name in (unused, used, replaced):
+                list(engine.pull(name))
+            engine.api.pull(theirs)
+            engine.api.remove_image(replaced)
+            engine.api.tag(theirs, *replaced.rsplit(":", 1))
+            assert engine.image(theirs)
+            for note in (cache / "images").iterdir():
+                os.utime(note, (0, 0))
+            assert engine.image(used)
+
+            retention.clear_disk(operator)
+
+            assert [name for name in names if engine.image(name)] == [used, replaced, theirs]
+        finally:
+            for name in names:
+                with suppress(docker.errors.ImageNotFound):
+                    engine.api.remove_image(name)
