@@ -5,7 +5,7 @@ from selfdebug.bot.records.run import Proof, Usage
 
 
 def is_of_checks(proof: Proof) -> bool:
-    return all(test.endswith(proof.checks) for test in proof.tests)
+    return set(proof.tests) <= set(proof.checks)
 
 
 def suite_count(proof: Proof) -> str:
