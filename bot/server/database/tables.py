@@ -183,7 +183,7 @@ pulls = Table(
     _column("repo", Text),
     _column("private", Boolean, default=True),
     _text("run_id", index=True),
-    _text("url"),
+    _text("url", index=True),
     _column("fate", Text, default=Fate.OPEN.value),
     # A person pushed to it.
     _column("changed", Boolean, default=False),

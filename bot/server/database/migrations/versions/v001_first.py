@@ -83,6 +83,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("repo_id", "number"),
     )
     op.create_index("ix_pulls_run_id", "pulls", ["run_id"])
+    op.create_index("ix_pulls_url", "pulls", ["url"])
     op.create_table(
         "sessions",
         sa.Column("id", sa.Text(), nullable=False),
@@ -157,6 +158,7 @@ def upgrade() -> None:
             "outcome",
             "reason",
             "remedy",
+            "programmer",
             "idle",
             "rounds",
             "tokens",
