@@ -6,13 +6,21 @@ import re
 import socket
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from tempfile import SpooledTemporaryFile
 from typing import Any, NoReturn
 from urllib.parse import parse_qs
 
 from flask import Request
 from gunicorn.http.errors import ParseException
-from werkzeug.exceptions import BadRequest, RequestEntityTooLarge, RequestTimeout, Unauthorized
+from werkzeug.exceptions import (
+    BadRequest,
+    HTTPException,
+    RequestEntityTooLarge,
+    RequestTimeout,
+    Unauthorized,
+)
 
 from selfdebug.bot.github.client import Json
 
@@ -20,6 +28,7 @@ MAX_BYTES = 25 * 1024 * 1024
 MAX_DEPTH = 64
 READ_SECONDS = 30.0
 """As long as GitHub Enterprise Server waits for an answer."""
+_MAX_DISCARDED = 4 * MAX_BYTES
 _IN_MEMORY = 512 * 1024
 _CHUNK = 64 * 1024
 _SIGNATURE = re.compile("sha256=([0-9a-fA-F]{64})")
@@ -46,6 +55,14 @@ def signed_body(request: Request, secret: str) -> bytes:
             raise Unauthorized(_UNSIGNED)
         spool.seek(0)
         return spool.read()
+
+
+def discard_rest(request: Request) -> None:
+    """After a refusal. Many clients read no answer until they have sent all, and would see only
+    a broken connection."""
+    with suppress(HTTPException):
+        for _ in islice(_chunks(request), _MAX_DISCARDED // _CHUNK):
+            pass
 
 
 def _chunks(request: Request) -> Iterator[bytes]:

@@ -4,8 +4,9 @@ import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
-from flask import Blueprint, request
+from flask import Blueprint, Request, Response, make_response, request
 from sqlalchemy.exc import SQLAlchemyError
 from werkzeug.exceptions import BadRequest, HTTPException, ServiceUnavailable
 
@@ -13,7 +14,7 @@ from selfdebug.bot.github.client import Json
 from selfdebug.bot.inert import single_line
 from selfdebug.bot.server.database import Database
 from selfdebug.bot.server.github_app import App
-from selfdebug.bot.server.intake.body import payload_in, signed_body
+from selfdebug.bot.server.intake.body import discard_rest, payload_in, signed_body
 from selfdebug.bot.server.intake.fates import record_fate
 from selfdebug.bot.server.intake.triage import PULL_EVENT, matters, part, why_no_job
 from selfdebug.bot.server.jobs.delivery import Delivery, Malformed
@@ -86,7 +87,11 @@ def blueprint(database: Database, queue: Queue, app: App) -> Blueprint:
             raise BadRequest(str(error)) from None
 
     @routes.errorhandler(HTTPException)
-    def refuse(error: HTTPException) -> tuple[Json, int]:
-        return {"error": error.description}, error.code or 500
+    def refuse(error: HTTPException) -> Response:
+        answer = make_response({"error": error.description}, error.code or 500)
+        if error.code in (401, 413):
+            # Its own Request, as the context is gone by then.
+            answer.call_on_close(partial(discard_rest, Request(request.environ)))
+        return answer
 
     return routes
