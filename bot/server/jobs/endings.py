@@ -3,12 +3,18 @@
 from dataclasses import replace
 from enum import StrEnum
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from selfdebug.bot.inert import printable, single_line
 from selfdebug.bot.records.run import Outcome, Reason
 from selfdebug.bot.records.store import from_json, to_json
 from selfdebug.bot.server.database.tables import JobState, calls, jobs, now, runs
+
+_ENDING = (
+    jobs.update()
+    .where(jobs.c.id == bindparam("job"), jobs.c.state != JobState.DONE)
+    .returning(jobs.c.tries)
+)
 
 
 class Stop(StrEnum):
@@ -24,9 +30,8 @@ class Stop(StrEnum):
 
 def finish(connection: Connection, job_id: str, outcome: str, summary: str) -> None:
     summary = storable(summary, 1000)
-    ending = jobs.update().where(jobs.c.id == job_id, jobs.c.state != JobState.DONE)
-    ending = ending.values(state=JobState.DONE, outcome=outcome, summary=summary, finished=now())
-    if connection.scalar(ending.returning(jobs.c.tries)):
+    ending = {"state": JobState.DONE, "outcome": outcome, "summary": summary, "finished": now()}
+    if connection.scalar(_ENDING, {"job": job_id, **ending}):
         connection.execute(calls.update().where(calls.c.job_id == job_id).values(reply=""))
         _close_runs(connection, job_id, outcome, summary)
 

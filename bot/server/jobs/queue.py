@@ -1,10 +1,19 @@
 """Puts jobs into the queue, and takes them back. It runs none."""
 
 import secrets
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, RowMapping, exists, func, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    RowMapping,
+    Update,
+    bindparam,
+    exists,
+    func,
+    select,
+)
 
 from selfdebug.bot.github.client import Json
 from selfdebug.bot.github.events.asking.parse import Verb, parse_command
@@ -19,6 +28,24 @@ from selfdebug.bot.server.settings import ServerSettings
 UNFINISHED = (JobState.QUEUED, JobState.RUNNING, JobState.DELIVERING)
 _COPIED = ("repo", "repo_id", "installation", "private", "event", "payload")
 _SWEEPS_LOCK = -1
+
+# Building a statement costs more than running it, so those of a delivery are built once.
+_SEEN = select(deliveries.c.job_id).where(
+    (deliveries.c.guid == bindparam("guid"))
+    | (deliveries.c.content_key == bindparam("content_key"))
+)
+_NEW_JOB, _NEW_DELIVERY = jobs.insert(), deliveries.insert()
+_STOPPING = (
+    jobs.update()
+    .where((jobs.c.state == JobState.QUEUED) | (jobs.c.state == JobState.RUNNING))
+    .returning(jobs.c.id, jobs.c.state)
+)
+_STOPPING_OLDER = _STOPPING.where(
+    jobs.c.repo_id == bindparam("new_repo_id"),
+    jobs.c.series == bindparam("new_series"),
+    jobs.c.position < bindparam("new_position"),
+    jobs.c.commit != bindparam("new_commit"),
+)
 
 
 @dataclass(frozen=True)
@@ -40,19 +67,17 @@ class Queue:
         self._client = Client(settings, database)
 
     def submit(self, delivery: Delivery) -> Accepted | Duplicate:
-        job = asdict(delivery)
+        job = dict(vars(delivery))
         keys = {name: job.pop(name) for name in ("guid", "content_key")}
-        same = (deliveries.c.guid == delivery.guid) | (
-            deliveries.c.content_key == delivery.content_key
-        )
         with self._database.write() as connection:
             self._database.lock(connection, delivery.repo_id)
-            if first := connection.scalar(select(deliveries.c.job_id).where(same).limit(1)):
+            if first := connection.scalar(_SEEN, keys):
                 return Duplicate(first)
             job_id = self._add(connection, job)
-            connection.execute(deliveries.insert(), {"job_id": job_id, **keys})
+            connection.execute(_NEW_DELIVERY, {"job_id": job_id, **keys})
             if delivery.series:
-                self._stop(connection, _older_than(delivery), Stop.REPLACED)
+                new = {f"new_{k}": job[k] for k in ("repo_id", "series", "position", "commit")}
+                self._stop(connection, _STOPPING_OLDER, Stop.REPLACED, **new)
         return Accepted(job_id)
 
     def retry(self, job_id: str) -> str | None:
@@ -75,7 +100,7 @@ class Queue:
     def cancel(self, job_id: str) -> bool:
         """False if it is too late: the job is delivering, or done."""
         with self._database.write() as connection:
-            return self._stop(connection, jobs.c.id == job_id, Stop.CANCELLED)
+            return self._stop(connection, _STOPPING.where(jobs.c.id == job_id), Stop.CANCELLED)
 
     def hold_sweep(self, *, repo: str, repo_id: int, installation: int, private: bool) -> None:
         """It waits outside the queue, where thousands would crowd out what people wait for."""
@@ -125,16 +150,14 @@ class Queue:
 
     def _add(self, connection: Connection, job: Json) -> str:
         turn = Turn.new(_new_id())
-        connection.execute(jobs.insert(), {"id": turn.job_id, "workflow": turn.id, **job})
+        connection.execute(_NEW_JOB, {"id": turn.job_id, "workflow": turn.id, **job})
         lane = _lane(job["payload"])
         self._client.enqueue(connection, turn, lane, job["repo_id"], Priority.NEW, 0)
         return turn.job_id
 
-    def _stop(self, connection: Connection, which: ColumnElement[bool], stop: Stop) -> bool:
+    def _stop(self, connection: Connection, told: Update, stop: Stop, **given: Any) -> bool:
         """A running job keeps its repo's slot until its worker has killed the sandbox."""
-        in_time = jobs.c.state.in_((JobState.QUEUED, JobState.RUNNING))
-        told = jobs.update().where(which, in_time).values(stop=stop)
-        found = connection.execute(told.returning(jobs.c.id, jobs.c.state)).all()
+        found = connection.execute(told, {"stop": stop, **given}).all()
         for job_id, state in found:
             if state == JobState.QUEUED:
                 finish(connection, job_id, stop, stop.summary)
@@ -154,8 +177,3 @@ def _new_id() -> str:
 
 def _unfinished(repo_id: int) -> ColumnElement[bool]:
     return (jobs.c.repo_id == repo_id) & jobs.c.state.in_(UNFINISHED)
-
-
-def _older_than(delivery: Delivery) -> ColumnElement[bool]:
-    in_series = (jobs.c.repo_id == delivery.repo_id) & (jobs.c.series == delivery.series)
-    return in_series & (jobs.c.position < delivery.position) & (jobs.c.commit != delivery.commit)

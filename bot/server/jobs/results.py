@@ -21,6 +21,7 @@ def store_run(connection: Connection, lease: Lease, record: RunRecord) -> None:
         "outcome": record.outcome or "",
         "reason": record.reason or "",
         "title": storable(record.title, 300),
+        "remedy": record.remedy,
         "programmer": record.programmer,
         "model": storable(record.model, 300),
         "rounds": len(record.rounds),

@@ -14,7 +14,8 @@ from tests.support.red_ci import RED, RIGHT_ADD, failing
 from tests.support.sweeps import ADD, CONFIG, FIX_ADD, ONE_BUG
 
 WRONG = edit("calc.py", "    return a - b", "    return a * b", "`add` should multiply.")
-TWO_ROUNDS = ONE_BUG | {".github/selfdebug.yml": CONFIG.replace("rounds: 1", "rounds: 2")}
+CONFIG_PATH = ".github/selfdebug.yml"
+TWO_ROUNDS = ONE_BUG | {CONFIG_PATH: CONFIG.replace("rounds: 1", "rounds: 2")}
 
 
 def assert_one_fix(site, repo, rounds):
@@ -154,9 +155,11 @@ def containers_of(job_id):
 
 
 def in_docker(body):
-    test = f"import time, unittest\nfrom calc import add\n\n\nclass Add(unittest.TestCase):\n    def test_add(self):\n        {body}\n"
-    config = f"image: {base_image()}\nsetup: []\ntest: python3 -m unittest\nlimits: {{test_seconds: 900}}\n"
-    return {"calc.py": RIGHT_ADD, "test_calc.py": test, ".github/selfdebug.yml": config}
+    test = "import time, unittest\nfrom calc import add\n\n\nclass Add(unittest.TestCase):\n"
+    test += f"    def test_add(self):\n        {body}\n"
+    config = f"image: {base_image()}\nsetup: []\ntest: python3 -m unittest\n"
+    config += "limits: {test_seconds: 900}\n"
+    return {"calc.py": ADD, "test_calc.py": test, CONFIG_PATH: config}
 
 
 @pytest.mark.slow
@@ -164,8 +167,9 @@ def in_docker(body):
 @pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
 def test_a_frozen_workers_containers_go_and_it_doubles_nothing(site, github, model, held):
     site.variables["SELFDEBUG_SANDBOX"] = "docker"
-    repo = github.create_repo("acme/calc", in_docker("self.assertEqual(add(2, 3), 5)"))
-    repo.push("topic", {"calc.py": ADD})
+    files = in_docker("self.assertEqual(add(2, 3), 5)")
+    repo = github.create_repo("acme/calc", {CONFIG_PATH: files[CONFIG_PATH]})
+    repo.push("topic", files)
     topic = repo.open_pull("topic")
     late = held(FIX_ADD)
     model.will_reply(late, FIX_ADD)
