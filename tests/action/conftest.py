@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import pytest
 
 from selfdebug.action.main import run_step
-from tests.support.repos import OWN_VENV
 from tests.support.runner import commands_in, read_outputs
+from tests.support.venvs import lean_venv
 
 
 @dataclass
@@ -51,7 +51,7 @@ class Steps:
             "GITHUB_WORKSPACE": str(self.workspace),
             "RUNNER_TEMP": str(self.temp),
             "SELFDEBUG_FOLDER": str(self.results),
-            "VIRTUAL_ENV": str(OWN_VENV),
+            "VIRTUAL_ENV": str(lean_venv()),
         }
 
     def run(self, step, environ):

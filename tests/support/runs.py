@@ -14,6 +14,7 @@ from selfdebug.bot.settings import Settings
 from selfdebug.sandbox.contract import Isolation
 from tests.support.model import ScriptedModel, edit
 from tests.support.repos import OWN_VENV, make_repo
+from tests.support.venvs import lean_venv
 
 PROGRAM = OWN_VENV / "bin" / "selfdebug"
 
@@ -58,7 +59,7 @@ def stats(tmp_path):
 
 @pytest.fixture
 def settings(model, isolation):
-    environ = os.environ | {"VIRTUAL_ENV": str(OWN_VENV)}
+    environ = os.environ | {"VIRTUAL_ENV": str(lean_venv())}
     settings = Settings.from_environ(environ).with_model("scripted", model.url)
     return replace(settings, isolation=Isolation(isolation))
 
@@ -79,7 +80,7 @@ class Program:
         self.scripted = ["--model", "scripted", "--base-url", model.url]
 
     def environ(self, **more):
-        return os.environ | {"VIRTUAL_ENV": str(OWN_VENV), **more}
+        return os.environ | {"VIRTUAL_ENV": str(lean_venv()), **more}
 
     def __call__(self, *args, cwd=None, **env):
         command = [PROGRAM, *map(str, args)]
