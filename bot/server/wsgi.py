@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from wsgiref.types import WSGIApplication
 
-from gunicorn.app.base import BaseApplication
-from gunicorn.arbiter import Arbiter
+from gunicorn.app.base import BaseApplication  # type: ignore[import-untyped]
+from gunicorn.arbiter import Arbiter  # type: ignore[import-untyped]
 
 from selfdebug.bot.errors import EnvironmentFault
 
@@ -86,7 +86,7 @@ def run_server(
 
     `make` is called after the fork.
     """
-    options = {
+    options: dict[str, Any] = {
         "bind": f"fd://{listener.detach()}",
         "worker_class": "gthread",
         "workers": 1,
@@ -95,8 +95,9 @@ def run_server(
         "graceful_timeout": _GRACE_SECONDS,
         "loglevel": "warning",
         "control_socket_disable": True,
-        "on_exit": lambda _: companion and companion.stop(),
     }
+    if companion:
+        options["on_exit"] = lambda _: companion.stop()
     arbiter = _Arbiter(_Application(make, options))
     arbiter.companion = companion
     arbiter.run()

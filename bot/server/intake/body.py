@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from urllib.parse import parse_qs
 
 from flask import Request
-from gunicorn.http.errors import ParseException
+from gunicorn.http.errors import ParseException  # type: ignore[import-untyped]
 from werkzeug.exceptions import (
     BadRequest,
     HTTPException,
