@@ -183,12 +183,13 @@ pulls = Table(
     _column("repo", Text),
     _column("private", Boolean, default=True),
     _text("run_id", index=True),
-    _text("url", index=True),
+    _text("url"),
     _column("fate", Text, default=Fate.OPEN.value),
     # A person pushed to it.
     _column("changed", Boolean, default=False),
     _column("opened", Moment, default=now),
     Column("closed", Moment),
+    Index("ix_pulls_repo_url", "repo_id", "url"),
 )
 
 heartbeats = Table(

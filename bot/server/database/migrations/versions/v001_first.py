@@ -82,8 +82,8 @@ def upgrade() -> None:
         sa.Column("closed", sa.DateTime(timezone=True), nullable=True),
         sa.PrimaryKeyConstraint("repo_id", "number"),
     )
+    op.create_index("ix_pulls_repo_url", "pulls", ["repo_id", "url"])
     op.create_index("ix_pulls_run_id", "pulls", ["run_id"])
-    op.create_index("ix_pulls_url", "pulls", ["url"])
     op.create_table(
         "sessions",
         sa.Column("id", sa.Text(), nullable=False),
