@@ -189,7 +189,10 @@ def test_a_frozen_workers_containers_go_and_it_doubles_nothing(site, github, mod
     frozen.signal(signal.SIGCONT)
     site.wait_for(lambda: "no longer holds the job" in frozen.output)
     assert (len(github.requests), site.rows("jobs"), site.rows("runs")) == before
-    assert (len(repo.pulls), len(topic.comments), len(model.requests)) == (2, 1, 2)
+    _command, status = topic.comments
+    _topic, fix = repo.pulls
+    assert f"The proven fix is in #{fix.number}" in status.body
+    assert len(model.requests) == 2
 
     # It still takes new work, and a cancel ends a test that would run for ten minutes.
     assert other.stop() == 0
