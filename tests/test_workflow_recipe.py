@@ -138,6 +138,19 @@ def test_with_no_failed_job_the_guess_takes_over(settings, tmp_path):
     ]
 
 
+@pytest.mark.bubblewrap
+def test_tests_that_fail_without_the_workflows_services_cost_no_token(settings, model, tmp_path):
+    text = "jobs: {a: {services: {db: {image: postgres}}, steps: [run: python -m pytest]}}"
+    repo = make_repo(tmp_path / "repo", {CI: text, "test_it.py": "def test_db():\n    assert 0"})
+    settings = replace(settings, isolation=Isolation.BUBBLEWRAP)
+
+    with Repairer(repo, Config(setup=()), settings) as repairer:
+        record = repairer.repair(Task())
+
+    assert (record.outcome, record.reason, model.requests) == ("error", "environment", [])
+    assert "Docker" in record.message and "`services: {}`" in record.message
+
+
 def test_doctor_says_where_each_part_comes_from(selfdebug, tmp_path):
     repo = make_repo(tmp_path / "shop", SHOP)
     write_files(repo, {".github/selfdebug.yml": "env: {OWN: 1}"})
@@ -157,6 +170,7 @@ def test_doctor_says_where_each_part_comes_from(selfdebug, tmp_path):
 def test_a_failed_linter_is_repaired_in_its_steps_folder(github, model, bot):
     lint = "jobs: {lint: {steps: [{run: ruff check --select F821 ., working-directory: shop}]}}"
     files = {CI: lint, "shop/a.py": "TOTAL = COUNT\n", "other/b.py": "LEFT = ALONE\n"}
+    files["shop/test_b.py"] = "def test_red_only_here():\n    assert 0\n"
     repo = github.create_repo("acme/shop", files | {".github/selfdebug.yml": "setup: []"})
     model.will_reply(edit("shop/a.py", "TOTAL = COUNT", "TOTAL = 0", "COUNT is never set."))
     output = "a.py:1:9: F821 Undefined name `COUNT`"
@@ -166,3 +180,4 @@ def test_a_failed_linter_is_repaired_in_its_steps_folder(github, model, bot):
 
     assert handover.outcome == "fixed", handover.summary
     assert repo.read(repo.pulls[0].head, "shop/a.py") == "TOTAL = 0\n"
+    assert len(handover.records) == 1

@@ -69,6 +69,8 @@ class Task:
     """Repair exactly these tests, by the ids of a local run."""
     reported: tuple[Failure, ...] = ()
     """What a CI log or report says failed; its ids may be spelt differently."""
+    watched: tuple[str, ...] = ()
+    """Tests that are rerun even if they pass. They narrow nothing."""
     passed: tuple[str, ...] = ()
     """What CI's own report says passed on this tree, spelt likewise. It is not stored."""
     passed_first: int = 0

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from selfdebug.bot.config import Config
 from selfdebug.bot.inert import single_line
-from selfdebug.bot.repair.recipe import Machine, Resolved, resolve
+from selfdebug.bot.repair.ci_job import Machine
+from selfdebug.bot.repair.recipe import Resolved, resolve
 from selfdebug.bot.repair.reported import job_of
 from selfdebug.sandbox.contract import (
     Environment,
@@ -26,11 +27,20 @@ from selfdebug.sandbox.toolchain.packages import repo_venvs
 _GAPS_SAID = 5
 
 
+@dataclass(frozen=True)
+class Prepared:
+    environment: Environment
+    recipe: Recipe
+    """As `prepare` was given it."""
+    no_services: SandboxError | None = None
+    """What to raise if tests fail, when the workflow's services had to be given up."""
+
+
 @contextmanager
 def prepare_like_ci(
     source: Source, given: Recipe, options: SandboxOptions, config: Config
-) -> Iterator[tuple[Environment, Recipe]]:
-    """As `prepare`, with the workflow's part filled in. The recipe is the one that it was given."""
+) -> Iterator[Prepared]:
+    """As `prepare`, with the workflow's part filled in."""
     resolved = resolve(source.folder, given, config, machine_for(source, given, options))
     failed = job_of(config) is not None
     if resolved.job and resolved.origins:
@@ -75,8 +85,8 @@ def _first_that_works(
     options: SandboxOptions,
     *,
     failed: bool,
-) -> tuple[Environment, Recipe]:
-    recipe, errors = resolved.recipe, []
+) -> Prepared:
+    recipe, errors, no_services = resolved.recipe, [], None
     while True:
         try:
             with ExitStack() as attempt:
@@ -85,7 +95,7 @@ def _first_that_works(
                     with environment.open():  # Only this shows that they start.
                         pass
                 held.push(attempt.pop_all())
-                return environment, recipe
+                return Prepared(environment, recipe, no_services)
         except SandboxError as error:
             errors.append(error)
             shown = {single_line(c, 10_000)[:200]: c for c in recipe.setup or ()}
@@ -98,6 +108,13 @@ def _first_that_works(
             if leaner == recipe:
                 raise (errors[-1] if failed else errors[0]) from None
             options.say(f"{str(error).rpartition(';')[0] or error}; {how}")
+            if leaner.services != recipe.services:
+                cause = str(error).rstrip(".")
+                no_services = SandboxError(
+                    f"Tests fail, maybe for want of the workflow's services: {cause}"
+                    "; to repair without them, set `services: {}` in .github/selfdebug.yml",
+                    error.output,
+                )
             recipe = leaner
 
 

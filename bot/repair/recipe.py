@@ -1,44 +1,28 @@
 """Works out a recipe: the config's keys first, then the workflow, then the repo's files."""
 
-import os
+import posixpath
 import shlex
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from selfdebug.bot.config import Config
 from selfdebug.bot.errors import ConfigError
-from selfdebug.bot.evidence.workflows.document import read_file
 from selfdebug.bot.evidence.workflows.installs import (
     MACHINE_VARIABLE,
     ON_CI,
     as_command,
     from_folder,
 )
-from selfdebug.bot.evidence.workflows.job import Gap, JobRecipe, Kind, Known, Origin
-from selfdebug.bot.evidence.workflows.reader import find_test_job, read_job
-from selfdebug.bot.repair.reported import FailedJob, job_of
-from selfdebug.bot.text import decode
+from selfdebug.bot.evidence.workflows.job import Gap, JobRecipe, Kind, Origin
+from selfdebug.bot.repair.ci_job import Machine, find_job
+from selfdebug.bot.repair.monorepo.layout import is_within
+from selfdebug.bot.repair.reported import FailedJob, job_of, without_job
+from selfdebug.sandbox.checks import with_checks
 from selfdebug.sandbox.contract import Recipe, SandboxError
 from selfdebug.sandbox.languages.choice import guess_any
 from selfdebug.sandbox.recipes.guess import Guess
 from selfdebug.sandbox.recipes.narrowing import leaves_tests_out
-
-
-@dataclass(frozen=True, kw_only=True)
-class Machine:
-    """What can be had where the tests will run."""
-
-    has_python: Callable[[str], bool]
-    has_environment: Callable[[Recipe], bool] = lambda recipe: False
-    """Whether one that is already installed serves this recipe."""
-    has_venv: bool = False
-    """The user's checkout holds one, in which the user has prepared what the tests need."""
-    trusts_images: bool = True
-    """False for a fork, which could name any image that the operator's login can pull."""
 
 
 @dataclass
@@ -64,20 +48,22 @@ def resolve(root: Path, given: Recipe, config: Config, machine: Machine) -> Reso
     """`given` holds the config's own keys. With no failed job, only what cannot hurt is taken."""
     failed, resolved = job_of(config), Resolved(given)
     try:
-        job = _job(root, given, failed, machine, resolved.gaps)
+        job = find_job(root, given, failed, machine, resolved.gaps)
     except ConfigError as error:
         return Resolved(given, gaps=[str(error)])
     if job is None:
         return resolved
     resolved.job = job
     resolved.gaps += map(str, job.gaps)
+    if failed and failed.check:
+        return _for_check(root, resolved, job, failed, config, machine)
     prepared = machine.has_venv or given.setup is not None or not any(s.prepares for s in job.setup)
     is_own = not failed and prepared and machine.has_environment(given)
     if failed:
         is_whole = _take_failed_command(resolved, job, failed)
     else:
         plain = _guess(root, given)
-        if not _is_about(job, given, plain):
+        if _is_anothers(job, given, config) or not _is_about(job, given, plain):
             resolved.pass_over("the job is left out, as it tests another project", job.origin)
             return resolved
         is_whole = _take_command(root, resolved, job, plain, machine if is_own else None)
@@ -89,40 +75,33 @@ def resolve(root: Path, given: Recipe, config: Config, machine: Machine) -> Reso
     return resolved
 
 
-def _job(
-    root: Path, given: Recipe, failed: FailedJob | None, machine: Machine, gaps: list[str]
-) -> JobRecipe | None:
-    known = Known(has_python=cache(machine.has_python), read=partial(_text, root))
-    if failed:
-        known = replace(
-            known, job=failed.name, event=failed.event, script=failed.script, command=failed.command
-        )
-        job = read_job(read_file(root, failed.workflow), failed.workflow, known)
-    else:
-        known = replace(known, command=given.test, directory=given.directory)
-        if (found := find_test_job(root, known, gaps)) is None:
-            return None
-        job = found
-    if not os.path.isdir(root / job.folder):  # noqa: PTH112 (never raises, whatever the name)
-        gaps.append(str(Gap(f"the folder {job.folder} is not in the repo", job.origin)))
-        job = replace(job, directory=None)
-    if machine.trusts_images or not (job.services or job.image):
-        return job
-    with suppress(ConfigError):
-        if failed:
-            home = read_job(failed.trusted_workflow, failed.workflow, Known(job=failed.name))
-            return replace(job, services=home.services, image=home.image)
-    gaps.append(
-        str(Gap("the services and the container that a fork names are left out", job.origin))
-    )
-    return replace(job, services=(), image=None, starts_server=bool(job.services))
-
-
-def _text(root: Path, path: str) -> str:
-    try:
-        return decode(read_file(root, path))
-    except ConfigError:
-        return ""
+def _for_check(
+    root: Path, lint: Resolved, job: JobRecipe, failed: FailedJob, config: Config, machine: Machine
+) -> Resolved:
+    """A lint job seldom installs what the tests need, and they must run too."""
+    own = tuple(check for check in lint.recipe.checks if check != failed.check)
+    given, check = replace(lint.recipe, checks=own), failed.check
+    if job.directory and not (given.directory or given.test or _has_commands(given)):
+        lint.take("directory", job.folder, job.directory.origin)
+    if job.test and is_within(job.folder, lint.recipe.directory):
+        check = _run_from(lint.recipe.directory, job, from_folder(job.test.value, job.folder))
+    lint.recipe = replace(lint.recipe, checks=(*own, check))
+    _take_surroundings(lint, job, failed, has_services=True)
+    _take_toolchain(lint, job, machine)
+    bare = replace(machine, has_environment=lambda recipe: False, has_venv=False)
+    tests = resolve(root, lint.recipe, without_job(config), bare)
+    lint.recipe = recipe = tests.recipe
+    lint.origins = tests.origins | lint.origins
+    lint.gaps += tests.gaps
+    if given.setup is None and (recipe.setup or job.setup):
+        # Only these stop the run if they fail: for the tests' steps, the guess takes over.
+        lint.steps = {as_command(s, recipe.directory, recipe.env): s.origin for s in job.setup}
+        guess = _guess(root, with_checks(root, replace(recipe, setup=None)))
+        is_short = guess and (not job.installs or (guess.recipe.test and not recipe.setup))
+        guessed = (guess.recipe.setup or ()) if guess and is_short else ()
+        setup = dict.fromkeys((*(recipe.setup or ()), *guessed, *lint.steps))
+        lint.take("setup", tuple(setup), job.origin)
+    return lint
 
 
 def _guess(root: Path, recipe: Recipe, job: JobRecipe | None = None) -> Guess | None:
@@ -135,7 +114,7 @@ def _guess(root: Path, recipe: Recipe, job: JobRecipe | None = None) -> Guess | 
 def _take_failed_command(resolved: Resolved, job: JobRecipe, failed: FailedJob) -> bool:
     """Whether the job's own command is run. The folder goes with the command."""
     given = resolved.recipe
-    if given.test != failed.command or given.directory not in ("", job.folder):
+    if given.test != failed.command or not is_within(job.folder, given.directory):
         return bool(job.test and job.test.value == given.test)
     _take_in_folder(resolved, job, from_folder(job.test.value, job.folder) if job.test else "")
     return True
@@ -143,14 +122,25 @@ def _take_failed_command(resolved: Resolved, job: JobRecipe, failed: FailedJob) 
 
 def _take_in_folder(resolved: Resolved, job: JobRecipe, command: str) -> None:
     given = resolved.recipe
-    if job.directory and not given.directory:
-        # The config's own commands are written for the folder that it names.
-        if not (given.setup or given.checks or given.fixers or given.junit):
-            resolved.take("directory", job.folder, job.directory.origin)
-        elif command:
-            command = f"cd {shlex.quote(job.folder)} && {command}"
+    if job.directory and not (given.directory or _has_commands(given)):
+        resolved.take("directory", job.folder, job.directory.origin)
     if job.test and command:
-        resolved.take("test", command, job.test.origin)
+        resolved.take("test", _run_from(resolved.recipe.directory, job, command), job.test.origin)
+
+
+def _has_commands(given: Recipe) -> bool:
+    """The config's own commands are written for the folder that it names."""
+    return bool(given.setup or given.checks or given.fixers or given.junit)
+
+
+def _run_from(directory: str, job: JobRecipe, command: str) -> str:
+    path = posixpath.relpath(f"/{job.folder}", f"/{directory}")
+    return command if path == "." else f"cd {shlex.quote(path)} && {command}"
+
+
+def _is_anothers(job: JobRecipe, given: Recipe, config: Config) -> bool:
+    folders = filter(None, (project.directory for project in config.projects))
+    return job.folder != given.directory and any(is_within(job.folder, f) for f in folders)
 
 
 def _is_about(job: JobRecipe, given: Recipe, plain: Guess | None) -> bool:

@@ -20,12 +20,13 @@ from selfdebug.bot.records.task import Task
 from selfdebug.bot.redaction import redact
 from selfdebug.bot.repair import rounds
 from selfdebug.bot.repair.choose import choose_programmer, open_programmer
+from selfdebug.bot.repair.ci_job import failed_folder
 from selfdebug.bot.repair.drift.lead import installed_versions
 from selfdebug.bot.repair.guards.contract import Policy
 from selfdebug.bot.repair.history.changes import with_history
 from selfdebug.bot.repair.history.green import last_green
 from selfdebug.bot.repair.journal import Journal, Watcher
-from selfdebug.bot.repair.monorepo.layout import layout_of
+from selfdebug.bot.repair.monorepo.layout import layout_of, names_project
 from selfdebug.bot.repair.monorepo.neighbours import Neighbours
 from selfdebug.bot.repair.monorepo.projects import Projects
 from selfdebug.bot.repair.reported import job_of
@@ -188,9 +189,9 @@ class Repairer:
         )
         tree = self.snapshot.tree
         site = partial(Site, tree=tree, source=source, options=options, resources=self._resources)
-        sites = [site(config=config, uses=uses) for config, uses in layout_of(self._config, tree)]
-        is_chosen = bool(self._config.directory or self._config.test)
-        return Projects(sites, sites[:1] if is_chosen else sites)
+        layout = layout_of(self._config, tree, failed_folder(source.folder, self._config))
+        sites = [site(config=config, uses=uses) for config, uses in layout]
+        return Projects(sites, sites[:1] if names_project(self._config) else sites)
 
     def _say(self, message: str) -> None:
         self._watcher.say(redact(message, self._secrets))

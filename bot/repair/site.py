@@ -15,7 +15,7 @@ from selfdebug.bot.repair.rig import Rig
 from selfdebug.bot.repair.survey import Survey, take_survey
 from selfdebug.bot.repair.triage import targets
 from selfdebug.bot.tree import SourceTree
-from selfdebug.sandbox.contract import SandboxOptions, Source
+from selfdebug.sandbox.contract import SandboxError, SandboxOptions, Source
 
 
 @dataclass(kw_only=True)
@@ -29,6 +29,7 @@ class Site:
     options: SandboxOptions
     resources: ExitStack
     _survey: Survey | None = field(default=None, init=False)
+    _no_services: SandboxError | None = field(default=None, init=False)
 
     @property
     def say(self) -> Callable[[str], None]:
@@ -43,7 +44,9 @@ class Site:
             )
             recipe, options = replace(recipe, test=command), replace(options, host_env=environ)
         enter = self.resources.enter_context
-        environment, recipe = enter(prepare_like_ci(self.source, recipe, options, self.config))
+        prepared = enter(prepare_like_ci(self.source, recipe, options, self.config))
+        environment, recipe = prepared.environment, prepared.recipe
+        self._no_services = prepared.no_services
         rebuilds = enter(closing(Rebuilds(self.source, recipe, options, environment)))
         return Rig(environment, enter(environment.open()), rebuilds)
 
@@ -60,6 +63,8 @@ class Site:
             if like_ci and (rig := self.resources.enter_context(like_ci)):
                 self.rig = rig
                 self._survey = self._take_survey(task)
+        if self._no_services and any(not test.check for test in self._survey.red):
+            raise self._no_services
         return self._survey
 
     def _take_survey(self, task: Task) -> Survey:

@@ -11,7 +11,7 @@ from selfdebug.bot.evidence.reports import match_tests
 from selfdebug.bot.evidence.roles import find_test_files
 from selfdebug.bot.inert import counted
 from selfdebug.bot.records.run import Finding
-from selfdebug.bot.records.task import Cause, Task
+from selfdebug.bot.records.task import Cause, Failure, Task
 from selfdebug.bot.repair.baseline import (
     LONG_SECONDS,
     LONG_TESTS,
@@ -62,6 +62,8 @@ class Survey:
     command: str = ""
     """The test command, with the seeds and the order that make it fail."""
     findings: tuple[Finding, ...] = ()
+    problems: tuple[str, ...] = ()
+    """Why some of a monorepo's projects are missing from it."""
 
     @property
     def red(self) -> Group:
@@ -124,9 +126,11 @@ def _is_long(run: SuiteRun) -> bool:
 def _rerun(
     rig: Rig, first: SuiteRun, task: Task, say: Callable[[str], None], *, has_hunted: bool = False
 ) -> Reruns:
-    reported = match_tests(task.reported, first.results) & (first.passed | first.failed)
+    ran = first.passed | first.failed
+    reported = match_tests(task.reported, first.results) & ran
+    watched = match_tests([Failure(test=test, message="") for test in task.watched], ran)
     reruns = Reruns(rig, first)
-    reruns.confirm(first.failed | reported)
+    reruns.confirm(first.failed | reported | watched)
     wanted = reported if task.reported else first.failed
     unsteady = (wanted & first.failed if has_hunted else wanted).difference(reruns.red)
     has_red = not wanted.isdisjoint(reruns.red)

@@ -1,15 +1,26 @@
+import json
+import re
+import shlex
+from types import SimpleNamespace
+from unittest.mock import Mock
+
 import pytest
 
 from selfdebug.bot.config import Config, parse_config
 from selfdebug.bot.errors import ConfigError
+from selfdebug.bot.evidence.reports import Report
 from selfdebug.bot.github.views import pull_request_body
 from selfdebug.bot.records.task import Failure, Task
 from selfdebug.bot.repair.journal import Watcher
 from selfdebug.bot.repair.monorepo.layout import layout_of
+from selfdebug.bot.repair.monorepo.neighbours import Neighbours
+from selfdebug.bot.repair.rebuilds import RebuildFailed
 from selfdebug.bot.repair.repairer import Repairer
+from selfdebug.bot.repair.reported import FailedJob, config_like_ci, for_job, job_of
 from selfdebug.bot.tree import SourceTree
+from selfdebug.sandbox.contract import File
 from tests.support.model import edit
-from tests.support.repos import commit, make_repo
+from tests.support.repos import commit, git, make_repo
 
 BUG = "    return int(amount * 100)"
 FILES = {
@@ -70,12 +81,69 @@ def test_a_survey_of_the_whole_repo_finds_each_projects_failures(tmp_path, setti
     commit(repo, {"apps/blog/test_blog.py": "def test_blog():\n    assert 'a'.upper() == 'a'\n"})
 
     with Repairer(repo, parse_config(CONFIG), settings) as repairer:
-        survey = repairer.survey()
+        survey = repairer.survey(Task(watched=("apps/blog/test_blog.py::test_blog",)))
 
     assert [cause.tests for cause in survey.causes] == [
         ("apps/blog/test_blog.py::test_blog",),
         ("libs/money/test_money.py::test_rounds",),
     ]
+
+
+WORKFLOW = """
+    on: push
+    jobs:
+      test:
+        defaults: {run: {working-directory: libs/money}}
+        env: {PYTHONPATH: nowhere}
+        steps: [run: python gone.py, run: python -m pytest -q]
+    """
+RED = "FAILED test_money.py::test_rounds - assert 1998 == 1999\n1 failed in 0.01s"
+
+
+def test_red_ci_in_one_project_ends_in_a_pull_request_that_can_be_replayed(
+    github, model, bot, selfdebug, tmp_path
+):
+    config = CONFIG.removesuffix(b"    test: python -m pytest\n")
+    files = {".github/workflows/ci.yml": WORKFLOW, ".github/selfdebug.yml": config}
+    repo, records = github.create_repo("acme/shop", FILES | files), []
+    model.will_reply(FIX)
+
+    event = repo.fail_ci(RED, command="python -m pytest -q", python=None)
+    handover = bot.run(repo, event, watcher=Watcher(saved=records.append))
+
+    assert handover.outcome == "fixed", handover.summary
+    assert (records[-1].proof.projects, records[-1].caveats) == (("apps/till",), ())
+    [pull], clone = repo.pulls, repo.clone(tmp_path / "clone")
+    git(clone, "fetch", str(repo.git_dir), pull.head)
+    words = shlex.split(re.search(r"selfdebug (verify .*)", pull.body)[1])
+    assert {"--directory", "--job", "--test"} <= set(words)
+    done = selfdebug(*words, *selfdebug.sandbox, "--json", cwd=clone)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert json.loads(done.stdout)["proof"]["projects"] == ["apps/till"]
+
+
+def test_a_project_that_cannot_run_stops_no_other_but_is_never_green(github, model, bot):
+    config = CONFIG.replace(b"python -m pytest", b"no-such-runner", 1)
+    repo = github.create_repo("acme/shop", FILES | {".github/selfdebug.yml": config})
+    model.will_reply(FIX)
+
+    red = bot.run(repo, repo.schedule())
+    repo.push("main", {"libs/money/money.py": repo.read(repo.pulls[0].head, "libs/money/money.py")})
+    green = bot.run(repo, repo.schedule())
+
+    assert (red.outcome, green.outcome) == ("fixed", "error")
+    for text in (red.summary, green.summary, repo.issues[-1].body):
+        assert "Project apps/blog: no tests ran" in text
+
+
+def test_a_patch_that_breaks_a_neighbours_install_is_rejected():
+    rig = Mock(fresh=Mock(side_effect=RebuildFailed("the install fails: no such version")))
+    site = SimpleNamespace(config=Config(directory="api"), uses={"core"}, say=print, rig=rig)
+
+    result = Neighbours([site], "core").prove(Mock(changes={"core/setup.py": File(b"")}))
+
+    assert result.verdict == "regressed"
+    assert "In api: With the patch applied, the install fails" in result.feedback
 
 
 UNCONFIGURED = {
@@ -122,6 +190,35 @@ def test_a_command_for_one_project_does_not_reach_the_others():
 
     assert (api.test, core.test) == ("pytest -x", "")
     assert (core.python, core.env) == ("3.12", {"A": "1", "B": "2"})
+
+
+LISTED = [{"directory": "api"}, {"directory": "core", "setup": "make", "checks": "mypy ."}]
+
+
+@pytest.mark.parametrize("projects", [[], LISTED])
+@pytest.mark.parametrize(("folder", "home"), [("core", "core"), ("core/src", "core"), ("", "")])
+def test_only_the_project_in_which_the_job_ran_has_the_job(projects, folder, home):
+    job = FailedJob(workflow="ci.yml", name="a", command="pytest", variables=frozenset({"LOGGED"}))
+    config = Config(test="pytest", env={"LOGGED": "1", "OWN": "1"}, projects=projects)
+
+    found = layout_of(for_job(config, job), SourceTree.of(UNCONFIGURED), folder)
+
+    first, *others = (own for own, _ in found)
+    assert (first.directory, first.test, job_of(first)) == (home, "pytest", job)
+    if projects and home:
+        assert (first.setup, first.checks) == (("make",), ("mypy .",))
+    assert {own.directory for own in others} & {"api", home} == {"api"}
+    assert all((job_of(own), own.test, own.env) == (None, "", {"OWN": "1"}) for own in others)
+
+
+def test_the_command_of_a_bare_log_does_not_make_the_root_a_project():
+    config = config_like_ci(Config(), Report(test_command="pytest -q"))
+
+    def commands(files):
+        return {own.directory: own.test for own, _ in layout_of(config, SourceTree.of(files))}
+
+    assert commands(UNCONFIGURED) == {"api": "", "core": "", "engine": ""}
+    assert commands({"test_a.py": ""}) == {"": "pytest -q"}
 
 
 @pytest.mark.parametrize(

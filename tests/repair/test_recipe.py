@@ -40,7 +40,7 @@ def resolved(tmp_path):
         write_files(tmp_path, files | {CI: text})
         config = Config.model_validate(keys)
         if failed is not None:
-            config = for_job(config, FailedJob(workflow=CI, name="test", **failed))
+            config = for_job(config, FailedJob(workflow=CI, **{"name": "test"} | failed))
         return resolve(tmp_path, config.recipe, config.overridden(rounds=2), machine)
 
     return run
@@ -144,3 +144,31 @@ def test_a_fork_cannot_choose_an_image(resolved):
 
     assert ([service.image for service in known.services], known.image) == (["postgres:16"], "")
     assert (unknown.services, unknown.image) == ((), "")
+
+
+LINT = "  lint: {steps: [run: pip install ruff==0.6.1, run: cd tests && ruff check .]}\n"
+CHECK = "cd tests && ruff check ."
+
+
+@pytest.mark.parametrize(
+    ("text", "install"),
+    [(workflow(job=LINT), "pip install a"), (f"jobs:\n{LINT}", "uv pip install pytest ruff")],
+)
+def test_a_lint_job_adds_its_install_to_that_of_the_tests_also_in_a_replay(resolved, text, install):
+    red = resolved(text, failed={"name": "lint", "check": CHECK}, test="pytest", checks=CHECK)
+    command = f"{CHECK} && pytest"
+    replayed = resolved(text, failed={"name": "lint", "command": command}, test=command)
+
+    assert red.recipe.setup == (install, "pip install ruff==0.6.1")
+    assert (red.recipe.test, red.recipe.checks, red.recipe.directory) == ("pytest", (CHECK,), "")
+    assert replayed.recipe == red.recipe
+
+
+@pytest.mark.parametrize("directory", ["", "tests/slow"])
+def test_with_no_failed_job_a_project_leaves_anothers_job_alone(resolved, directory):
+    text = workflow("cd tests/unit && pytest", job=DB)
+    projects = [{"directory": directory}, {"directory": "tests/unit"}]
+
+    found = resolved(text, directory=directory, test="pytest", projects=projects)
+
+    assert (found.origins, found.recipe.directory, found.recipe.env) == ({}, directory, {})

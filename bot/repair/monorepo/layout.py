@@ -3,10 +3,12 @@
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from selfdebug.bot.config import MOST_PROJECTS, Config, Project
 from selfdebug.bot.errors import ConfigError
 from selfdebug.bot.evidence.roles import looks_like_test
+from selfdebug.bot.repair.reported import for_job, job_of, own_test, without_job
 from selfdebug.bot.tree import SourceTree
 
 MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "Cargo.toml", "go.mod", "package.json")
@@ -18,39 +20,66 @@ _RELATIVE_PATH = re.compile(r"(?<![\w./])\.\./[\w./-]{1,200}")
 _OWN_NAME = re.compile(r"""(?m)^\s{0,8}(?:"?name"?\s?[=:]\s?["']?|module )([\w@][\w./-]{0,200})""")
 
 
-def layout_of(config: Config, tree: SourceTree) -> list[tuple[Config, frozenset[str]]]:
-    """Each project's config and the folders that it uses. One that `config` names is first."""
-    listed = {project.directory: project for project in config.projects or _found(config, tree)}
+def layout_of(
+    config: Config, tree: SourceTree, job_folder: str = ""
+) -> list[tuple[Config, frozenset[str]]]:
+    """Each project's config and the folders that it uses.
+
+    First is the one that `config` names, or in which its failed job ran: in `job_folder`.
+    """
+    plain = without_job(config)
+    listed = {project.directory: project for project in config.projects or _found(plain, tree)}
     for folder in listed:
         if folder and not any(is_within(path, folder) for path in tree.paths):
             raise ConfigError(f"projects: {folder!r} is not a folder of the repo; correct it")
-    own = not listed or config.directory or config.test
-    folders = [config.directory] if own else []
-    folders += [folder for folder in listed if folder not in folders]
-    uses = _uses({folder: listed.get(folder) or Project() for folder in folders}, tree)
-    return [
-        (
-            _config_of(config, listed.get(folder), bool(own) and folder == config.directory),
-            uses[folder],
-        )
-        for folder in folders
-    ]
+    is_free = not (plain.directory or plain.test or (plain.setup and not plain.projects))
+    if listed and is_free and job_folder:
+        holders = [folder for folder in listed if is_within(job_folder, folder)]
+        config = config.model_copy(update={"directory": max(holders, key=len, default="")})
+    configs = {folder: _config_of(plain, project, False) for folder, project in listed.items()}
+    if not listed or names_project(config):
+        configs.pop(config.directory, None)
+        configs = {config.directory: _home(config, listed.get(config.directory))} | configs
+    uses = _uses({folder: listed.get(folder) or Project() for folder in configs}, tree)
+    return [(own, uses[folder]) for folder, own in configs.items()]
+
+
+def names_project(config: Config) -> bool:
+    """A log alone does not say where its command ran."""
+    return bool(config.directory or own_test(config) or job_of(config))
 
 
 def is_within(path: str, folder: str) -> bool:
     return not folder or f"{path}/".startswith(f"{folder}/")
 
 
-def _config_of(config: Config, project: Project | None, is_named: bool) -> Config:
-    """The top level's recipe is for the project that it names; the others share a little of it."""
+def _home(config: Config, project: Project | None) -> Config:
+    """Only this project has the failed job."""
     if project is None:
         return config
+    plain = without_job(config)
+    home = _config_of(plain, project, True)
+    if not (job := job_of(config)):
+        return home.model_copy(update={"test": config.test or home.test})
+    if job.command == project.test:
+        job = replace(job, command="")
+    # The config wins over a log, but not over a replay, which has no script.
+    test = home.test or job.command if job.script else job.command or home.test
+    checks = (*home.checks, *filter(None, [job.check]))
+    home = home.model_copy(update={"test": test, "checks": checks, "env": config.env | home.env})
+    return for_job(home, replace(job, variables=job.variables.difference(project.env)))
+
+
+def _config_of(config: Config, project: Project, is_named: bool) -> Config:
+    """The top level's recipe is for the project that it names; the others share a little of it."""
     inherited = config.model_fields_set if is_named else {*_SHARED_KEYS}
     recipe = {
         key: getattr(config if key in inherited and getattr(config, key) else project, key)
         for key in Project.model_fields.keys() - {"uses"}
     }
     recipe |= {key: getattr(project, key) for key in _SHARED_KEYS if getattr(project, key)}
+    if is_named and recipe["setup"] is None:
+        recipe["setup"] = config.setup
     # Only a `services` that someone wrote replaces the workflow's.
     if (
         not recipe["services"]

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from selfdebug.bot.inert import single_line
+from selfdebug.bot.records.run import Verdict
 from selfdebug.bot.repair import rejection
 from selfdebug.bot.repair.breaks import apparent_breaks, confirm_breaks
 from selfdebug.bot.repair.monorepo.layout import is_within
 from selfdebug.bot.repair.proof import Proven
+from selfdebug.bot.repair.rebuilds import RebuildFailed
 from selfdebug.bot.repair.rejection import Rejection
 from selfdebug.bot.repair.site import Site
 from selfdebug.sandbox.contract import SandboxError
@@ -15,10 +17,10 @@ from selfdebug.sandbox.results import SuiteRun
 
 
 class Neighbours:
-    def __init__(self, sites: Sequence[Site], home: str) -> None:
-        """`home` is the folder of the project under repair."""
+    def __init__(self, sites: Sequence[Site], home: str | None) -> None:
+        """`home` is the folder of the project under repair; None for a root that is no project."""
         self._sites = sites
-        self._folders = [home, *(site.config.directory for site in sites)]
+        self._folders = {home, *(site.config.directory for site in sites)}
         self._baselines: dict[str, SuiteRun] = {}
 
     def prove(self, proven: Proven) -> Proven | Rejection:
@@ -27,6 +29,9 @@ class Neighbours:
             site.say(f"Running the tests of {folder}, which the patch touches")
             try:
                 result = self._prove_in(site, folder, proven)
+            except RebuildFailed as error:
+                summary = single_line(f"in {folder}, {error}")
+                return Rejection(Verdict.REGRESSED, summary, f"In {folder}: {error.feedback}")
             except SandboxError as error:
                 why = f"It touches {folder}, whose tests could not run: {single_line(str(error))}"
                 result = replace(proven, caveats=(*proven.caveats, why))
@@ -37,9 +42,8 @@ class Neighbours:
 
     def _touched(self, proven: Proven) -> Iterator[Site]:
         # A file outside every project may matter to any of them.
-        strays = any(
-            not any(is_within(path, folder) for folder in self._folders) for path in proven.changes
-        )
+        folders = [folder for folder in self._folders if folder is not None]
+        strays = any(not any(is_within(path, f) for f in folders) for path in proven.changes)
         for site in self._sites:
             if strays or any(is_within(p, used) for p in proven.changes for used in site.uses):
                 yield site

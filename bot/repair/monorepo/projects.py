@@ -2,16 +2,20 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
 
+from selfdebug.bot.errors import EnvironmentFault
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.repair.monorepo.layout import is_within
 from selfdebug.bot.repair.monorepo.neighbours import Neighbours
+from selfdebug.bot.repair.reported import job_of
 from selfdebug.bot.repair.rig import Rig
 from selfdebug.bot.repair.site import Site
 from selfdebug.bot.repair.survey import Survey
 from selfdebug.bot.repair.triage import targets
+from selfdebug.sandbox.contract import SandboxError
 
 
 @dataclass(frozen=True)
@@ -19,29 +23,57 @@ class Projects:
     sites: Sequence[Site]
     searched: Sequence[Site]
     """Where failures are looked for: all, unless a path or a command names one."""
+    _faults: dict[str, SandboxError] = field(default_factory=dict)
+    """Of the projects whose tests cannot run, by folder."""
 
     def site_for(self, task: Task) -> Site:
         """The first in which the task finds something red."""
         concerned = self._concerned(task)
         if len(concerned) == 1 or task.issue:
             return concerned[0]
-        red = (site for site in concerned if targets(task, self._survey(site, task)))
-        return next(red, concerned[0])
+        for site, survey in self._surveys(concerned, task):
+            if targets(task, survey):
+                return site
+        if faults := self._faults_of(concerned):
+            raise faults[0]
+        return concerned[0]
 
     def survey(self, task: Task) -> Survey:
-        first, *others = (self._survey(site, task) for site in self._concerned(task))
-        for other in others:
-            first = _joined(first, other)
-        return first
+        """Raises only if no project's tests can run."""
+        concerned = self._concerned(task)
+        if len(concerned) == 1:
+            return concerned[0].survey(task)
+        surveys = [survey for _, survey in self._surveys(concerned, task)]
+        faults = self._faults_of(concerned)
+        if not surveys:
+            raise faults[0]
+        return replace(reduce(_joined, surveys), problems=tuple(map(str, faults)))
 
     def neighbours_of(self, rig: Rig) -> Neighbours:
         home = next(s for s in self.sites if s.is_surveyed and s.rig.environment is rig.environment)
-        return Neighbours([site for site in self.sites if site is not home], home.config.directory)
+        config = home.config
+        is_listed = any(project.directory == config.directory for project in config.projects)
+        is_project = config.directory or is_listed or not job_of(config)
+        others = [site for site in self.sites if site is not home]
+        return Neighbours(others, config.directory if is_project else None)
 
-    def _survey(self, site: Site, task: Task) -> Survey:
-        if len(self.sites) > 1 and not site.is_surveyed:
-            site.say(f"Project {site.config.directory or '.'}")
-        return site.survey(task)
+    def _surveys(self, sites: Sequence[Site], task: Task) -> Iterator[tuple[Site, Survey]]:
+        for site in sites:
+            folder = site.config.directory
+            if folder in self._faults:
+                continue
+            name = f"Project {folder or '.'}"
+            if not site.is_surveyed:
+                site.say(name)
+            try:
+                yield site, site.survey(task)
+            except (SandboxError, EnvironmentFault) as error:
+                output = error.output if isinstance(error, SandboxError) else ""
+                self._faults[folder] = SandboxError(f"{name}: {error}", output)
+                site.say(f"{name} is left out, as its tests cannot run: {error}")
+
+    def _faults_of(self, sites: Sequence[Site]) -> list[SandboxError]:
+        return [fault for site in sites if (fault := self._faults.get(site.config.directory))]
 
     def _concerned(self, task: Task) -> Sequence[Site]:
         if len(self.searched) == 1:

@@ -262,7 +262,7 @@ def test_only_the_latest_run_of_a_workflow_speaks_for_a_pull(github, read):
     assert read(repo, pull).task.reported
 
     repo.fail_ci(pull=pull, conclusion="success")
-    assert read(repo, pull).config.test == "ruff check"
+    assert read(repo, pull).config.checks == ("ruff check",)
 
     repo.fail_ci(pull=pull, conclusion="success", workflow="Lint")
     assert read(repo, pull) is None
@@ -289,7 +289,10 @@ def test_a_check_or_another_languages_tests_give_their_command(
 
     failure = read(repo, pull)
 
-    assert failure.config.test == command
+    if command.startswith("go"):
+        assert failure.config.test == command
+    else:
+        assert failure.config.checks == (command,) and "pytest" in failure.config.test
     assert bool(failure.task.reported) == command.startswith("go")
 
 

@@ -99,7 +99,8 @@ def failures_of(context: Context, place: Place, legs: Sequence[Leg]) -> list[CiF
             name=leg.name,
             event=place.run.event,
             script=leg.report.step,
-            command="" if _own_test(context.config, leg) else config.test,
+            command="" if leg.is_check_failure or _own_test(context.config, leg) else config.test,
+            check=config.checks[-1] if leg.is_check_failure else "",
             variables=frozenset(config.env.keys() - context.config.env.keys()),
             trusted_workflow=trusted,
         )
@@ -176,8 +177,12 @@ def _default_branch_file(context: Context, path: str) -> bytes:
 
 def _config(own: Config, leg: Leg, python_at_hand: bool) -> tuple[Config, tuple[str, ...]]:
     # CI's command starts from the repo's root.
-    test = _own_test(own, leg) or leg.command.removeprefix(f"cd {own.directory} && ")
-    config = config_like_ci(own, leg.report).overridden(test=test)
+    command = leg.command.removeprefix(f"cd {own.directory} && ")
+    config = config_like_ci(own, leg.report)
+    if leg.is_check_failure:
+        config = config.overridden(test=own.test, checks=(*own.checks, command))
+    else:
+        config = config.overridden(test=_own_test(own, leg) or command)
     if own.python or own.image or not leg.report.python:
         return config, ()
     if python_at_hand:

@@ -33,7 +33,7 @@ class Repairs:
     results: Results
     _dealt_with: set[str] = field(default_factory=set)
     """Tests that this run has tried, fixed along the way, or found a reason to leave."""
-    _red_on_base: dict[str, frozenset[str]] = field(default_factory=dict)
+    _red_on_base: dict[tuple[str, ...], frozenset[str]] = field(default_factory=dict)
 
     def take(self, failure: CiFailure) -> None:
         if self._is_answered(failure) or self._must_stop():
@@ -127,7 +127,7 @@ class Repairs:
             if claim.fingerprint == item.fingerprint or claim.tests.issuperset(tests):
                 self.results.base_is_red(claim.fingerprint, claim.pull)
                 return True
-        command = failure.config.test
+        command = (failure.leg.name, failure.config.test, *failure.config.checks)
         if command not in self._red_on_base:
             self._red_on_base[command] = self._run_base(failure)
         if inherited := self._red_on_base[command].issuperset(tests):

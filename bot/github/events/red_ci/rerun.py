@@ -68,7 +68,9 @@ def _configs(context: Context, failure: CiFailure) -> list[Config]:
 
 
 def _complained_of(failure: CiFailure, survey: Survey) -> tuple[Group, ...]:
-    if failure.task.reported or failure.leg.is_check_failure:
+    if failure.leg.is_check_failure:
+        return tuple(group for group in survey.groups if any(test.check for test in group))
+    if failure.task.reported:
         return targets(failure.task, survey)
     # CI named no test, so only what can stop a whole run explains it.
     return tuple(g for g in survey.groups if any(t.collection or t.kind in LIMIT_KINDS for t in g))

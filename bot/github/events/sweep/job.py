@@ -27,7 +27,7 @@ from selfdebug.bot.github.pulls import Pull, our_pulls
 from selfdebug.bot.github.remote import Remote
 from selfdebug.bot.inert import counted, single_line
 from selfdebug.bot.records.run import Outcome, RunRecord
-from selfdebug.bot.records.task import Failure, Task
+from selfdebug.bot.records.task import Task
 from selfdebug.bot.redaction import redact
 from selfdebug.bot.repair.repairer import Repairer
 from selfdebug.bot.repair.survey import Survey
@@ -55,19 +55,19 @@ def _sweep_tip(context: Context, stack: ExitStack) -> Handover:
     if not commit:
         return Handover.skipped("The default branch has no commit to sweep.")
     pulls = _pulls_into_default(context)
-    # As reported tests they are run three times, so one lucky pass closes no PR.
-    reported = _tests_of(pulls)
+    # These are run three times, so one lucky pass closes no PR.
+    task = Task(watched=tuple(test for p in pulls if p.marker for test in p.marker.tests))
     try:
         checkout = stack.enter_context(context.clone(commit))
         if isinstance(checkout, Conflict):
             raise EnvironmentFault(checkout.message)
         repairer = stack.enter_context(context.repairer(checkout, context.config))
-        survey = repairer.survey(Task(reported=tuple(reported)))
+        survey = repairer.survey(task)
     except GitHubError:
         raise
     except (SandboxError, SelfdebugError) as error:
         return _could_not_run(context, commit, pulls, error)
-    survey_under = cache(partial(_survey_under, context, checkout, survey, reported))
+    survey_under = cache(partial(_survey_under, context, checkout, survey, task))
     source = Claims(context, remote, context.default_branch, commit)
     return _sweep(source, Review(context, commit, survey, survey_under), repairer, checkout)
 
@@ -76,7 +76,7 @@ def _survey_under(
     context: Context,
     checkout: Checkout,
     usual: Survey,
-    reported: Sequence[Failure],
+    task: Task,
     conditions: Conditions,
 ) -> Survey | None:
     try:
@@ -84,7 +84,7 @@ def _survey_under(
         if config.recipe == context.config.recipe and not conditions.job:
             return usual
         with context.repairer(checkout, config) as repairer:
-            return repairer.survey(Task(reported=tuple(reported)))
+            return repairer.survey(task)
     except (SandboxError, SelfdebugError) as error:
         problem = redact(str(error), context.settings.secrets)
         context.watcher.say(f"A pull request stays open, as its proof cannot be rerun: {problem}")
@@ -129,11 +129,15 @@ def _sweep(source: Claims, review: Review, repairer: Repairer, checkout: Checkou
     rows = sorted(map(repairs.row, listed), key=lambda row: (row.issue, row.what))
     rows += [row for row in map(repairs.row, unlabelled) if row.state == "unfixed"]
     rows += [*refused, *_flaky_rows(survey, board, commit)]
-    listing = [Dashboard(rows=tuple(rows), commit=commit)] if rows or board else []
+    problem = _problem(context, " ".join(survey.problems))
+    dashboard = Dashboard(rows=tuple(rows), commit=commit, problem=problem)
+    listing = [dashboard] if rows or board or problem else []
     records = [step.record for step in repairs.steps]
+    summary = _summary(commit, rows, records, len(closings), len(openings))
+    is_blind = problem and not survey.causes
     return Handover(
-        outcome=str(_outcome(rows, records)),
-        summary=_summary(commit, rows, records, len(closings), len(openings)),
+        outcome=str(Outcome.ERROR if is_blind else _outcome(rows, records)),
+        summary=problem if is_blind else ". ".join(filter(None, (summary, problem))),
         steps=(*closings, *openings, *repairs.steps, *listing),
     )
 
@@ -141,11 +145,6 @@ def _sweep(source: Claims, review: Review, repairer: Repairer, checkout: Checkou
 def _pulls_into_default(context: Context) -> list[Pull]:
     pulls = (p for p in our_pulls(context.hub, context.repo) if p.base == context.default_branch)
     return sorted(pulls, key=lambda pull: pull.number)
-
-
-def _tests_of(pulls: Iterable[Pull]) -> list[Failure]:
-    tests = (test for pull in pulls if pull.marker for test in pull.marker.tests)
-    return [Failure(test=test, message="") for test in tests]
 
 
 def _issues_to_redo(context: Context, claims: Iterable[Claim], known: Sequence[Item]) -> list[Item]:
@@ -168,11 +167,15 @@ def _flaky_rows(survey: Survey, board: Board | None, commit: str) -> list[Row]:
 def _could_not_run(
     context: Context, commit: str, pulls: Iterable[Pull], error: Exception
 ) -> Handover:
-    # Without the runner's timing, the same fault reads the same, and the dashboard stays put.
-    problem = single_line(_DURATION.sub("", redact(str(error), context.settings.secrets)), 500)
+    problem = _problem(context, str(error))
     rows = (Row(state="fixed", what=p.title, note="not checked", pull=p.number) for p in pulls)
     listing = Dashboard(rows=tuple(rows), commit=commit, problem=problem)
     return Handover(outcome=str(Outcome.ERROR), summary=problem, steps=(listing,))
+
+
+def _problem(context: Context, text: str) -> str:
+    # Without the runner's timing, the same fault reads the same, and the dashboard stays put.
+    return single_line(_DURATION.sub("", redact(text, context.settings.secrets)), 500)
 
 
 def _outcome(rows: Iterable[Row], records: Iterable[RunRecord]) -> Outcome:
