@@ -10,7 +10,7 @@ from github import Auth, Github, GithubException, InputGitAuthor, InputGitTreeEl
 from github.GithubException import RateLimitExceededException
 
 from tests.support.github import Job, StandIn, description, events, shapes
-from tests.support.github.api import ROUTES
+from tests.support.github.api import ROUTES, apps
 
 LINES = "".join(f"line {number}\n" for number in range(1, 21))
 
@@ -268,7 +268,8 @@ def test_every_read_answers(github, repo):
     values |= dict.fromkeys(("issue_number", "pull_number", "attempt_number"), 1)
     headers = {"Authorization": f"token {github.token('acme')}"}
     for route in ROUTES:
-        if route.method == "GET":
+        # An App's routes refuse a personal token; tests/server reads them.
+        if route.method == "GET" and route not in apps.routes:
             [comment] = pull.review_comments if "/pulls/" in route.template else pull.comments
             url = github.api_url + route.template.format(comment_id=comment.id, **values)
             assert requests.get(url, headers=headers).status_code == 200, route.name

@@ -64,6 +64,8 @@ def _bare_verb(text: str) -> Verb | None:
 
 def _end_of_call(body: str) -> int | None:
     """Flags each candidate with its offset, renders the page, and sees which flag is in view."""
+    if body.startswith("/") and (opening := _CALL.match(body)):
+        return opening.end()  # The usual case: nothing comes before it that could hide it.
     flagged, candidates = _CALL.subn(lambda call: f"{call[0]}{_FLAG}{call.end()}{_FLAG}", body)
     if not candidates:
         return None
