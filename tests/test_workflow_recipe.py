@@ -104,7 +104,7 @@ def test_the_failed_job_is_the_recipe_now_and_for_later_proofs(
     marker = markers.read(pull.body)
     config = config_under(marker.conditions, Config())
     clone = repo.clone(tmp_path / "clone")
-    with Repairer(clone, config, settings, name=repo.full_name, own_checkout=False) as later:
+    with Repairer(clone, config, settings, cache_scope=f"{repo.id}#0", own_checkout=False) as later:
         assert tuple(test.id for test in later.survey().red) == marker.tests
 
 

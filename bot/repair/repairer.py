@@ -51,18 +51,21 @@ class Repairer:
         watcher: Watcher | None = None,
         *,
         name: str = "",
+        cache_scope: str = "",
         own_checkout: bool = True,
         untracked: bool = True,
         commit: str = "",
     ) -> None:
-        """`root` is a git repo's top folder, and `name` stands for it in records and caches.
+        """`root` is a git repo's top folder, and `name` stands for it in records.
 
         `own_checkout` is false for a clone that we made, in which no `.venv` is trusted. With
-        `commit`, that commit is repaired and not the working tree.
+        `commit`, that commit is repaired and not the working tree. Only repairers with the same
+        `cache_scope`, by default the name, share cached environments.
         """
         self._root, self._config, self._settings = root, config, settings
         self._watcher = watcher or Watcher()
         self._name = name or str(root)
+        self._cache_scope = cache_scope or self._name
         self._own_checkout, self._untracked, self._commit = own_checkout, untracked, commit
         self._secrets = settings.secrets
         self._resources = ExitStack()
@@ -175,7 +178,7 @@ class Repairer:
             folder=self.snapshot.folder,
             origin=self._root if self._own_checkout else None,
             version=self.snapshot.version,
-            cache_scope=self._name,
+            cache_scope=self._cache_scope,
         )
         options = SandboxOptions(
             cache=self._settings.home / "cache",

@@ -93,5 +93,7 @@ class Context:
             replace(self.settings, index_credentials=False) if fork_pull else self.settings,
             watcher or self.watcher,
             name=f"{self.repo}#{fork_pull}" if fork_pull else self.repo,
+            # By id, since a deleted repo's name can be taken by a stranger.
+            cache_scope=f"{self.repository['id']}#{fork_pull}",
             own_checkout=False,
         )
