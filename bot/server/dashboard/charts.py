@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 _GAP = 0.2
-_MOST_LABELS = 5
+_MOST_LABELS = 4
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Chart:
     def labels(self) -> list[tuple[float, str]]:
         count = len(self.columns)
         short = all(len(column.label) < 3 for column in self.columns)
-        every = math.ceil(count / (_MOST_LABELS * (2 if short else 1)))
+        every = math.ceil(count / (_MOST_LABELS * (3 if short else 1)))
         shown = range((every - 1) // 2, count, every)
         return [(round(100 * (at + 0.5) / count, 2), self.columns[at].label) for at in shown]
 

@@ -15,6 +15,7 @@ from selfdebug.bot.server.dashboard.filters import NOT_FOUND, UNFINISHED, Filter
 from selfdebug.bot.server.dashboard.sessions import Viewer
 from selfdebug.bot.server.database.tables import JobState, Moment, jobs, pulls, runs
 
+AnyRow = Row[*tuple[Any, ...]]
 PAGE_SIZE = 50
 _ID = r"[\w-]{1,64}"
 _CURSOR = re.compile(rf"(2[0-9]{{19}})-({_ID})", re.ASCII)
@@ -23,8 +24,8 @@ _STAMP = "%Y%m%d%H%M%S%f"
 
 @dataclass(frozen=True)
 class Entry:
-    job: Row[Any]
-    runs: list[Row[Any]]
+    job: AnyRow
+    runs: list[AnyRow]
     """Oldest first, each without its record and with its pull request's fate."""
 
     @property
@@ -78,13 +79,13 @@ def entry_of(connection: Connection, viewer: Viewer, job_id: str) -> Entry:
     return _with_runs(connection, [job])[0]
 
 
-def record_of(connection: Connection, run: Row[Any]) -> RunRecord | None:
+def record_of(connection: Connection, run: AnyRow) -> RunRecord | None:
     """None if a new try of the job has just dropped it."""
     text = connection.scalar(select(runs.c.record).where(runs.c.id == run.id))
     return from_json(text.encode(), f"the run {run.id}") if text else None
 
 
-def _with_runs(connection: Connection, found: Sequence[Row[Any]]) -> list[Entry]:
+def _with_runs(connection: Connection, found: Sequence[AnyRow]) -> list[Entry]:
     entries = {job.id: Entry(job, []) for job in found}
     columns = (column for column in runs.c if column is not runs.c.record)
     # By address, as a revised pull request has had several runs.

@@ -59,7 +59,7 @@ class Pages:
         given = urlencode({name: value for name, value in query.items() if value})
         return self._root + path + (f"?{given}" if given else "")
 
-    def render(self, template: str, status: int = 200, **values: object) -> Response:
+    def render(self, template: str, status: int = 200, /, **values: object) -> Response:
         page = self._templates.get_template(template).render(viewer=g.get("viewer"), **values)
         return Response(page, status, mimetype="text/html")
 

@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
-from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Date, Row, case, exists, func, select
+from sqlalchemy import ColumnElement, Connection, Date, case, exists, func, select
 
 from selfdebug.bot.inert import counted
 from selfdebug.bot.records.run import Outcome, Reason, Remedy
 from selfdebug.bot.server.dashboard.charts import Chart, Column, round_up
 from selfdebug.bot.server.dashboard.filters import Filters
+from selfdebug.bot.server.dashboard.listing import AnyRow
 from selfdebug.bot.server.database.tables import Fate, now, pulls, runs
 
 _USUAL_DAYS = 30
@@ -44,7 +44,7 @@ class Span:
     def heading(self) -> str:
         return "Day" if self.days_a_bar == 1 else f"{self.days_a_bar} days from"
 
-    def totals(self, rows: Iterable[Row[Any]], *names: str) -> dict[str, Counter[str]]:
+    def totals(self, rows: Iterable[AnyRow], *names: str) -> dict[str, Counter[str]]:
         """The sums of the named fields, by the label of each bar."""
         days, step = (self.until - self.since).days, self.days_a_bar
         sums: list[Counter[str]] = [Counter() for _ in range(days // step + 1)]
@@ -83,7 +83,7 @@ def charts_of(connection: Connection, filters: Filters, span: Span) -> list[Char
     return [_fix_rate(span, rows), _merge_rate(span, fates), _cost(span, rows), _by_round(rows)]
 
 
-def _fix_rate(span: Span, rows: Sequence[Row[Any]]) -> Chart:
+def _fix_rate(span: Span, rows: Sequence[AnyRow]) -> Chart:
     bars = span.totals(rows, "fixed", "tried")
     fixed, tried = (sum(bar[name] for bar in bars.values()) for name in ("fixed", "tried"))
     return Chart(
@@ -99,7 +99,7 @@ def _fix_rate(span: Span, rows: Sequence[Row[Any]]) -> Chart:
     )
 
 
-def _merge_rate(span: Span, rows: Sequence[Row[Any]]) -> Chart:
+def _merge_rate(span: Span, rows: Sequence[AnyRow]) -> Chart:
     names = ("merged", "changed", "closed", "open")
     bars = span.totals(rows, *names)
     merged, changed, closed, waiting = (int(sum(b[name] for b in bars.values())) for name in names)
@@ -117,13 +117,13 @@ def _merge_rate(span: Span, rows: Sequence[Row[Any]]) -> Chart:
         title="Merge rate",
         headline=headline,
         note="Pull requests by the day they were opened. Open ones are not in the rate.",
-        series={"good": "Merged", "mixed": "Changed, then merged", "bad": "Closed"},
+        series={"good": "Merged", "plain": "Changed, then merged", "rest": "Closed"},
         headings=(span.heading, "Merged", "Changed", "Closed", "Open"),
         columns=columns,
     )
 
 
-def _cost(span: Span, rows: Sequence[Row[Any]]) -> Chart:
+def _cost(span: Span, rows: Sequence[AnyRow]) -> Chart:
     names = ("tokens", "dollars", "unpriced")
     bars = span.totals(rows, *names)
     tokens, dollars, unpriced = (sum(bar[name] for bar in bars.values()) for name in names)
@@ -138,7 +138,7 @@ def _cost(span: Span, rows: Sequence[Row[Any]]) -> Chart:
     return Chart(
         title="Cost",
         headline=headline if tokens else "",
-        note="What the model was paid, for runs of any outcome."
+        note="Model calls, in runs of any outcome."
         + (f" No price is known for {counted(int(unpriced), 'run')}." if unpriced else ""),
         series={"plain": unit.capitalize()},
         headings=(span.heading, "Tokens", "Dollars"),
@@ -148,7 +148,7 @@ def _cost(span: Span, rows: Sequence[Row[Any]]) -> Chart:
     )
 
 
-def _by_round(rows: Sequence[Row[Any]]) -> Chart:
+def _by_round(rows: Sequence[AnyRow]) -> Chart:
     tried = [row for row in rows if row.tried and row.attempts]
     columns = []
     for number in range(1, max((row.attempts for row in tried), default=0) + 1):
