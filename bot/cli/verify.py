@@ -38,12 +38,14 @@ def command(
     def work(session: Session) -> None:
         root, config = locate(Path())
         settings = options.settings_from(sandbox)
+        # The job's own command runs in the job's folder, and the config's where it was written to.
+        logged = "" if test == config.test else test or ""
         config = config.overridden(test=test, directory=directory)
         if job:
             workflow, _, name = job.partition(": ")
             if not name:
                 raise SelfdebugError("--job names no job; write '.github/workflows/ci.yml: test'")
-            config = for_job(config, FailedJob(workflow=workflow, name=name, command=test or ""))
+            config = for_job(config, FailedJob(workflow=workflow, name=name, command=logged))
         replay(root, commit, base, config, settings, session.watcher)
 
     return options.run_and_report(".", as_json, work)
