@@ -92,6 +92,9 @@ class Handler(BaseHTTPRequestHandler):
             with closing(HTTPConnection(origin.host)) as connection:
                 connection.sock = remote
                 connection.request(self.command, target, headers=headers)
+                # Not every server says that it will hang up, and the install would ask again.
+                with remote.makefile("rb", 0) as answer:
+                    self.wfile.write(answer.readline(CHUNK) + b"Connection: close\r\n")
                 _copy(remote, self.request)
 
     do_HEAD = do_GET  # noqa: N815
