@@ -9,6 +9,7 @@ from selfdebug.bot.errors import ModelError
 from selfdebug.bot.programmer.client import ModelClient, PromptTooLong, prompt_size
 from selfdebug.bot.programmer.completion import Completion
 from selfdebug.bot.programmer.contract import Desk
+from selfdebug.bot.programmer.dialect import THINKING_TOKENS
 from selfdebug.bot.records.run import Exchange, Message, Usage
 
 
@@ -60,12 +61,16 @@ class ResumingClient(ModelClient):
     def _ask(
         self, prompt: Sequence[Message], bench: Desk, reply_tokens: int, temperature: float
     ) -> Reply:
-        call = self._tab.reserve(self.model, prompt_size(prompt) + reply_tokens)
+        size = prompt_size(prompt)
+        # Any model may turn out to reason in mid-call, which raises the reply's cap.
+        longest = min(reply_tokens + THINKING_TOKENS, self._affordable(size, bench.allowance()))
+        call = self._tab.reserve(self.model, size + longest)
         started = time.monotonic()
         try:
             answer = self._call(prompt, reply_tokens, temperature, bench.allowance, bench.say)
-        except (ModelError, PromptTooLong):
-            self._tab.settle(call, None)
+        except (ModelError, PromptTooLong) as error:
+            if not isinstance(error.__context__, TimeoutError):
+                self._tab.settle(call, None)
             raise
         kept = Completion(
             content=self.redact(answer.content),

@@ -69,7 +69,7 @@ class ServerSettings:
             public_url=_public_url(text("PUBLIC_URL")),
             owners=_owners(text("OWNERS")),
             jobs=number("JOBS", cls.jobs),
-            sweep_schedule=" ".join(text("SWEEP_SCHEDULE", NIGHTLY).split()),
+            sweep_schedule=_schedule(text("SWEEP_SCHEDULE", NIGHTLY)),
             daily_tokens=number("DAILY_TOKENS", 0, least=0),
             repo_daily_tokens=number("REPO_DAILY_TOKENS", 0, least=0),
             takeover_seconds=number("TAKEOVER_SECONDS", cls.takeover_seconds, least=2),
@@ -106,6 +106,19 @@ def _isolation(given: str) -> Isolation:
     if name not in tuple(Isolation):
         raise ConfigError(f"SELFDEBUG_SANDBOX is {given[:40]!r}; use auto, docker or bubblewrap")
     return Isolation(name)
+
+
+def _schedule(given: str) -> str:
+    # Imported here, as `selfdebug --help` loads this module. It is what the job engine asks.
+    from croniter import croniter  # type: ignore[import-untyped]
+
+    line = " ".join(given.split())
+    if line and not croniter.is_valid(line, second_at_beginning=True):
+        raise ConfigError(
+            f"SELFDEBUG_SWEEP_SCHEDULE is {line[:40]!r}; "
+            f"give a cron line such as {NIGHTLY!r}, or leave it empty"
+        )
+    return line
 
 
 def _hosts(given: str) -> str:

@@ -46,6 +46,8 @@ def test_values_are_read_as_people_write_them():
         ("DATABASE_URL", "mysql://app:hunter2@db/app"),
         ("DATABASE_URL", "sqlite://"),
         ("DATABASE_URL", "sqlite:///:memory:"),
+        ("SWEEP_SCHEDULE", "nightly"),
+        ("SWEEP_SCHEDULE", "17 25 * * *"),
         ("JOBS", "0"),
         ("JOBS", "two"),
         ("DAILY_TOKENS", "-1"),

@@ -46,6 +46,8 @@ class Context:
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
     ledger: "Callable[[], Ledger] | None" = None
     """Gives today's spend, for a caller that keeps books of its own."""
+    is_retry: bool = False
+    """A person asked for this again, so no earlier answer or report stands in its way."""
 
     @cached_property
     def config(self) -> Config:

@@ -85,13 +85,16 @@ class App:
         """Never asks GitHub. While that leaves it in doubt, it is true and `hub_for` decides."""
         return self.serves(owner) if self._identity or self._settings.owners else True
 
-    def hub_for(self, installation: int, repo: str, *, may_push: bool) -> InstallationHub:
+    def hub_for(
+        self, installation: int, repo: str, repo_id: int, *, may_push: bool
+    ) -> InstallationHub:
         """Its tokens reach that repo alone. It, or its first request, may raise NotServed."""
-        owner, name = repo_name(repo).split("/")
+        owner = repo_name(repo).split("/")[0]
         if not self.serves(owner):
             raise NotServed(f"{owner} is not served; to change that, add it to SELFDEBUG_OWNERS")
         permissions = TO_PUSH if may_push else TO_REPAIR
-        return self._hub(installation, {"repositories": [name], "permissions": permissions})
+        # By id, which decides who sees the job. The name may be another repo's by now.
+        return self._hub(installation, {"repository_ids": [repo_id], "permissions": permissions})
 
     def settings_for(self, hub: InstallationHub) -> Settings:
         """A repair's settings, whose `secrets` include the App's and each of the hub's tokens."""

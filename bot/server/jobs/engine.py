@@ -9,10 +9,8 @@ from enum import Enum, IntEnum
 from typing import Any, Protocol
 
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions
-from dbos import error as dbos_error
 from sqlalchemy import Connection
 
-from selfdebug.bot.errors import ConfigError
 from selfdebug.bot.server.database import Database
 from selfdebug.bot.server.settings import ServerSettings
 
@@ -158,13 +156,7 @@ class Engine:
         DBOS.launch()
         DBOS.set_latest_application_version(VERSION)
         self._schedule("forget", self._forget, "*/10 * * * *")
-        try:
-            self._schedule("sweep", self._sweep, self._settings.sweep_schedule)
-        except dbos_error.DBOSException as error:
-            raise ConfigError(
-                f"SELFDEBUG_SWEEP_SCHEDULE is {self._settings.sweep_schedule[:40]!r}; "
-                "give a cron line such as '17 3 * * *', or leave it empty"
-            ) from error
+        self._schedule("sweep", self._sweep, self._settings.sweep_schedule)
         for lane, jobs in ((Lane.REPAIRS, self._settings.jobs), (Lane.QUICK, _QUICK_JOBS)):
             DBOS.register_queue(
                 lane.value,

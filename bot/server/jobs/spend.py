@@ -18,6 +18,8 @@ from selfdebug.bot.server.jobs.lease import Lease
 from selfdebug.bot.server.settings import ServerSettings
 
 _SPEND_LOCK = -2
+_USUAL_CALL = 24_000
+"""What a full prompt sets aside under the default config. With less room, no repair starts."""
 _REPLY = TypeAdapter(Reply)
 
 
@@ -82,7 +84,7 @@ class JobTab:
             entries.append(
                 Spend(run="", day=today, tokens=int(tokens or 0), dollars=dollars, idle=True)
             )
-            cap = "" if any(self._earlier.values()) else self._cap_passed(connection, 1)
+            cap = "" if any(self._earlier.values()) else self._cap_passed(connection, _USUAL_CALL)
             return Ledger(tuple(entries), operators_cap=cap)
 
         return self._lease.write(read)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from itertools import filterfalse
 
 from sqlalchemy import Connection
 
@@ -11,10 +12,19 @@ from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.github import delivery
 from selfdebug.bot.github.client import Hub
 from selfdebug.bot.github.events.context import Context, Event
+from selfdebug.bot.github.events.dashboard import find_dashboard
 from selfdebug.bot.github.events.deliver import config_for, deliver
 from selfdebug.bot.github.events.dispatch import handle_event
 from selfdebug.bot.github.events.endings import as_cancelled
-from selfdebug.bot.github.events.handover import Handover, Note, Propose, Report, Step, Suggest
+from selfdebug.bot.github.events.handover import (
+    Dashboard,
+    Handover,
+    Note,
+    Propose,
+    Report,
+    Step,
+    Suggest,
+)
 from selfdebug.bot.records.run import Outcome, RunRecord
 from selfdebug.bot.records.store import RunStore
 from selfdebug.bot.redaction import redact
@@ -22,7 +32,7 @@ from selfdebug.bot.repair.journal import Watcher
 from selfdebug.bot.server.database.tables import JobState
 from selfdebug.bot.server.github_app import App, NotServed
 from selfdebug.bot.server.github_app.hubs import InstallationHub
-from selfdebug.bot.server.jobs.delivery import COMMENT_EVENTS
+from selfdebug.bot.server.jobs.delivery import COMMENT_EVENTS, SWEEP
 from selfdebug.bot.server.jobs.endings import Stop, finish, storable
 from selfdebug.bot.server.jobs.engine import Turn
 from selfdebug.bot.server.jobs.lease import OUTAGES, FencedHub, Lease, Lost, Post
@@ -101,6 +111,7 @@ class JobSteps:
                     watcher=Watcher(say=say, saved=saved, cancelled=lease.must_stop, tab=tab),
                     job_url=self._settings.job_url(job["id"]),
                     ledger=tab.ledger,
+                    is_retry=bool(job["retry_of"]),
                 )
                 return handle_event(Event(job["event"], job["payload"]), context)
         except NotServed as error:
@@ -113,7 +124,9 @@ class JobSteps:
     def _goes_on(self, connection: Connection, lease: Lease, handover: Handover) -> bool:
         """Whether delivery follows. If not, the job is finished or back in the queue."""
         job = lease.job
-        if not lease.stop:
+        # A later try may find that the branch has moved, and pay for the same fixes again.
+        swept_a_fix = job["event"] == SWEEP and any(record.proof for record in handover.records)
+        if not (lease.stop or swept_a_fix):
             if lease.interrupted:
                 self._queue.put_back(connection, job, summary="Its worker was shut down.")
                 return False
@@ -144,6 +157,7 @@ class JobSteps:
         repo = lease.job["repo"]
         try:
             with self._hubs(lease, may_push=True) as (_, hub):
+                handover = _without_new_issue(hub, repo, handover)
                 done = deliver(hub, repo, handover, config_for(hub, repo, handover))
         except Exception as error:
             return [self._line(error)]
@@ -160,10 +174,9 @@ class JobSteps:
     @contextmanager
     def _hubs(self, lease: Lease, *, may_push: bool) -> Iterator[tuple[InstallationHub, Hub]]:
         job = lease.job
-        with (
-            self._app.hub_for(job["installation"], job["repo"], may_push=may_push) as own,
-            FencedHub(own, lease) as fenced,
-        ):
+        own = self._app.hub_for(job["installation"], job["repo"], job["repo_id"], may_push=may_push)
+        with own, FencedHub(own, lease) as fenced:
+            own.token()  # In a handler, NotServed would end as an error.
             yield own, fenced
 
     def _line(self, error: Exception) -> str:
@@ -181,6 +194,17 @@ def _holding(turn: Turn) -> Iterator[None]:
     except Lost:
         log.warning("This worker no longer holds the job", extra={"job": turn.job_id})
         raise RuntimeError("the worker lost its hold on the job") from None
+
+
+def _without_new_issue(hub: Hub, repo: str, handover: Handover) -> Handover:
+    """When a sweep cannot run, the fault is often the operator's, and so in every repo at once."""
+
+    def only_complains(step: Step) -> bool:
+        return isinstance(step, Dashboard) and step.problem == handover.summary
+
+    if not any(map(only_complains, handover.steps)) or find_dashboard(hub, repo):
+        return handover
+    return replace(handover, steps=tuple(filterfalse(only_complains, handover.steps)))
 
 
 def _stopped(handover: Handover, lease: Lease) -> Handover:

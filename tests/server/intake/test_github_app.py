@@ -17,7 +17,7 @@ from selfdebug.bot.server.github_app.keys import read_key
 
 def hub_for(site, repo, may_push=False):
     installation = site.app.installation_of(repo).id
-    return site.load().hub_for(installation, repo.full_name, may_push=may_push)
+    return site.load().hub_for(installation, repo.full_name, repo.id, may_push=may_push)
 
 
 def pkcs8(key, passphrase=None):
@@ -75,7 +75,7 @@ def test_a_variable_replaces_a_stored_value_and_two_apps_are_never_mixed(site):
 
 
 def test_a_token_reaches_one_repo_and_pushes_only_if_asked(site, repo, github):
-    github.create_repo("acme/vault", {"a": "b"}, private=True)
+    vault = github.create_repo("acme/vault", {"a": "b"}, private=True)
     ref = {"ref": "refs/heads/new", "sha": repo.head()}
 
     with hub_for(site, repo) as hub:
@@ -86,6 +86,10 @@ def test_a_token_reaches_one_repo_and_pushes_only_if_asked(site, repo, github):
             hub.write("POST", "/repos/acme/calc/git/refs", ref)
     with hub_for(site, repo, may_push=True) as hub:
         hub.write("POST", "/repos/acme/calc/git/refs", ref)
+        assert hub.find("/repos/acme/vault") is None
+    # As if this repo had once had the vault's name.
+    installation = site.app.installation_of(repo).id
+    with site.load().hub_for(installation, vault.full_name, repo.id, may_push=False) as hub:
         assert hub.find("/repos/acme/vault") is None
 
     assert repo.branches == ["main", "new"]

@@ -121,21 +121,21 @@ def test_sweeps_enter_the_queue_only_as_there_is_room(queue, database, take):
 
 
 def test_calls_made_at_once_cannot_pass_a_cap(queue, server_settings, take):
-    settings = replace(server_settings, daily_tokens=1000, repo_daily_tokens=500)
+    settings = replace(server_settings, daily_tokens=101_000, repo_daily_tokens=50_000)
     ids = [queue.submit(red(1, repo=repo)).job_id for repo in range(1, 10)]
     first, *others = (JobTab(take(job_id), settings) for job_id in ids)
 
     def may_call(tab):
         try:
-            return bool(tab.reserve("model", 200))
+            return bool(tab.reserve("model", 20_000))
         except OutOfBudget as stop:
             return str(stop)
 
-    call = first.reserve("model", 400)
-    assert "SELFDEBUG_REPO_DAILY_TOKENS (500)" in may_call(first)
+    call = first.reserve("model", 40_000)
+    assert "SELFDEBUG_REPO_DAILY_TOKENS (50,000)" in may_call(first)
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(may_call, others)).count(True) == 3
-    assert "SELFDEBUG_DAILY_TOKENS (1,000)" in others[0].ledger().cap_reached(Config())
+    assert "SELFDEBUG_DAILY_TOKENS (101,000)" in others[0].ledger().cap_reached(Config())
 
     first.settle(call, None)
     assert others[0].ledger().cap_reached(Config()) == ""

@@ -101,10 +101,6 @@ def test_the_schedule_sweeps_allowed_owners_until_it_is_emptied(site, github, mo
     assert len(repo.pulls) == 1
     assert {(job.repo, job.event) for job in site.rows("jobs")} == {("acme/calc", "schedule")}
 
-    mistyped = site.worker(SELFDEBUG_SWEEP_SCHEDULE="nightly")
-    assert mistyped.popen.wait() == 2
-    assert mistyped.output.startswith("selfdebug: SELFDEBUG_SWEEP_SCHEDULE is 'nightly'; ")
-
     assert "sweep" in schedules()
     site.worker()
     site.wait_for(lambda: "sweep" not in schedules())

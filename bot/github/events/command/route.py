@@ -71,7 +71,7 @@ def _serve(job: Job) -> Handover:
     context, request = job.context, job.request
     hub, repo, number = context.hub, context.repo, request.number
     ours = our_comments(hub, repo, number)
-    answered = {key for comment in ours for key in comment.marker.answered}
+    answered = {key for comment in ours for key in comment.marker.answered if not context.is_retry}
     if request.key in answered:
         return Handover.skipped("This command has been answered already.")
     if request.command.verb is Verb.HELP:

@@ -3,9 +3,11 @@
 A row is made only from what GitHub will remember, so the next sweep writes the same dashboard.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from selfdebug.bot.github.comments import Comment
+from selfdebug.bot.github.events.context import Context
 from selfdebug.bot.github.events.handover import Row, Thread
 from selfdebug.bot.github.events.known.claims import Claim, State, deciding
 from selfdebug.bot.github.events.known.items import Item
@@ -87,6 +89,11 @@ class Memory:
             return replace(row, state="fixed", note=note)
         note = obstacle or _ending(attempt, item)
         return replace(row, note=f"it conflicts; {note}" if claim else note)
+
+
+def attempts_in(context: Context, comments: Iterable[Comment]) -> Iterator[Marker]:
+    for marker in (comment.marker for comment in comments if comment.marker.outcome):
+        yield replace(marker, settled=False) if context.is_retry else marker
 
 
 def _ending(attempt: Marker | None, item: Item) -> str:

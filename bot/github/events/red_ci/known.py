@@ -10,7 +10,7 @@ from selfdebug.bot.github.events.context import Context
 from selfdebug.bot.github.events.dashboard import find_dashboard
 from selfdebug.bot.github.events.known.claims import Claim, Claims, State
 from selfdebug.bot.github.events.known.items import Item
-from selfdebug.bot.github.events.known.memory import Memory
+from selfdebug.bot.github.events.known.memory import Memory, attempts_in
 from selfdebug.bot.github.events.red_ci.failure import CiFailure
 from selfdebug.bot.github.events.red_ci.runs import Place
 from selfdebug.bot.github.markers import Marker
@@ -73,7 +73,7 @@ class Known:
 
     def _attempts(self, comments: Iterable[Comment]) -> Iterator[Marker]:
         commit, digest = self.place.run.commit, self.place.workflow_thread.digest
-        for marker in (comment.marker for comment in comments if comment.marker.outcome):
+        for marker in attempts_in(self.context, comments):
             on_this_head = digest and marker.digest == digest
             yield replace(marker, base=commit, digest="") if on_this_head else marker
 

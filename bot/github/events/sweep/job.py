@@ -15,7 +15,7 @@ from selfdebug.bot.github.events.dashboard import Board, read_dashboard
 from selfdebug.bot.github.events.handover import Close, Dashboard, Handover, Row
 from selfdebug.bot.github.events.known.claims import Claim, Claims, State
 from selfdebug.bot.github.events.known.items import Item, cause_item, issue_item
-from selfdebug.bot.github.events.known.memory import Memory
+from selfdebug.bot.github.events.known.memory import Memory, attempts_in
 from selfdebug.bot.github.events.ledger import Ledger
 from selfdebug.bot.github.events.red_ci.background import Background, of_sweep
 from selfdebug.bot.github.events.sweep.labelled import labelled_issues
@@ -111,7 +111,7 @@ def _sweep(source: Claims, review: Review, repairer: Repairer, checkout: Checkou
     memory = Memory(
         commit=commit,
         claims=(*claims, *source.barring(items, claims)),
-        attempts=tuple(comment.marker for comment in comments if comment.marker.outcome),
+        attempts=tuple(attempts_in(context, comments)),
     )
     has_work = any(memory.needs_repair(item) and not item.issue for item in items)
     repairs = Repairs(

@@ -1,0 +1,127 @@
+"""A job's steps, called in this process, with no engine and no sandbox."""
+
+import threading
+from contextlib import closing
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from selfdebug.bot.errors import ModelError
+from selfdebug.bot.github.events.dashboard import ensure_dashboard
+from selfdebug.bot.github.events.handover import Handover, Report, Thread
+from selfdebug.bot.programmer.contract import Allowance, OutOfBudget
+from selfdebug.bot.records.run import Message, Outcome, Proof
+from selfdebug.bot.records.store import new_record
+from selfdebug.bot.repair.resume import ResumingClient
+from selfdebug.bot.server.database.tables import JobState
+from selfdebug.bot.server.github_app import load_app
+from selfdebug.bot.server.jobs.engine import Turn
+from selfdebug.bot.server.jobs.lease import Lease, Post
+from selfdebug.bot.server.jobs.spend import JobTab
+from selfdebug.bot.server.jobs.steps import JobSteps
+
+pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
+
+@pytest.fixture
+def repo(github):
+    return github.create_repo("acme/calc", {".github/selfdebug.yml": "rounds: many\n"})
+
+
+@pytest.fixture
+def post(site):
+    return Post("worker", site.database, threading.Event())
+
+
+@pytest.fixture
+def steps(site, post):
+    return JobSteps(site.settings, post, site.queue, load_app(site.settings, site.database))
+
+
+@pytest.fixture
+def run(site, steps):
+    def both_steps(job_id):
+        turn = Turn(site.job(job_id).workflow)
+        if handover := steps.repair(turn):
+            steps.deliver(turn, handover)
+        return site.job(job_id)
+
+    return both_steps
+
+
+@pytest.fixture
+def sweep(site, steps, repo):
+    steps.sweep()
+    site.queue.release_sweeps(1)
+    [job] = site.rows("jobs")
+    return job.id
+
+
+def test_a_retry_answers_again_and_an_uninstalled_repo_is_skipped(site, repo, run):
+    job_id = site.submit(repo.comment(repo.open_issue().number, "/selfdebug help"))
+    assert run(job_id).summary == "Listed the commands."
+    assert run(site.queue.retry(job_id)).summary == "Listed the commands."
+
+    site.app.installation_of(repo).selected = []
+    job = run(site.queue.retry(job_id))
+    assert job.outcome == "skipped"
+    assert "check that the App is installed" in job.summary
+
+
+def test_a_sweep_that_cannot_run_says_so_only_on_a_dashboard_that_exists(site, repo, sweep, run):
+    job = run(sweep)
+    assert (job.outcome, repo.issues) == ("error", [])
+    assert "rounds" in job.summary
+
+    app = load_app(site.settings, site.database)
+    with app.hub_for(job.installation, job.repo, job.repo_id, may_push=False) as hub:
+        ensure_dashboard(hub, job.repo)
+    run(site.queue.retry(sweep))
+    assert "The tests could not run" in repo.issues[0].body
+
+
+@pytest.mark.parametrize("shut_down", [False, True])
+def test_a_sweep_that_is_cut_short_goes_on_only_with_a_proven_fix(
+    site, post, steps, sweep, monkeypatch, shut_down
+):
+    counts = dict.fromkeys(
+        ("red_runs", "green_runs", "suite_ran", "suite_total", "passed_before"), 1
+    )
+    proofs = [None, Proof(tests=("test_add",), files=(), hunks_needed=1, tree="", **counts)]
+
+    def handle(event, context):
+        if shut_down:
+            post.stopping.set()
+            assert context.watcher.cancelled()
+            post.stopping.clear()
+        record = replace(new_record(context.repo), proof=proofs.pop(0))
+        summary = "Cancelled" if shut_down else "No Docker engine answers"
+        step = Report(record=record, thread=Thread(0, "key"))
+        return Handover(outcome=Outcome.ERROR, summary=summary, steps=(step,))
+
+    monkeypatch.setattr("selfdebug.bot.server.jobs.steps.handle_event", handle)
+
+    assert steps.repair(Turn(site.job(sweep).workflow)) == ""
+    assert site.job(sweep).state == "queued"
+    assert "test_add" in steps.repair(Turn(site.job(sweep).workflow))
+
+
+def test_a_call_is_charged_for_all_that_it_may_have_cost(site, post, sweep, model, monkeypatch):
+    lease = Lease.take(post, Turn(site.job(sweep).workflow), JobState.RUNNING)
+    tab = JobTab(lease, site.settings)
+
+    def charged(tokens_left, ending):
+        left = Allowance(tokens=tokens_left, seconds=600)
+        desk = SimpleNamespace(allowance=lambda: left, say=print)
+        client = ResumingClient(tab, "scripted", model.url, "", None)
+        with closing(client), pytest.raises(ending):
+            client.complete([Message("user", "Hi")], desk, reply_tokens=1000, temperature=0)
+        return sum(call.tokens for call in site.rows("calls"))
+
+    assert charged(10, OutOfBudget) == 0
+    model.will_fail(401)
+    assert charged(50_000, ModelError) == 0
+    model.will_reply("Too late.", delay=600)
+    monkeypatch.setattr("selfdebug.bot.programmer.client.MAX_CALL_SECONDS", 0.05)
+    assert 13_000 < charged(50_000, ModelError) < 13_100
