@@ -9,7 +9,7 @@ x-selfdebug: &selfdebug
       PIP_INDEX_URL: ${PIP_INDEX_URL:-}
   env_file: .env
   environment:
-    SELFDEBUG_DATABASE_URL: postgresql://selfdebug@database/selfdebug
+    SELFDEBUG_DATABASE_URL: ${SELFDEBUG_DATABASE_URL:-postgresql://selfdebug@database/selfdebug}
     # Apart from the URL, so that it may hold any character.
     PGPASSWORD: ${POSTGRES_PASSWORD:?make one up, and put it in .env}
   depends_on:
