@@ -160,7 +160,7 @@ def test_one_step_repairs_a_pull_request_with_the_jobs_old_python(github, model,
     git(source, "apply", stdin=bug.real_fix.encode())
     commit(source, {}, "Work")
     repo = github.create_repo("acme/xmltodict", source)
-    repo.push("topic", {"xmltodict.py": buggy})
+    repo.push("topic", {"xmltodict.py": buggy, "feature.py": "READY = True\n"})
     repo.push("main", {"NEWS": "The base has moved on.\n"})
     red = repo.open_pull("topic")
     model.will_reply(fixing(bug)).api_key = KEY

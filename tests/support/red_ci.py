@@ -5,6 +5,9 @@ from tests.support.sweeps import ADD, ONE_BUG, configured
 ADD_TEST, SHOUT_TEST = "test_calc.py::test_add", "test_voice.py::test_shout"
 RIGHT_ADD = ADD.replace("-", "+")
 GREEN = ONE_BUG | {"calc.py": RIGHT_ADD}
+FEATURE = {"feature.py": "READY = True\n"}
+WITH_A_SLIP = FEATURE | {"calc.py": ADD}
+"""A pull request whose purpose survives the fix."""
 
 
 def failing(*tests):
@@ -29,7 +32,7 @@ def red_pull(github, more="", fork=False, **options):
     """A green main, and a pull request that breaks `add`."""
     repo = red_main(github, more, GREEN)
     source = repo.fork("eve") if fork else repo
-    source.push("topic", {"calc.py": ADD, "feature.py": "READY = True\n"})
+    source.push("topic", WITH_A_SLIP)
     return repo, repo.open_pull("topic", fork=source if fork else None, **options)
 
 

@@ -11,7 +11,7 @@ from selfdebug.bot.repair.guards.contract import Policy, Refusal
 from selfdebug.bot.text import decode
 from selfdebug.sandbox.contract import Changes, File
 
-_WAY_OUT = "; if the author meant it, the test is out of date, so reply TEST_OUTDATED"
+_WAY_OUT = "; reply TEST_OUTDATED if the author meant it, else mend it another way or DECLINE"
 _COMMENT = re.compile(r"(?:^|\s)(?:#|//)\s.*")
 _VALUE = re.compile(r"""(?<![\w.])\d[\d_]*(?:\.\d+)?(?![\w.])|"[^"\n]{3,80}"|'[^'\n]{3,80}'""")
 

@@ -53,7 +53,7 @@ def test_the_passes_come_from_the_report_that_has_the_logs_failures(github, bot)
 
     [leg] = read_legs(context, read_run(context, event[1]["workflow_run"]["id"]))
 
-    assert [test.rpartition("::")[2] for test in leg.report.passed] == ["test_zero"]
+    assert leg.report.passed == ("test_calc.test_zero",)
 
 
 def test_a_sweeps_last_green_run_is_not_selfdebugs_own(github, bot):

@@ -9,7 +9,7 @@ from selfdebug.bot.github.events.ledger import Ledger
 from selfdebug.bot.repair.journal import Watcher
 from tests.support.model import edit, new_file
 from tests.support.records import FIX, fixed_record
-from tests.support.red_ci import red_pull
+from tests.support.red_ci import WITH_A_SLIP, red_pull
 from tests.support.sweeps import FIX_ADD, FIX_SHOUT, NO_FIX, ONE_BUG, SHOUT, TWO_BUGS, configured
 
 GREEN = ONE_BUG | FIX
@@ -82,7 +82,7 @@ def test_issue_that_is_not_reproduced_is_tried_again_and_then_revised(bot, creat
 @pytest.mark.slow
 def test_red_pull_request_is_fixed_on_its_merge_revised_and_then_declined(bot, create, model):
     repo = create(GREEN)
-    repo.push("topic", {"calc.py": ONE_BUG["calc.py"]})
+    repo.push("topic", WITH_A_SLIP)
     red = repo.open_pull("topic")
     repo.push("main", {"notes.txt": "later"})
     model.will_reply(FIX_ADD, WITH_SUM)
@@ -105,7 +105,7 @@ def test_red_pull_request_is_fixed_on_its_merge_revised_and_then_declined(bot, c
 def test_fork_gets_the_patch_in_a_comment(bot, create, github, model):
     repo = create(GREEN)
     fork = repo.fork("eve")
-    head = fork.push("topic", {"calc.py": ONE_BUG["calc.py"]}, author="eve")
+    head = fork.push("topic", WITH_A_SLIP, author="eve")
     pull = repo.open_pull("topic", fork=fork)
     github.clock.advance(minutes=1)
     model.will_reply(FIX_ADD)
@@ -136,7 +136,7 @@ def test_persons_commit_on_our_branch_is_never_replaced(bot, create, model):
 @pytest.mark.slow
 def test_explain_gives_a_diagnosis_and_no_patch(bot, create, model):
     repo = create(GREEN)
-    repo.push("topic", {"calc.py": ONE_BUG["calc.py"]})
+    repo.push("topic", WITH_A_SLIP)
     pull = repo.open_pull("topic")
     model.will_reply(FIX_ADD)
 
@@ -207,7 +207,7 @@ def test_two_jobs_for_one_comment_fix_what_ci_reports_in_one_pull_request(bot, c
 @pytest.mark.slow
 def test_retargeted_pull_request_is_revised_and_redone_in_place(bot, create, model):
     repo = create(GREEN)
-    repo.push("topic", {"calc.py": ONE_BUG["calc.py"]})
+    repo.push("topic", WITH_A_SLIP)
     red = repo.open_pull("topic")
     fix = bot.propose(repo, "topic", source=red.number)
     repo.merge(red.number)

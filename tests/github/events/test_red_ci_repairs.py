@@ -11,6 +11,7 @@ from tests.support.red_ci import (
     RED,
     RIGHT_ADD,
     SHOUT_TEST,
+    WITH_A_SLIP,
     failing,
     red_main,
     red_pull,
@@ -60,7 +61,7 @@ def test_matrix_with_one_cause_gives_one_spend_and_one_pull(github, model, run):
 
 def test_pull_that_is_red_only_when_merged_gets_a_pull_and_a_comment(github, model, run):
     repo = red_main(github, files={"calc.py": RIGHT_ADD})
-    repo.push("topic", {"calc.py": ADD})
+    repo.push("topic", WITH_A_SLIP)
     repo.push("main", {"test_calc.py": ONE_BUG["test_calc.py"]})
     red = repo.open_pull("topic")
     model.will_reply(FIX_ADD)
@@ -229,7 +230,7 @@ def test_stale_fix_for_the_base_does_not_excuse_a_pull(github, bot, model, run):
     repo = red_main(github)
     bot.propose(repo)
     repo.push("main", {"calc.py": RIGHT_ADD})
-    repo.push("topic", {"calc.py": ADD})
+    repo.push("topic", WITH_A_SLIP)
     model.will_reply(FIX_ADD)
 
     run(repo, repo.fail_ci(RED, pull=repo.open_pull("topic")))
