@@ -116,13 +116,14 @@ class _Reader:
     def _add(self, result: TestResult, record: dict[str, Any]) -> None:
         if len(self.results) >= MAX_RESULTS:
             raise ValueError("too many results")
-        self.results[result.id] = worse(self.results.get(result.id), result)
-        if "allowed" in record:
-            self.allowed_seconds[result.id] = _number(record["allowed"])
+        # What may raise comes first, so that a damaged record gives no result.
         if isinstance(masks := record.get("lines"), dict):
             self.coverage.setdefault(result.id, _unmasked(masks))
         if isinstance(masks := record.get("shared"), dict):
             self.shared.append(_unmasked(masks))
+        self.results[result.id] = worse(self.results.get(result.id), result)
+        if "allowed" in record:
+            self.allowed_seconds[result.id] = _number(record["allowed"])
 
 
 def sign(key: bytes, previous: bytes, body: bytes) -> bytes:
@@ -135,7 +136,7 @@ def parse_report(data: bytes, key: bytes) -> Report:
     while len(unsigned) < 10 * MAX_TEXT and (line := stream.readline(MAX_LINE_BYTES)):
         try:
             reader.read(line)
-        except (ValueError, TypeError, OverflowError, RecursionError):
+        except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
             unsigned += line[:MAX_TEXT]
     runners = reader.runners.values()
     return Report(

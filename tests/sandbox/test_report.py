@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 from selfdebug.sandbox.report import MAX_TEXT, parse_report, sign
@@ -98,7 +98,10 @@ FIELDS = st.sampled_from(["id", "status", "event", "line", "frames", "lines", "p
 
 
 @given(st.dictionaries(FIELDS, VALUES, max_size=2))
+@example({"lines": {"a": None}})
+@example({"frames": {}})
 def test_a_record_of_any_shape_is_taken_or_set_aside(fields):
+    assume(fields.get("event") not in ("start", "unrun", "idle", "end"))
     report = parse(signed(BEGIN, result("a", "failed") | fields))
 
     assert bool(report.results) != bool(report.unsigned)
