@@ -5,10 +5,11 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from selfdebug.sandbox.contract import Isolation, SandboxOptions
-from selfdebug.sandbox.files import copy_tree, make_folder, write_file
+from selfdebug.sandbox.files import copy_tree, make_folder, temporary_folder, write_file
 from selfdebug.sandbox.isolation.launch import Launcher, Mount, User
 from selfdebug.sandbox.languages.contract import Kit
 from selfdebug.sandbox.session import Session
@@ -114,11 +115,24 @@ class Layout:
 
 def copy_tools(target: Path, host_python: str | None) -> Path:
     copy_tree(Path(__file__).with_name("inside"), target)
-    if host_python:
-        # They are read-only inside, and would otherwise be compiled at every start.
-        compiler = [host_python, "-I", "-S", "-m", "compileall", "-q", str(target)]
-        subprocess.run(compiler, capture_output=True, cwd="/", env={}, umask=0o022)
+    # They are read-only inside, and would otherwise be compiled at every start.
+    for name, data in _compiled_tools(host_python).items() if host_python else ():
+        (target / name).parent.mkdir(exist_ok=True)
+        (target / name).parent.chmod(0o755)
+        (target / name).write_bytes(data)
+        (target / name).chmod(0o644)
     return target
+
+
+@cache
+def _compiled_tools(python: str) -> dict[Path, bytes]:
+    with temporary_folder() as folder:
+        copy_tree(Path(__file__).with_name("inside"), folder / "tools")
+        options = ["-q", "--invalidation-mode=unchecked-hash", "tools"]
+        compiler = [python, "-I", "-S", "-m", "compileall", *options]
+        subprocess.run(compiler, capture_output=True, cwd=folder, env={})
+        compiled = (folder / "tools").rglob("*.pyc")
+        return {path.relative_to(folder / "tools"): path.read_bytes() for path in compiled}
 
 
 @contextmanager

@@ -39,6 +39,7 @@ def server_url(tmp_path):
         PROGRAMS / "transformers",
         "serve",
         MODEL,
+        "--dtype=float32",  # Most CPUs only emulate the model's own bfloat16.
         "--host",
         "127.0.0.1",
         "--port",

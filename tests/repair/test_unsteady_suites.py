@@ -145,8 +145,8 @@ def test_plugins_that_shuffle_spread_or_generate_tests(repair, model, tmp_path):
     }
     repo = make_repo(tmp_path, files)
     plugins = "pytest-randomly==5.1.0 pytest-random-order==1.2.0 pytest-asyncio pytest-xdist"
-    setup = [f"pip install {plugins} hypothesis=={version('hypothesis')}"]
-    two = "python -m pytest test_a.py test_m.py test_z.py"
+    setup = [f"uv pip install {plugins} hypothesis=={version('hypothesis')}"]
+    two = "python -m pytest -p no:hypothesispytest -p no:xdist test_a.py test_m.py test_z.py"
     mend = edit("digits.py", " if n % 97 != 96 else -1", "")
     model.will_reply(UNSHARE, UNSHARE, mend)
 

@@ -6,8 +6,8 @@ import pytest
 
 from selfdebug.bot.server.jobs.delivery import Delivery
 from selfdebug.bot.server.jobs.queue import Queue
-from tests.support.repos import OWN_VENV
 from tests.support.server import PATIENCE_SECONDS, Deployment
+from tests.support.venvs import lean_venv
 
 
 class Site(Deployment):
@@ -61,7 +61,7 @@ def site(github, model, tmp_path, database_url):
         "SELFDEBUG_SWEEP_SCHEDULE": "",
         "SELFDEBUG_MODEL": "scripted",
         "OPENAI_BASE_URL": model.url,
-        "VIRTUAL_ENV": OWN_VENV,
+        "VIRTUAL_ENV": lean_venv(),
     }
     with Site(github, tmp_path, **variables) as deployment:
         yield deployment

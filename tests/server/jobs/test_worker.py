@@ -8,6 +8,7 @@ from tests.support.sweeps import FIX_ADD, ONE_BUG, configured
 pytestmark = pytest.mark.bubblewrap
 
 
+@pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
 def test_one_job_a_repo_which_a_newer_commit_replaces_and_a_person_cancels(
     site, github, model, held
 ):
