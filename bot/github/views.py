@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from selfdebug.bot.github import markdown as md
 from selfdebug.bot.inert import counted
 from selfdebug.bot.records.run import Outcome, Proof, Reason, Remedy, Round, RunRecord
-from selfdebug.bot.records.wording import suite_count
+from selfdebug.bot.records.wording import check_commands, suite_count
 
 MAX_PATCH = 30_000
 _NAMES_SHOWN = 5
@@ -162,7 +162,9 @@ def _suite_claim(proof: Proof) -> tuple[str, str]:
     if proof.projects:
         seen.append(f"that includes the tests of {_names(proof.projects, in_table=True)}")
     if proof.checks:
-        seen.append(f"{_names(proof.checks, in_table=True)} passed, judged by exit code alone")
+        seen.append(
+            f"{_names(check_commands(proof), in_table=True)} passed, judged by exit code alone"
+        )
     claim = "⚠️ Nothing else that ran broke" if proof.suite_unrun else "✅ Nothing else broke"
     return claim, "; ".join(seen)
 

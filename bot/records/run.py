@@ -175,7 +175,7 @@ class Proof:
     baseline_from_ci: bool = False
     """What passed before is taken from CI's report, not from a run of ours."""
     checks: tuple[str, ...] = ()
-    """Commands that passed, judged by their exit code alone."""
+    """The ids of the commands that passed, judged by their exit code alone."""
     projects: tuple[str, ...] = ()
     """The folders of the other projects whose tests ran too. The counts include them."""
     passed_before: int

@@ -8,6 +8,10 @@ def is_of_checks(proof: Proof) -> bool:
     return set(proof.tests) <= set(proof.checks)
 
 
+def check_commands(proof: Proof) -> list[str]:
+    return [check.removeprefix("check: ") for check in proof.checks]
+
+
 def suite_count(proof: Proof) -> str:
     skipped = proof.suite_total - proof.suite_ran
     count = f"{proof.suite_ran:,} of {counted(proof.suite_total + proof.suite_unrun, 'test')} ran"
@@ -22,7 +26,7 @@ def proof_rows(proof: Proof) -> list[tuple[str, str]]:
     if proof.projects:
         suite += f"; with those of {', '.join(proof.projects)}"
     if proof.checks:
-        suite += f"; by exit code, {', '.join(proof.checks)} passed"
+        suite += f"; by exit code, {', '.join(check_commands(proof))} passed"
     touched = "no test or test config changed"
     if proof.tidied_tests:
         touched = f"but for tidying that keeps the meaning of {', '.join(proof.tidied_tests)}"
