@@ -1,6 +1,7 @@
 """Measures selfdebug on a corpus of real bugs. Needs Linux, Docker and an idle machine.
 
 Results are saved after each case, and a second run does only what is missing or ended in an error.
+To measure other code, delete the results first.
 """
 
 import argparse
@@ -33,6 +34,8 @@ def parse_arguments():
     add("--docs", type=Path, default=Path("docs"), help="where `report` writes")
     arguments = parser.parse_args()
     arguments.only = set(arguments.only.split(","))
+    if arguments.only & set(TIMED):
+        arguments.only.add("plain")
     arguments.work, arguments.tools = arguments.work.resolve(), arguments.tools.resolve()
     if unknown := arguments.only - set(PARTS):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
@@ -65,6 +68,9 @@ def run_pass(bugs, parts, jobs, arguments, results):
         for name, bug in bugs.items():
             known = results["cases"].setdefault(name, {})
             if due := [p for p in parts if p in arguments.only and not report.is_done(known, p)]:
+                if set(due) & set(TIMED):
+                    # Both sides of a ratio come from one sitting.
+                    due = [p for p in parts if p in due or (p in TIMED and p in arguments.only)]
                 lay_out(bug, arguments.work)
                 started[name] = due
         futures = {

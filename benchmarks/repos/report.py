@@ -27,14 +27,15 @@ def percentile(values, fraction):
     return sorted(values)[max(0, math.ceil(fraction * len(values)) - 1)]
 
 
-def speed_ups(results):
+def speed_ups(results, brief=False):
     """By rival: how many times faster we are, once a candidate or a case."""
     trials = [(p, t) for p, r in having(results, "plain", "reject") for t in r["trials"]]
+    trials = [(plain, trial) for plain, trial in trials if trial["brief"] == brief]
     cleared = [c for [c] in having(results, "clear") if c["testmon"]]
     return {
         "container": [(p["open"] + p["suite"]) / t["seconds"] for p, t in trials],
         "exec": [p["exec"] / t["seconds"] for p, t in trials],
-        "testmon": [c["testmon"] / c["seconds"] for c in cleared],
+        "testmon": [c["testmon"] / c["first"] for c in cleared],
     }
 
 
@@ -49,17 +50,18 @@ def _speed(results):
         if found := ratios[key]:
             spread = f"the slowest tenth begins at {percentile(found, 0.1):.1f}; n = {len(found)}"
             yield measure, f"median {median(found):.1f} times faster; {spread}", f"{target} times"
+    if (brief := speed_ups(results, brief=True))["exec"]:
+        figure = " and ".join(f"{median(brief[key]):.1f}" for key in ("container", "exec"))
+        measure = "Rejecting with no traceback, as the search does, against the same two"
+        yield measure, f"median {figure} times faster", "200 and 50 times"
     if trials:
         times = [1000 * trial["seconds"] for trial in trials]
         figure = f"median {median(times):.0f} ms, 90th percentile {percentile(times, 0.9):.0f} ms"
         fell = share(trial["way"] != "swapped" for trial in trials)
         yield "One rejection", f"{figure}; {fell} fell back", ""
-    if first := [c["testmon"] / c["first"] for [c] in having(results, "clear") if c["testmon"]]:
-        yield (
-            "Clearing, while tests have yet to be collected",
-            f"median {median(first):.1f} times",
-            "",
-        )
+    if again := [c["testmon"] / c["seconds"] for [c] in having(results, "clear") if c["testmon"]]:
+        measure = "Clearing again, with those tests collected, against the same testmon run"
+        yield measure, f"median {median(again):.1f} times faster", "3 times"
     if repairs := [pair for pair in having(results, "repair", "plain") if pair[0]["rounds"]]:
         whole = median(r["seconds"] / (4 * p["suite"] + 3) for r, p in repairs)
         less = median((r["seconds"] - r["rounds"][0]) / (4 * p["suite"] + 3) for r, p in repairs)
@@ -89,9 +91,10 @@ def _soundness(results):
         yield "The fault is in the top five", share(rank <= 5 for rank in ranks), "85%"
     for part, holds, measure, target in [
         ("culprit", lambda c: c["named"], "The culprit is named among 30 other commits", "all"),
+        ("culprit", lambda c: c["narrowed"], "Only its harmful hunks are blamed", ""),
         ("repair", lambda c: not c["shortfalls"], "The real fix is proven in round 2", "all"),
         ("unconfigured", lambda c: c["reproduced"], "The failure reproduces with no config", ""),
-        ("search", lambda c: c["same_effect"], "The search matches the real fix's effect", "15%"),
+        ("search", lambda c: c["same_effect"], "The search has the real fix's effect", "15%"),
     ]:
         if cases := having(results, part):
             yield measure, share(holds(case) for [case] in cases), target
@@ -104,7 +107,7 @@ def _soundness(results):
 
 def _recall(results):
     for part, key, name in [
-        ("recall", "in_prompt", "selfdebug's first prompt (target: 90% at 8,000)"),
+        ("recall", "in_prompt", "selfdebug's evidence in the first prompt (target: 90% at 8,000)"),
         ("recall", "traceback", "The whole functions of the traceback"),
         ("aider", "lines", "aider's repo map"),
         ("aider", "named", "aider's repo map, if naming one faulty function is enough"),

@@ -1,5 +1,6 @@
 """The parts that are timings. Each takes a Subject, and returns JSON."""
 
+import shlex
 import subprocess
 import time
 from statistics import median
@@ -7,7 +8,7 @@ from statistics import median
 from benchmarks.repos.mutants import mutants
 from selfdebug.bot.repair.affected import affected_tests, passed_tests
 
-WARM_UPS, WRONG_CANDIDATES, EXEC_RUNS = 4, 20, 2
+WARM_UPS, WRONG_CANDIDATES, EXEC_RUNS = 4, 24, 2
 TESTMON = "/tmp/testmon"
 
 
@@ -32,7 +33,9 @@ def plain(subject):
         suite = _shell(sandbox, command)
         variables = [f"--env={name}={value}" for name, value in sandbox._env.items()]
         docker = ["docker", "exec", "-w", sandbox.root, *variables, sandbox._channel.name]
-        alone = [*docker, "python", "-m", "pytest", red]
+        words = shlex.split(command)
+        paths = words.index("pytest") + 1
+        alone = [*docker, *words[:paths], red, *words[paths + 1 :]]
         runs = [timed(subprocess.run, alone, capture_output=True) for _ in range(EXEC_RUNS)]
     if {suite.exit_code, *(done.returncode for _, done in runs)} != {1}:
         raise RuntimeError(f"a plain run did not end in failed tests: {runs[0][1]} {suite.output}")
@@ -44,9 +47,11 @@ def reject(subject):
     red = bench.case.failures[0][0].id
     trials = []
     for mutant in mutants(bench.case, bench.case.coverage[red], WARM_UPS + WRONG_CANDIDATES, 1):
-        seconds, trial = timed(bench.trial, mutant.changes, [red], fail_fast=True, brief=True)
+        # The search wants only the verdict; a model is also told how the test failed.
+        brief = bool(len(trials) % 2)
+        seconds, trial = timed(bench.trial, mutant.changes, [red], fail_fast=brief, brief=brief)
         if red not in trial.run.passed:
-            trials.append({"seconds": seconds, "way": trial.way, "why": trial.why})
+            trials.append({"seconds": seconds, "brief": brief, "way": trial.way, "why": trial.why})
     starting = sum(trial["seconds"] for trial in trials[:WARM_UPS])
     return {"starting": starting, "trials": trials[WARM_UPS:]}
 

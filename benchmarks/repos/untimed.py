@@ -79,7 +79,7 @@ def verdicts(subject):
             near = [t for t in passed if mutant.path in coverage.get(t, ())]
             pool = [t for t in near if mutant.line in coverage[t][mutant.path]] or near or passed
             tests = chance.sample(pool, min(TESTS_A_MUTANT, len(pool)))
-            warm = bench.trial(mutant.changes, tests)
+            warm = bench.trial(mutant.changes, tests, brief=bool(len(results) % 2))
             green = cold.run(mutant.changes, tests, test_seconds=patience).passed & set(tests)
             differ = sorted(green ^ (warm.run.passed & set(tests)))
             result = {"mutant": str(mutant), "way": warm.way, "why": warm.why}
@@ -124,4 +124,12 @@ def culprit(subject):
             case = replace(bench.case, task=Task(green=Green(commit=commits[0])))
             past = replace(bench, snapshot=snapshot, case=with_history(case, snapshot))
             found = find_culprit(past)
-    return {"named": bool(found) and found.commit == commits[guilty], "blamed": bool(found)}
+    if not found:
+        return {"named": False, "blamed": False, "narrowed": False}
+    harmless = any(_only_notes(hunk.lines) and not hunk.old_text.strip() for hunk in found.hunks)
+    narrowed = bool(found.revert) and not harmless
+    return {"named": found.commit == commits[guilty], "blamed": True, "narrowed": narrowed}
+
+
+def _only_notes(lines):
+    return all(line.startswith(b"# note ") or not line.strip() for line in lines)

@@ -36,6 +36,8 @@ class Rating:
     outcome: Outcome | None
     reason: Reason | None
     message: str
+    programmer: str
+    model: str
     rounds: int
     tokens: int
     seconds: float
@@ -75,6 +77,9 @@ def rate(repo: RedRepo, settings: Settings, watcher: Watcher) -> Rating:
         config = load_config(root)
     except SelfdebugError as error:
         return _rating(repo, failed_record(str(root), error))
+    # A case's own choice of programmer would credit one model with another's work.
+    programmer = "model" if settings.model else "search"
+    config = config.overridden(programmer=programmer, stronger_model="")
     with _Observed(root, config, settings, watcher) as repairer:
         record = repairer.repair(Task())
         rating, case = _rating(repo, record), repairer.case
@@ -122,6 +127,8 @@ def _rating(repo: RedRepo, record: RunRecord) -> Rating:
         outcome=record.outcome,
         reason=record.reason,
         message=record.message,
+        programmer=record.programmer,
+        model=record.model,
         rounds=len(record.rounds),
         tokens=record.usage.tokens,
         seconds=record.seconds,

@@ -49,7 +49,9 @@ def repos(
     interrupted = len(ratings) < len(cases)
     if as_json:
         report = {"cases": [asdict(each) for each in ratings], "total": asdict(total(ratings))}
-        click.echo(json.dumps(report | {"interrupted": interrupted}, indent=2))
+        click.echo(
+            json.dumps({"format_version": 1, **report, "interrupted": interrupted}, indent=2)
+        )
     elif ratings:
         _show(ratings)
     return INTERRUPTED if interrupted else 2 if total(ratings).errors else 0

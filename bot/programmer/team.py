@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
+from selfdebug.bot.errors import ModelError
 from selfdebug.bot.evidence.case import Case
 from selfdebug.bot.programmer.contract import (
     Allowance,
@@ -18,6 +19,8 @@ from selfdebug.bot.programmer.contract import (
 )
 from selfdebug.bot.records.run import Exchange, Round, Usage
 from selfdebug.sandbox.contract import Cancelled, Completed
+
+CHEAP_TESTS = 2
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,12 @@ class Ladder:
         return self.strong.propose(case, history, bench, fresh_start=fresh_start)
 
     def write_test(self, case: Case, history: Sequence[Round], bench: Workbench) -> Proposal:
-        return (self.strong if len(history) > 1 else self.cheap).write_test(case, history, bench)
+        if len(history) < CHEAP_TESTS and not self._has_climbed(history):
+            proposal = self.cheap.write_test(case, history, bench)
+            if not isinstance(proposal, Declined):
+                return proposal
+        bench.say("Asking the stronger model")
+        return self.strong.write_test(case, history, bench)
 
     @staticmethod
     def _has_climbed(history: Sequence[Round]) -> bool:
@@ -51,10 +59,16 @@ def side_by_side(attempt: Callable[[Desk, int], Proposal], count: int, desk: Des
         left, tokens=left.tokens // count, dollars=left.dollars and left.dollars / count
     )
 
+    faults: list[ModelError] = []
+
     def one(number: int) -> Proposal | None:
         try:
             return attempt(_Share(desk, share, lock, stop), number)
         except OutOfBudget:
+            return None
+        except ModelError as fault:
+            # The other replies are paid for, and may hold the fix.
+            faults.append(fault)
             return None
 
     with ThreadPoolExecutor(count) as pool:
@@ -63,6 +77,8 @@ def side_by_side(attempt: Callable[[Desk, int], Proposal], count: int, desk: Des
         finally:
             stop.set()
     if not proposals:
+        if faults:
+            raise faults[0]
         return attempt(desk, 0)
     # One reply's finding that the test is out of date counts only if no other mends the code.
     patches = sorted((p for p in proposals if isinstance(p, Patch)), key=lambda p: p.test_outdated)

@@ -32,7 +32,8 @@ def test_mutants_are_valid_changes_to_executed_lines():
 
 def test_the_report_gives_ratios_and_names_what_it_left_out(tmp_path):
     trials = [
-        {"seconds": s, "way": w} for s, w in [(0.01, "swapped"), (0.02, "swapped"), (1, "fresh")]
+        {"seconds": seconds, "way": way, "brief": seconds < 0.01}
+        for seconds, way in [(0.005, "swapped"), (0.01, "swapped"), (0.02, "swapped"), (1, "fresh")]
     ]
     case = {
         "plain": {"open": 1, "suite": 3, "exec": 0.5},
@@ -47,6 +48,7 @@ def test_the_report_gives_ratios_and_names_what_it_left_out(tmp_path):
 
     text = page.read_text()
     assert text.startswith("Before") and text.endswith("After\n") and "Stale" not in text
-    for words in ("median 200.0", "median 25.0", "median 4.0", "1 of 3 (33%)", "one (culprit)"):
-        assert words in text
+    for words in ("200.0", "25.0", "800.0 and 100.0", "2.0", "4.0"):
+        assert f"median {words} times" in text
+    assert "1 of 4 (25%)" in text and "one (culprit)" in text
     assert (tmp_path / "benchmarks.svg").read_text().count("<circle") == 7

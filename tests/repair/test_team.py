@@ -15,6 +15,20 @@ def test_of_several_candidates_the_smallest_that_passes_is_proven(stats, repair,
     assert (record.usage.calls, len(only.exchanges)) == (4, 4)
 
 
+def test_one_failed_call_does_not_lose_the_other_candidates(stats, repair, model):
+    model.will_fail(403).will_reply(FIX)
+
+    assert repair(stats, candidates=2).outcome == "fixed"
+
+
+def test_when_every_call_fails_the_run_says_why(stats, repair, model):
+    model.will_fail(403, times=2)
+
+    record = repair(stats, candidates=2)
+
+    assert (record.outcome, record.reason, len(model.requests)) == ("error", "model", 2)
+
+
 def test_candidates_that_the_budget_cannot_pay_for_give_way_to_one(stats, repair, model):
     model.will_reply(FIX)
 
