@@ -1,0 +1,1 @@
+"""PyCapsule: from a task in words to a function that passes its tests."""

@@ -1,0 +1,156 @@
+"""JSON lines: read with the number of each, and written so that a crash loses none."""
+
+import fcntl
+import gzip
+import json
+import os
+import re
+import threading
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.text import decode
+
+MAX_BYTES = 512 * 1024 * 1024
+FORMAT_VERSION = 1
+Row = dict[str, Any]
+_GAP = re.compile(r"[\s,]*")
+
+
+def bad_line(path: Path, number: int, problem: str) -> SelfdebugError:
+    return SelfdebugError(f"{path}, line {number}: {problem}; correct or remove that line")
+
+
+def read_text(path: Path, limit: int = MAX_BYTES) -> str:
+    """Plain or gzipped, in any usual encoding."""
+    try:
+        with path.open("rb") as file:
+            is_packed = file.peek(2)[:2] == b"\x1f\x8b"
+            data = (gzip.GzipFile(fileobj=file) if is_packed else file).read(limit + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise SelfdebugError(f"cannot read {path}: {cause}; check the file") from error
+    if len(data) > limit:
+        raise SelfdebugError(f"{path} holds more than {limit >> 20} MiB; give a smaller file")
+    return decode(data)
+
+
+def read_rows(path: Path) -> Iterator[tuple[int, Row]]:
+    """Each object with the line on which it starts. They may also stand in one JSON array."""
+    return _rows(read_text(path), path)
+
+
+def _rows(text: str, path: Path) -> Iterator[tuple[int, Row]]:
+    decoder, body = json.JSONDecoder(), text.strip()
+    in_array = body.startswith("[") and body.endswith("]")
+    at, end = (text.index("[") + 1, text.rindex("]")) if in_array else (0, len(text))
+    number, counted = 1, 0
+    while (gap := _GAP.match(text, at)) and (at := gap.end()) < end:
+        number, counted = number + text.count("\n", counted, at), at
+        try:
+            row, at = decoder.raw_decode(text, at)
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", "it is too large or too deeply nested")
+            raise bad_line(path, number, f"not valid JSON ({cause.removesuffix(' at')})") from None
+        if not isinstance(row, dict):
+            raise bad_line(path, number, "not a JSON object")
+        yield number, row
+
+
+class Logbook:
+    """A file of finished work, to resume from. Its first line holds the settings of that work."""
+
+    def __init__(self, path: Path, settings: Mapping[str, object]) -> None:
+        self.path = path
+        self._header = json.loads(json.dumps({"format_version": FORMAT_VERSION, **settings}))
+        self._lock = threading.Lock()
+        self.rows: list[tuple[int, Row]] = []
+        """What the file held when it was opened, each with its line's number."""
+
+    def __enter__(self) -> Self:
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = self.path.open("a+b", buffering=0)
+        except OSError as error:
+            raise self._unwritable(error) from error
+        try:
+            self._resume()
+        except BaseException:
+            self._file.close()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._file.close()
+
+    def add(self, row: Mapping[str, object]) -> None:
+        """On disk when it returns. Any thread may call it."""
+        self._write(json.dumps(row).encode() + b"\n")
+
+    def _write(self, data: bytes) -> None:
+        with self._lock:
+            try:
+                while data:
+                    data = data[self._file.write(data) :]
+                os.fsync(self._file.fileno())
+            except OSError as error:
+                raise self._unwritable(error) from error
+
+    def _resume(self) -> None:
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SelfdebugError(
+                f"another run is writing {self.path}; wait for it, or name another file"
+            ) from None
+        text = read_text(self.path)
+        whole, _, last = text.rpartition("\n")
+        # A crash can tear only the last line. A lone line may be of some other file.
+        is_torn = bool(whole and last) and not _is_json(last)
+        rows = list(_rows(whole if is_torn else text, self.path))
+        if rows:
+            self._check(rows[0][1])
+        self.rows = rows[1:]
+        self._file.seek(0)
+        if self._file.read() != text.encode() or last:
+            self._rewrite(rows)
+        if not rows:
+            self.add(self._header)
+
+    def _rewrite(self, rows: list[tuple[int, Row]]) -> None:
+        """Without a torn line, and as plain UTF-8 if an editor saved it otherwise."""
+        draft = self.path.with_name(f"{self.path.name}.tmp")
+        old = self._file
+        try:
+            draft.unlink(missing_ok=True)
+            self._file = draft.open("a+b", buffering=0)
+            fcntl.flock(self._file, fcntl.LOCK_EX)
+            self._write("".join(json.dumps(row) + "\n" for _, row in rows).encode())
+            draft.replace(self.path)
+        except OSError as error:
+            raise self._unwritable(error) from error
+        finally:
+            old.close()
+
+    def _check(self, header: Row) -> None:
+        for key in self._header | header:
+            if header.get(key) != self._header.get(key):
+                raise SelfdebugError(
+                    f"{self.path} holds work with {key} {header.get(key)!r}, not "
+                    f"{self._header.get(key)!r}; use the same settings, or name another file"
+                )
+
+    def _unwritable(self, error: OSError) -> SelfdebugError:
+        return SelfdebugError(f"cannot write {self.path}: {error.strerror}; name another file")
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True

@@ -1,0 +1,43 @@
+"""The packages that a model's code may have installed. It cannot name any other."""
+
+import sys
+from collections.abc import Iterable
+
+from packaging.utils import canonicalize_name
+
+_SAME_NAME = """
+    blake3 chardet cryptography django faker flask flask_login flask_mail flask_restful flask_wtf
+    folium gensim geopandas geopy holidays keras Levenshtein librosa lxml matplotlib mechanize
+    natsort networkx nltk numpy openpyxl pandas prettytable psutil pyfakefs pyquery pytesseract
+    python_http_client pytz regex requests requests_mock rsa scipy seaborn sendgrid shapely
+    sortedcontainers soundfile statsmodels sympy tensorflow textblob texttable werkzeug wikipedia
+    wordcloud wordninja wtforms xlrd xlwt xmltodict
+"""
+ALLOWED: dict[str, str] = {name: canonicalize_name(name) for name in _SAME_NAME.split()} | {
+    "bs4": "beautifulsoup4",
+    "Crypto": "pycryptodome",
+    "cv2": "opencv-python-headless",
+    "dateutil": "python-dateutil",
+    "docx": "python-docx",
+    "mpl_toolkits": "matplotlib",
+    "PIL": "pillow",
+    "skimage": "scikit-image",
+    "sklearn": "scikit-learn",
+    "yaml": "pyyaml",
+}
+"""From the name that is imported to the one that is installed."""
+_BY_ANY_NAME: dict[str, str] = {
+    canonicalize_name(name): package
+    for pair in ALLOWED.items()
+    for name in pair
+    for package in pair[1:]
+}
+
+
+def allowed(names: Iterable[str]) -> frozenset[str]:
+    """The allowed packages among these names of modules or packages."""
+    return frozenset(filter(None, (_BY_ANY_NAME.get(canonicalize_name(name)) for name in names)))
+
+
+def is_refused(module: str) -> bool:
+    return module not in sys.stdlib_module_names and module not in ALLOWED
