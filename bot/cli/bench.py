@@ -10,7 +10,7 @@ from rich.table import Table
 
 from selfdebug.bot.bench.cases import find_cases
 from selfdebug.bot.bench.repos import Rating, rate, total
-from selfdebug.bot.cli import options
+from selfdebug.bot.cli import bench_sets, options
 from selfdebug.bot.cli.display import make_console, plain, progress
 from selfdebug.bot.cli.main import INTERRUPTED
 from selfdebug.bot.inert import counted, single_line
@@ -18,9 +18,9 @@ from selfdebug.bot.records.run import Outcome
 from selfdebug.bot.repair.journal import Watcher
 
 
-@click.group("bench")
+@click.group("bench", commands=bench_sets.COMMANDS)
 def command() -> None:
-    """Rate a model, or the search, on cases of your own."""
+    """Rate a model on published benchmarks, or on cases of your own."""
 
 
 @command.command("repos")

@@ -31,7 +31,7 @@ def make_console(*, stderr: bool = False) -> Console:
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[str], None]]:
+def progress(first: str = "Reading the repo") -> Iterator[Callable[[str], None]]:
     """Steps go to stderr as they happen, if a person is watching; warnings always do."""
     console = make_console(stderr=True)
     current = ""
@@ -46,7 +46,7 @@ def progress() -> Iterator[Callable[[str], None]]:
             current = single_line(message)
             spinner.update(plain(current))
 
-    with console.status("Reading the repo") as spinner:
+    with console.status(first) as spinner:
         yield say
 
 

@@ -20,7 +20,8 @@ COMMANDS = {
     "runs": "List stored runs, or show one.",
     "init": "Write the workflow and the config, from what the repo has.",
     "doctor": "Check the set-up, and give the remedy for what is wrong.",
-    "bench": "Rate a model, or the search, on cases of your own.",
+    "solve": "Write a function from a task in words and its tests.",
+    "bench": "Rate a model on published benchmarks, or on cases of your own.",
     "serve": "Run the webhook app, a GitHub App for many repos.",
     "worker": "Run the webhook app's jobs.",
 }

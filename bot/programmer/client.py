@@ -8,7 +8,7 @@ from selfdebug.bot.config import Prices
 from selfdebug.bot.errors import ModelError
 from selfdebug.bot.evidence.tokens import estimate_tokens
 from selfdebug.bot.programmer.completion import Completion, encodable, read_completion
-from selfdebug.bot.programmer.contract import Allowance, Desk, OutOfBudget
+from selfdebug.bot.programmer.contract import Allowance, Meter, OutOfBudget
 from selfdebug.bot.programmer.dialect import MIN_REPLY_TOKENS, Dialect
 from selfdebug.bot.programmer.endpoint import Endpoint, Unreachable
 from selfdebug.bot.programmer.faults import Fault, Kind, read_fault
@@ -81,7 +81,7 @@ class ModelClient:
             ) from error
 
     def complete(
-        self, prompt: Sequence[Message], bench: Desk, *, reply_tokens: int, temperature: float
+        self, prompt: Sequence[Message], bench: Meter, *, reply_tokens: int, temperature: float
     ) -> Completion:
         """Ask once and log the call. Raises ModelError, OutOfBudget or PromptTooLong."""
         sent = tuple(Message(message.role, self.redact(message.content)) for message in prompt)

@@ -45,11 +45,8 @@ class OutOfBudget(Exception):
     """Unwinds a programmer from mid-round. The message names the cap and its config key."""
 
 
-class Desk(Protocol):
-    """What a model needs of the workbench. Any method may raise OutOfBudget or Cancelled."""
-
-    def run_python(self, code: str) -> Completed:
-        """Run a snippet on the case's tree, in the sandbox."""
+class Meter(Protocol):
+    """What a call to a model needs. Any method may raise OutOfBudget or Cancelled."""
 
     def allowance(self) -> "Allowance":
         """What is left to spend. Raises OutOfBudget if nothing is."""
@@ -59,6 +56,13 @@ class Desk(Protocol):
 
     def say(self, message: str) -> None:
         """Show one line of progress."""
+
+
+class Desk(Meter, Protocol):
+    """What a model needs of the workbench."""
+
+    def run_python(self, code: str) -> Completed:
+        """Run a snippet on the case's tree, in the sandbox."""
 
 
 class Workbench(Desk, Protocol):

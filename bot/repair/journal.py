@@ -33,7 +33,7 @@ class Journal:
     def __init__(
         self,
         record: RunRecord,
-        store: RunStore,
+        store: RunStore | None,
         budget: Budget,
         watcher: Watcher,
         secrets: tuple[str, ...],
@@ -101,7 +101,8 @@ class Journal:
     def _save(self, **values: Any) -> None:
         seconds = round(time.monotonic() - self._started, 3)
         self.record = replace(self.record, seconds=seconds, **values)
-        self._store.save(self.record)
+        if self._store:
+            self._store.save(self.record)
         self._watcher.saved(self.record)
 
     def _scrub(self, value: T) -> T:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from selfdebug.bot.errors import ModelError
 from selfdebug.bot.programmer.client import ModelClient, PromptTooLong, prompt_size
 from selfdebug.bot.programmer.completion import Completion
-from selfdebug.bot.programmer.contract import Desk
+from selfdebug.bot.programmer.contract import Meter
 from selfdebug.bot.programmer.dialect import THINKING_TOKENS
 from selfdebug.bot.records.run import Exchange, Message, Usage
 
@@ -41,7 +41,7 @@ class ResumingClient(ModelClient):
         self._tab = tab
 
     def complete(
-        self, prompt: Sequence[Message], bench: Desk, *, reply_tokens: int, temperature: float
+        self, prompt: Sequence[Message], bench: Meter, *, reply_tokens: int, temperature: float
     ) -> Completion:
         sent = tuple(Message(message.role, self.redact(message.content)) for message in prompt)
         bench.allowance()
@@ -59,7 +59,7 @@ class ResumingClient(ModelClient):
         return completion
 
     def _ask(
-        self, prompt: Sequence[Message], bench: Desk, reply_tokens: int, temperature: float
+        self, prompt: Sequence[Message], bench: Meter, reply_tokens: int, temperature: float
     ) -> Reply:
         size = prompt_size(prompt)
         # Any model may turn out to reason in mid-call, which raises the reply's cap.

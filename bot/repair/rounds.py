@@ -1,10 +1,9 @@
-"""The self-debugging loop: propose, judge, and feed back what went wrong."""
+"""A repair's rounds: propose, judge, and feed back what went wrong."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from selfdebug.bot.evidence.causes import as_cause
-from selfdebug.bot.inert import counted
 from selfdebug.bot.programmer.contract import Declined, OutOfBudget, Patch, Programmer, Unusable
 from selfdebug.bot.records.run import Candidate, Outcome, Reason, Round, RunRecord, Verdict
 from selfdebug.bot.repair import rejection
@@ -12,25 +11,11 @@ from selfdebug.bot.repair.fixed import record_fix
 from selfdebug.bot.repair.fixers import fixers_patch
 from selfdebug.bot.repair.judge import Judge, Ruling
 from selfdebug.bot.repair.leads import follow_leads, labelled
+from selfdebug.bot.repair.loop import debug
 from selfdebug.bot.repair.monorepo.neighbours import Neighbours
 from selfdebug.bot.repair.proof import Proven
 from selfdebug.bot.repair.rejection import Rejection
 from selfdebug.bot.repair.workbench import SandboxBench
-
-
-def needs_fresh_start(history: Sequence[Round], period: int) -> bool:
-    """Debugging decays, so begin again after `period` failed attempts, or once they repeat."""
-    last_start = max((n for n, past in enumerate(history) if past.fresh_start), default=0)
-    streak = history[last_start:]
-    if not streak:
-        return False
-    tested = streak[-1].verdict in (Verdict.STILL_FAILING, Verdict.REGRESSED)
-    same_error = tested and any(past.summary == streak[-1].summary for past in streak[:-1])
-    return same_error or streak[-1].verdict is Verdict.REPEATED or 0 < period <= len(streak)
-
-
-def is_going_in_circles(history: Sequence[Round]) -> bool:
-    return [past.verdict for past in history[-2:]] == [Verdict.REPEATED] * 2
 
 
 def repair(programmer: Programmer, bench: SandboxBench, neighbours: Neighbours) -> RunRecord:
@@ -93,27 +78,23 @@ class Rounds:
     def run(self) -> RunRecord | tuple[Reason, str]:
         """The record of a fix, or why there is none."""
         config = self._bench.config
-        for number in range(1, config.rounds + 1):
-            history = self._journal.record.rounds
-            if is_going_in_circles(history):
-                return Reason.REPEATS, "The programmer keeps sending the same patch"
-            fresh = needs_fresh_start(history, config.fresh_start_after)
-            self._journal.begin_round("rounds", fresh_start=fresh)
-            self._bench.say(f"Round {number} of {config.rounds}{', afresh' if fresh else ''}")
+        return debug(self._attempt, self._journal, config.rounds, config.fresh_start_after)
 
-            proposal = self._programmer.propose(
-                self._bench.case, history, self._bench, fresh_start=fresh
-            )
-            self._journal.update_round(explanation=proposal.explanation)
-            if isinstance(proposal, Declined):
-                return self._decline(proposal.test_outdated)
-            if isinstance(proposal, Unusable):
-                self._reject(rejection.unusable(proposal.feedback))
-            elif self._is_a_suggestion(proposal):
-                return self._suggest(proposal)
-            elif record := self._try(proposal, number):
-                return record
-        return Reason.ROUNDS, f"No fix in {counted(config.rounds, 'round')}"
+    def _attempt(
+        self, history: Sequence[Round], fresh: bool
+    ) -> RunRecord | tuple[Reason, str] | None:
+        proposal = self._programmer.propose(
+            self._bench.case, history, self._bench, fresh_start=fresh
+        )
+        self._journal.update_round(explanation=proposal.explanation)
+        if isinstance(proposal, Declined):
+            return self._decline(proposal.test_outdated)
+        if isinstance(proposal, Unusable):
+            self._reject(rejection.unusable(proposal.feedback))
+            return None
+        if self._is_a_suggestion(proposal):
+            return self._suggest(proposal)
+        return self._try(proposal, len(history) + 1)
 
     def _is_a_suggestion(self, patch: Patch) -> bool:
         # An issue's test is frozen, whatever the programmer thinks of it.

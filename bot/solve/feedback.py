@@ -15,7 +15,7 @@ _ADVICE = {
     "Exit": "Return the result, and do not exit.",
     "SystemExit": "Return the result, and do not exit.",
     "EOFError": "Take the input as arguments: there is nothing to read.",
-    "ModuleNotFoundError": "List the package under Requirements, or do without it.",
+    "ModuleNotFoundError": "That package is not to be had. Do without it.",
 }
 _WITHOUT_TRACE = ("NameError", "RecursionError")
 

@@ -12,6 +12,7 @@ from typing import Self
 
 from selfdebug.bot.errors import EnvironmentFault
 from selfdebug.bot.settings import Settings
+from selfdebug.bot.solve.method import SECONDS
 from selfdebug.bot.solve.problem import Problem, Report, Result
 from selfdebug.sandbox.contract import (
     Completed,
@@ -27,8 +28,6 @@ from selfdebug.sandbox.prepare import prepare
 from selfdebug.sandbox.session import Session
 from selfdebug.sandbox.stage import START
 
-SECONDS = 10
-"""PyCapsule's limit, for loading the code and all of its tests together."""
 _START_SECONDS = 60
 _ENV = {
     "PYTHONHASHSEED": "0",

@@ -1,15 +1,16 @@
 """The packages that a model's code may have installed. It cannot name any other."""
 
-import sys
 from collections.abc import Iterable
 
 from packaging.utils import canonicalize_name
+
+from selfdebug.bot.solve.source import imported
 
 _SAME_NAME = """
     blake3 chardet cryptography django faker flask flask_login flask_mail flask_restful flask_wtf
     folium gensim geopandas geopy holidays keras Levenshtein librosa lxml matplotlib mechanize
     natsort networkx nltk numpy openpyxl pandas prettytable psutil pyfakefs pyquery pytesseract
-    python_http_client pytz regex requests requests_mock rsa scipy seaborn sendgrid shapely
+    pytest python_http_client pytz regex requests requests_mock rsa scipy seaborn sendgrid shapely
     sortedcontainers soundfile statsmodels sympy tensorflow textblob texttable werkzeug wikipedia
     wordcloud wordninja wtforms xlrd xlwt xmltodict
 """
@@ -28,9 +29,8 @@ ALLOWED: dict[str, str] = {name: canonicalize_name(name) for name in _SAME_NAME.
 """From the name that is imported to the one that is installed."""
 _BY_ANY_NAME: dict[str, str] = {
     canonicalize_name(name): package
-    for pair in ALLOWED.items()
-    for name in pair
-    for package in pair[1:]
+    for module, package in ALLOWED.items()
+    for name in (module, package)
 }
 
 
@@ -39,5 +39,7 @@ def allowed(names: Iterable[str]) -> frozenset[str]:
     return frozenset(filter(None, (_BY_ANY_NAME.get(canonicalize_name(name)) for name in names)))
 
 
-def is_refused(module: str) -> bool:
-    return module not in sys.stdlib_module_names and module not in ALLOWED
+def requirements(code: str, declared: Iterable[str]) -> frozenset[str]:
+    """A list counts only beside code that imports a package: small models list them at random."""
+    needed = allowed(imported(code))
+    return needed and needed | allowed(declared)

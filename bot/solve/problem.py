@@ -17,7 +17,10 @@ class Problem:
     setup: str = ""
     """Runs after a solution and before its tests."""
     tests: tuple[str, ...]
-    """Each is statements that raise on failure, or `Class.method` of a unittest in `setup`."""
+    """Each is statements that raise on failure, or `Class.method` of a unittest in `setup`.
+
+    They run in order, and a test sees the names that earlier ones set.
+    """
     public: tuple[str, ...] = ()
     """The tests that give feedback when the others are held out."""
     packages: frozenset[str] = frozenset()

@@ -10,6 +10,7 @@ from selfdebug.bot.text import split_lines
 
 MAX_SOURCE = 1_000_000
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+DECLARATIONS = (*_DEFINITIONS, ast.Import, ast.ImportFrom)
 _parsing = Lock()
 
 
@@ -61,7 +62,7 @@ def remove_example_calls(code: str, entry_point: str = "") -> str:
     if not tree:
         return code
     own = {node.name for node in tree.body if isinstance(node, _DEFINITIONS)}
-    kept = [n for n in tree.body if isinstance(n, (*_DEFINITIONS, ast.Import, ast.ImportFrom))]
+    kept = [n for n in tree.body if isinstance(n, DECLARATIONS)]
     rest = [node for node in tree.body if node not in kept]
     needed = {entry_point}.union(*map(_globals_read, kept))
     # A helper that is called only for what it does to a table, such as a sieve.
@@ -117,7 +118,7 @@ def _globals_read(node: ast.stmt) -> set[str]:
 
 
 def split_tests(body: Sequence[ast.stmt], subject: str = "") -> list[str]:
-    """A test for each statement that asserts or calls `subject`, after those that prepare it."""
+    """A test for each statement that asserts or calls `subject`, with those that lead up to it."""
     before: list[str] = []
     tests = []
     for node in body:
@@ -127,6 +128,7 @@ def split_tests(body: Sequence[ast.stmt], subject: str = "") -> list[str]:
         calls = isinstance(node, ast.Expr) and subject in _names(node)
         if (asserts or calls) and not isinstance(node, _DEFINITIONS):
             tests.append("\n".join([*before, ast.unparse(node)]))
+            before = []
         else:
             before.append(ast.unparse(node))
     return tests

@@ -4,7 +4,7 @@ from pathlib import Path
 from selfdebug.bot.records.run import Round, Verdict
 from selfdebug.bot.records.store import RunStore
 from selfdebug.bot.repair.journal import Watcher
-from selfdebug.bot.repair.rounds import needs_fresh_start
+from selfdebug.bot.repair.loop import needs_fresh_start
 from tests.support.model import edit
 from tests.support.repos import git
 from tests.support.runs import BUG, FIX, RIGHT, WRONG

@@ -40,9 +40,10 @@ def run_sample(job: dict[str, Any], report: int) -> None:
         tell(_failure(error))
         return
     tell({})
+    names = dict(vars(module))  # A copy, so that the tests' own names do not reach the sample.
     for test in job["tests"]:
         try:
-            tell(_run_case(test, module) if DOTTED_NAME.fullmatch(test) else _run(test, module))
+            tell(_run_case(test, module) if DOTTED_NAME.fullmatch(test) else _run(test, names))
         except BaseException as error:
             tell(_failure(error))
 
@@ -52,9 +53,9 @@ def _compile(source: str, name: str, tree: ast.Module | None = None) -> Any:
     return compile(tree or source, name, "exec", dont_inherit=True)
 
 
-def _run(test: str, module: ModuleType) -> dict[str, str]:
-    """Statements, whose own names do not reach the sample."""
-    names, tree = dict(vars(module)), ast.parse(test)
+def _run(test: str, names: dict[str, Any]) -> dict[str, str]:
+    names.pop("__got__", None)
+    tree = ast.parse(test)
     last = tree.body[-1]
     if isinstance(last, ast.Assert) and isinstance(last.test, ast.Compare):
         left = last.test.left

@@ -1,0 +1,206 @@
+"""Runs a published set, with a progress bar, and reports it."""
+
+import json
+import shlex
+import threading
+import time
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import click
+from rich.progress import MofNCompleteColumn, Progress
+from rich.table import Table
+
+from selfdebug.bot.bench import datasets
+from selfdebug.bot.bench.plot import plot
+from selfdebug.bot.bench.samples import Sample, finished, identity, take_samples
+from selfdebug.bot.bench.scores import Scores, score
+from selfdebug.bot.bench.tune import config_of, tune
+from selfdebug.bot.cli.display import make_console, plain
+from selfdebug.bot.cli.main import INTERRUPTED
+from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.inert import counted, single_line
+from selfdebug.bot.records.run import Reason
+from selfdebug.bot.records.store import new_record
+from selfdebug.bot.records.wording import cost
+from selfdebug.bot.repair.journal import Watcher
+from selfdebug.bot.settings import Settings
+from selfdebug.bot.solve.jsonl import FORMAT_VERSION, Logbook
+from selfdebug.bot.solve.lab import Lab
+from selfdebug.bot.solve.method import Method
+from selfdebug.bot.solve.problem import Problem
+from selfdebug.bot.solve.solver import Solver
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    name: str
+    data: Path
+    limit: int | None
+    seed: int | None
+    samples: int
+    jobs: int
+    out: Path | None
+    tune: Path | None
+    as_json: bool
+
+
+def run(plan: Plan, method: Method, settings: Settings) -> int:
+    if plan.tune:
+        config_of(plan.tune)
+    everything = datasets.load(plan.name, plan.data)
+    problems = datasets.pick(everything, plan.limit, plan.seed)
+    # One environment serves the whole run: a set's tasks name hundreds of combinations.
+    packages = frozenset[str]().union(*(problem.packages for problem in problems))
+    problems = [replace(problem, packages=packages) for problem in problems]
+    folder = plan.out or settings.home / "bench" / f"{plan.name}-{new_record('').id}"
+    what = identity(plan.name, everything, settings.model, method)
+    resume = f"resume with --out {shlex.quote(str(folder))}"
+    started, stop, interrupted = time.monotonic(), threading.Event(), False
+    with (
+        closing(Solver.client_for(settings)) as client,
+        Logbook(folder / "samples.jsonl", what) as book,
+        Lab(settings, say=_warn, cancelled=stop.is_set) as lab,
+    ):
+        samples = finished(book, problems, plan.samples)
+        try:
+            _complete(samples, problems, plan, Solver(client, lab, settings, method), book, stop)
+        except KeyboardInterrupt:
+            interrupted = True
+        except SelfdebugError as error:
+            raise SelfdebugError(f"{error}; then {resume}" if samples else str(error)) from error
+    order = {problem.id: place for place, problem in enumerate(problems)}
+    samples.sort(key=lambda sample: (order[sample.task_id], sample.sample))
+    scores = score(samples, method)
+    report = {
+        "format_version": FORMAT_VERSION,
+        **what,
+        **asdict(scores),
+        "seconds": round(time.monotonic() - started, 3),
+        "interrupted": interrupted,
+        "folder": str(folder),
+        "results": [_result(sample) for sample in samples],
+    }
+    title = f"{plan.name}, {counted(scores.tasks, 'task')}: {settings.model}"
+    _save(folder / "report.json", json.dumps(report, indent=2) + "\n")
+    _save(folder / "attempts.svg", plot(scores, title))
+    if plan.as_json:
+        click.echo(json.dumps(report, indent=2))
+    elif samples:
+        _show(scores, title, samples, time.monotonic() - started)
+    _note(f"Interrupted; {resume}" if interrupted else f"Samples, report and plot: {folder}")
+    if plan.tune and not interrupted:
+        _tune(plan.tune, scores.fresh_start_after)
+    return INTERRUPTED if interrupted else 0
+
+
+def _complete(
+    samples: list[Sample],
+    problems: list[Problem],
+    plan: Plan,
+    solver: Solver,
+    book: Logbook,
+    stop: threading.Event,
+) -> None:
+    have = {(sample.task_id, sample.sample) for sample in samples}
+    wanted = [(p, n) for p in problems for n in range(plan.samples) if (p.id, n) not in have]
+    if have:
+        _note(f"Resuming: {counted(len(have), 'sample')} done, {len(wanted):,} to go")
+    if not wanted:
+        return
+    if packages := problems[0].packages:
+        _note(f"Preparing the {counted(len(packages), 'package')} that these tasks use")
+    solver.lab.environment(packages)
+    console, total = make_console(stderr=True), len(have) + len(wanted)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        row, lock = bar.add_task(plan.name, total=total, completed=len(have)), threading.Lock()
+
+        def done(sample: Sample) -> None:
+            with lock:
+                samples.append(sample)
+                solved = sum(each.solved for each in samples)
+                bar.update(row, advance=1, description=f"{solved} solved")
+                if not console.is_terminal and len(samples) % (total // 20 + 1) == 0:
+                    _note(f"{len(samples)} of {total} samples, {solved} solved")
+
+        watcher = Watcher(say=_warn, cancelled=stop.is_set)
+        take_samples(solver, wanted, book, jobs=plan.jobs, stop=stop, watcher=watcher, done=done)
+
+
+def _result(sample: Sample) -> dict[str, object]:
+    return {
+        "task_id": sample.task_id,
+        "sample": sample.sample,
+        "solved": sample.solved,
+        "reason": sample.record.reason,
+        "attempts": len(sample.record.rounds),
+        "tests": len(sample.passed),
+        "tests_passed": sum(sample.passed),
+        "seen": sample.seen,
+    }
+
+
+def _show(scores: Scores, title: str, samples: list[Sample], seconds: float) -> None:
+    console = make_console()
+    console.print(plain(single_line(title), "bold"))
+    console.print(f"Solved {scores.solved} of {scores.tasks}. In brackets, 95% intervals.\n")
+    passes = Table("", "First attempt", "After debugging", box=None, pad_edge=False)
+    for k, after in scores.pass_at.items():
+        passes.add_row(f"pass@{k}", str(scores.first_attempt_pass_at[k]), str(after))
+    attempts = Table("Attempt", "Left", "Solved", "Of those", "So far", box=None, pad_edge=False)
+    for each in scores.attempts:
+        cells = each.attempt, each.unsolved, each.solved, f"{each.normalised:.1%}", each.so_far
+        attempts.add_row(*map(str, cells))
+    console.print(passes, "", attempts, "")
+    lines = [_decay(scores), f"The model saw {counted(scores.tests_seen, 'test')} as feedback."]
+    if (unseen := scores.unseen).tests:
+        kind = "held-out tests" if unseen.held_out else "tests that it did not see"
+        lines[-1] += f" On the {unseen.tests:,} {kind}, pass@1 is {unseen.pass_at_1}."
+    if stopped := sum(sample.record.reason is Reason.BUDGET for sample in samples):
+        lines.append(f"{counted(stopped, 'task')} did not fit in the model's window.")
+    lines.append(
+        f"{cost(scores.usage)} in {counted(scores.usage.calls, 'call')}, which took "
+        f"{scores.model_seconds:.1f} s in all. This run took {seconds:.1f} s."
+    )
+    console.print(plain("\n".join(lines)))
+
+
+def _decay(scores: Scores) -> str:
+    if not (decay := scores.decay):
+        return "No decay can be fitted: fewer than two attempts solved anything."
+    line = f"Decay: {decay.initial:.1f}% · exp(-{decay.rate:.2f} t), R² = {decay.r_squared:.2f}."
+    if period := scores.fresh_start_after:
+        line += f" Half is lost after {counted(period, 'attempt')}: `fresh_start_after: {period}`."
+    return line
+
+
+def _tune(repo: Path, period: int | None) -> None:
+    if period:
+        _note(f"Set fresh_start_after: {period} in {tune(repo, period)}")
+    else:
+        _warn(
+            "Warning: the config is unchanged, as this run shows no clear decay; "
+            "that takes enough tasks and rounds, and no --fresh-start-after"
+        )
+
+
+def _save(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise SelfdebugError(
+            f"cannot write {path}: {error.strerror}; mend that, and resume"
+        ) from error
+
+
+def _note(message: str) -> None:
+    make_console(stderr=True).print(plain(message, "dim"), soft_wrap=True)
+
+
+def _warn(message: str) -> None:
+    if message.startswith("Warning"):
+        make_console(stderr=True).print(plain(message, "yellow"))

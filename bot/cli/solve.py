@@ -1,0 +1,143 @@
+"""`selfdebug solve`: writes a function from a task in words."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from selfdebug.bot.cli import options
+from selfdebug.bot.cli.display import make_console, plain, progress
+from selfdebug.bot.inert import counted, printable
+from selfdebug.bot.records.store import RunStore, to_json
+from selfdebug.bot.records.wording import cost
+from selfdebug.bot.repair.journal import Watcher
+from selfdebug.bot.solve.method import Method
+
+if TYPE_CHECKING:
+    from selfdebug.bot.solve.solver import Solution
+
+MAX_FILE_BYTES = 1 << 20
+
+
+def method_options(command: options.Command) -> options.Command:
+    flags: list[Callable[[options.Command], options.Command]] = [
+        options.model_options,
+        click.option(
+            "--rounds",
+            type=click.IntRange(1, 100),
+            default=Method.rounds,
+            metavar="N",
+            help="Attempts: one, and by default five to debug it.",
+        ),
+        click.option(
+            "--fresh-start-after",
+            type=click.IntRange(min=0),
+            metavar="N",
+            help="Begin again after N failed attempts, or once they repeat. By default, never.",
+        ),
+        click.option(
+            "--timeout",
+            type=click.IntRange(1, 3600),
+            default=Method.timeout,
+            metavar="SECONDS",
+            help="For the code and all of its tests; 10 by default.",
+        ),
+        click.option(
+            "--reply-tokens",
+            type=click.IntRange(min=64),
+            default=Method.reply_tokens,
+            metavar="N",
+            help="The longest reply; 2048 by default.",
+        ),
+        options.sandbox_option,
+        options.json_option,
+    ]
+    for flag in reversed(flags):
+        command = flag(command)
+    return command
+
+
+@click.command("solve")
+@click.argument("task")
+@click.option(
+    "--example",
+    "examples",
+    multiple=True,
+    metavar="CONDITION",
+    help="Such as 'f(1) == 2'. May be repeated.",
+)
+@click.option(
+    "--tests",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Asserts, test_ functions or unittest cases.",
+)
+@method_options
+def command(
+    task: str,
+    examples: tuple[str, ...],
+    tests: Path | None,
+    model: str | None,
+    base_url: str | None,
+    rounds: int,
+    fresh_start_after: int | None,
+    timeout: int,
+    reply_tokens: int,
+    sandbox: str,
+    as_json: bool,
+) -> int:
+    """Write Python code for TASK, a text or a file, and debug it until its tests pass.
+
+    The >>> examples and assert lines in TASK are tests too. The code alone goes to stdout. The
+    exit code is 0, or 1 if no attempt passed.
+    """
+    from selfdebug.bot.solve.jsonl import read_text
+    from selfdebug.bot.solve.lab import Lab
+    from selfdebug.bot.solve.request import make_problem
+    from selfdebug.bot.solve.solver import Solver
+
+    if os.path.isfile(task):  # noqa: PTH113 (Path raises for a text too long to be a name)
+        task = read_text(Path(task), MAX_FILE_BYTES)
+    test_file = read_text(tests, MAX_FILE_BYTES) if tests else ""
+    problem = make_problem(task, examples, test_file, str(tests or ""))
+    settings = options.settings_from(sandbox, model, base_url)
+    method = Method(
+        rounds=rounds,
+        fresh_start_after=fresh_start_after,
+        timeout=timeout,
+        reply_tokens=reply_tokens,
+    )
+    with (
+        closing(Solver.client_for(settings)) as client,
+        progress("Opening the sandbox") as say,
+        Lab(settings, say=say) as lab,
+    ):
+        solver = Solver(client, lab, settings, method)
+        solution = solver.solve(problem, Watcher(say=say), RunStore(settings.home))
+    _show(solution, as_json)
+    return 0 if solution.report.passed else 1
+
+
+def _show(solution: "Solution", as_json: bool) -> None:
+    record, passed = solution.record, solution.report.passed
+    code = solution.code if passed else ""
+    if as_json:
+        tests = [asdict(result) | {"passed": result.passed} for result in solution.report.results]
+        more = {"code": code, "requirements": sorted(solution.packages), "tests": tests}
+        click.echo(json.dumps(json.loads(to_json(record)) | more, indent=2))
+        return
+    sys.stdout.buffer.write((printable(code) if sys.stdout.isatty() else code).encode())
+    sys.stdout.flush()
+    console = make_console(stderr=True)
+    verdict, colour = ("solved", "green") if passed else ("not solved", "yellow")
+    console.print(plain(f"{verdict}: {record.message}", colour))
+    if passed and solution.packages:
+        console.print(plain(f"It needs {', '.join(sorted(solution.packages))}."))
+    parts = [f"run {record.id}", counted(len(record.rounds), "round"), cost(record.usage)]
+    console.print(plain(" · ".join(parts), "dim"))
