@@ -1,6 +1,6 @@
 """A flood of deliveries at a real `serve` on loopback, while its worker repairs repos.
 
-Usage: python -m benchmarks.deliveries [--count N] [--rate N] [--database-url URL]
+Usage: python -m benchmarks.deliveries [--count N] [--rate N] [--postgres | --database-url URL]
 
 The flood is open loop: each delivery has its own time and connection, and its wait counts from
 that time. Between two deliveries the same bytes go to a bare Flask route under the same gunicorn
@@ -12,24 +12,27 @@ import asyncio
 import gc
 import json
 import multiprocessing
+import os
 import random
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 import flask
 
+from selfdebug.bot.server.database.tables import NEW
 from selfdebug.bot.server.wsgi import listen, run_server
 from tests.support.github import StandIn
 from tests.support.github.hooks import signed_headers
 from tests.support.images import base_image
 from tests.support.model import ScriptedModel
+from tests.support.postgres import Postgres, find_programs
 from tests.support.red_ci import failing
 from tests.support.server import Deployment, free_port
 from tests.support.sweeps import ADD, FIX_ADD
@@ -58,6 +61,7 @@ class Answer:
 
 
 def serve_bare(port: int) -> None:
+    os.setsid()  # As `serve` has a session of its own: Linux shares the CPU among sessions.
     app = flask.Flask(__name__)
     app.post("/webhook")(lambda: ({"bytes": len(flask.request.get_data())}, 202))
     run_server(lambda: app, listen("127.0.0.1", port))
@@ -101,6 +105,7 @@ async def post(port: int, happening: int, request: bytes, due: float) -> Answer:
 def flood(ports: list[int], rate: float, *recipe) -> tuple[datetime, list[list[Answer]]]:
     """In a process of its own, where the stand-ins cannot delay it."""
     requests = requests_for(*recipe)
+    os.setsid()
     gc.disable()
 
     async def send_all() -> list[list[Answer]]:
@@ -145,6 +150,16 @@ def repairing_share(repairs: list, began: datetime, seconds: float) -> float:
     spans = [(j.started, j.finished or datetime.now(UTC)) for j in repairs if j.started]
     moments = [began.timestamp() + seconds * step / 100 for step in range(100)]
     return sum(any(a.timestamp() <= m <= b.timestamp() for a, b in spans) for m in moments) / 100
+
+
+def queueing_seconds(site: Deployment) -> float:
+    """How long until workers have put every stored job into the engine's queue."""
+    began = time.monotonic()
+    site.wait_for(
+        lambda: not any(j.workflow == NEW and j.state == "queued" for j in site.rows("jobs")),
+        PATIENCE_SECONDS,
+    )
+    return time.monotonic() - began
 
 
 def report(site: Deployment, repairs: set[str], answers, bare, memory, busy: float) -> bool:
@@ -192,24 +207,37 @@ def measure(site: Deployment, model: ScriptedModel, count: int, rate: float) -> 
             time.sleep(1)
         began, (answers, bare) = sending.result()
     bare_server.terminate()
+    print(f"Every job was in the engine's queue {queueing_seconds(site):.1f} s after the flood")
     jobs = [job for job in site.rows("jobs") if job.id in repairs]
     return report(site, repairs, answers, bare, memory, repairing_share(jobs, began, count / rate))
+
+
+def start_postgres(held: ExitStack) -> str:
+    programs = find_programs() or sys.exit("PostgreSQL's server is not installed")
+    return held.enter_context(Postgres(programs, fsync="on")).new_database()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--count", type=int, default=10_000)
     parser.add_argument("--rate", type=float, default=200, help="deliveries a second")
-    parser.add_argument("--database-url", help="by default, a temporary SQLite file")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--postgres", action="store_true", help="start a temporary PostgreSQL")
+    where.add_argument("--database-url", help="by default, a temporary SQLite file")
     options = parser.parse_args()
+    print("Building the sandbox's image, unless it is there", file=sys.stderr)
+    base_image()
     with (
+        ExitStack() as held,
         tempfile.TemporaryDirectory() as folder,
         StandIn(Path(folder, "github")) as github,
         ScriptedModel() as model,
         Deployment(
             github,
             folder,
-            SELFDEBUG_DATABASE_URL=options.database_url,
+            SELFDEBUG_DATABASE_URL=start_postgres(held)
+            if options.postgres
+            else options.database_url,
             SELFDEBUG_MODEL="scripted",
             OPENAI_BASE_URL=model.url,
             OPENAI_API_KEY=None,

@@ -14,7 +14,7 @@ import uuid
 from pathlib import Path
 
 from selfdebug.bot.server.jobs.delivery import Delivery
-from selfdebug.bot.server.jobs.queue import Queue
+from selfdebug.bot.server.jobs.inbox import Inbox
 from tests.support.github import StandIn
 from tests.support.model import ScriptedModel
 from tests.support.postgres import Postgres, find_programs
@@ -46,13 +46,13 @@ def jobs_a_minute(postgres: Postgres, workers: int, jobs: int, model_seconds: fl
         model.will_reply(*[FIX_ADD] * jobs, delay=model_seconds)
         repos = [github.create_repo(f"acme/calc{n}", configured(ONE_BUG)) for n in range(jobs)]
         events = [repo.fail_ci(RED) for repo in repos]
-        queue = Queue(site.settings, site.database)
+        inbox = Inbox(site.database)
         started = [site.worker() for _ in range(workers)]
         site.wait_for(lambda: all("takes jobs" in worker.output for worker in started))
 
         began = time.time()
         for name, payload in events:
-            queue.submit(Delivery.of(str(uuid.uuid4()), name, site.app.hook.addressed(payload)))
+            inbox.submit(Delivery.of(str(uuid.uuid4()), name, site.app.hook.addressed(payload)))
         done = site.wait_until_idle(jobs * (model_seconds + 120))
         if [job.outcome for job in done] != ["fixed"] * jobs or any(
             len(r.pulls) != 1 for r in repos

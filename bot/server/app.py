@@ -77,7 +77,7 @@ class Site:
             return None
         queue = Queue(settings, database)
         flask = self._flask()
-        flask.register_blueprint(route.blueprint(database, queue, app))
+        flask.register_blueprint(route.blueprint(database, app))
         flask.register_blueprint(dashboard.blueprint(settings, database, queue, app))
         greeted = threading.Event()
         threading.Thread(target=self._look_after, args=(app, greeted), daemon=True).start()

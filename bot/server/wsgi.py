@@ -1,5 +1,6 @@
 """Runs a WSGI application under gunicorn, and beside it one other process if need be."""
 
+import gc
 import logging
 import socket
 import subprocess
@@ -95,6 +96,8 @@ def run_server(
         "graceful_timeout": _GRACE_SECONDS,
         "loglevel": "warning",
         "control_socket_disable": True,
+        # Else each full collection walks all that was imported, while every request waits.
+        "post_worker_init": lambda _: gc.freeze(),
     }
     if companion:
         options["on_exit"] = lambda _: companion.stop()

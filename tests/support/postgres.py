@@ -23,8 +23,8 @@ def find_programs():
 
 
 class Postgres:
-    def __init__(self, programs):
-        self._programs = programs
+    def __init__(self, programs, fsync="off"):
+        self._programs, self._fsync = programs, fsync
         self._password = secrets.token_hex(12)
         self._names = (f"test{number}" for number in itertools.count())
         # The server refuses to run as root.
@@ -50,7 +50,7 @@ class Postgres:
         with (self._folder / "data/postgresql.conf").open("a") as config:
             config.write(
                 f"port = {self.port}\nlisten_addresses = '127.0.0.1'\n"
-                "unix_socket_directories = ''\nfsync = off\nshared_buffers = 32MB\n"
+                f"unix_socket_directories = ''\nfsync = {self._fsync}\nshared_buffers = 32MB\n"
             )
         self.start()
         return self

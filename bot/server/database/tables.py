@@ -21,6 +21,9 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
+NEW = "new"
+"""The `workflow` of a job that no worker has yet put into the engine's queue."""
+
 
 class JobState(StrEnum):
     QUEUED = "queued"
@@ -80,13 +83,16 @@ jobs = Table(
     "jobs",
     metadata,
     _column("id", Text, primary_key=True),
+    # Of the delivery that made it. A sweep or a retry has neither.
+    Column("guid", Text, unique=True),
+    Column("content_key", Text, unique=True),
     _column("repo", Text),
     _column("repo_id", BigInteger),
     _column("installation", BigInteger),
     _column("private", Boolean),
     _column("event", Text),
     _column("payload", JSON),
-    _column("state", Text, default=JobState.QUEUED.value, index=True),
+    _column("state", Text, default=JobState.QUEUED.value),
     # Once done: a run's outcome, "skipped", "cancelled" or "replaced".
     _text("outcome"),
     _text("summary"),
@@ -99,7 +105,7 @@ jobs = Table(
     _text("commit"),
     # The first job of those that a person retried.
     _text("retry_of"),
-    # The job engine's id for its current turn. Empty for a sweep that awaits an idle worker.
+    # The job engine's id for its current turn, or NEW. Empty while a sweep awaits an idle worker.
     _text("workflow"),
     _text("worker"),
     _column("faults", Integer, default=0),
@@ -108,17 +114,9 @@ jobs = Table(
     _column("created", Moment, default=now, index=True),
     Column("started", Moment),
     Column("finished", Moment),
+    Index("ix_jobs_state", "state", "workflow", "id"),
     Index("ix_jobs_repo_state", "repo_id", "state"),
     Index("ix_jobs_listed", "repo_id", "created", "id", "event", "state", "outcome"),
-)
-
-deliveries = Table(
-    "deliveries",
-    metadata,
-    _column("guid", Text, primary_key=True),
-    _column("content_key", Text, unique=True),
-    _column("job_id", Text, ForeignKey("jobs.id", ondelete="CASCADE"), index=True),
-    _column("received", Moment, default=now),
 )
 
 runs = Table(

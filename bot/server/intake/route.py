@@ -1,7 +1,6 @@
 """The webhook's route. A 202 means that whatever the delivery calls for is on disk."""
 
 import logging
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -18,23 +17,19 @@ from selfdebug.bot.server.intake.body import discard_rest, payload_in, signed_bo
 from selfdebug.bot.server.intake.fates import record_fate
 from selfdebug.bot.server.intake.triage import PULL_EVENT, matters, part, why_no_job
 from selfdebug.bot.server.jobs.delivery import Delivery, Malformed
-from selfdebug.bot.server.jobs.queue import Accepted, Queue
+from selfdebug.bot.server.jobs.inbox import Accepted, Inbox
 
 PATH = "/webhook"
-_TURN_SECONDS = 30
-_POSTGRES_WRITERS = 5
 _NOT_STORED = "the delivery could not be stored; check the database, and it will be asked for again"
 
 log = logging.getLogger(__name__)
 
 
 class Intake:
-    def __init__(self, database: Database, queue: Queue, app: App) -> None:
+    def __init__(self, database: Database, app: App) -> None:
         self._database = database
-        self._queue = queue
+        self._inbox = Inbox(database)
         self._app = app
-        # SQLite's own waiting is by ever longer naps, which one unlucky thread keeps taking.
-        self._turns = threading.Semaphore(1 if database.is_sqlite else _POSTGRES_WRITERS)
 
     def take(self, guid: str, event: str, payload: Json) -> Json:
         if not matters(event, payload.get("action")):
@@ -43,38 +38,35 @@ class Intake:
         if not self._app.may_serve(owner):
             return _ignored("the repo's owner is not served; see SELFDEBUG_OWNERS")
         if event == PULL_EVENT:
-            with self._storing():
+            with _storing():
                 recorded = record_fate(self._database, payload)
             return {"status": "recorded"} if recorded else _ignored("it is no news of our work")
         if reason := why_no_job(event, payload):
             return _ignored(reason)
         delivery = Delivery.of(guid, event, payload)
-        with self._storing():
-            stored = self._queue.submit(delivery)
+        with _storing():
+            stored = self._inbox.submit(delivery)
         status = "queued" if isinstance(stored, Accepted) else "duplicate"
         return {"status": status, "job": stored.job_id}
 
-    @contextmanager
-    def _storing(self) -> Iterator[None]:
-        if not self._turns.acquire(timeout=_TURN_SECONDS):
-            raise ServiceUnavailable(_NOT_STORED)
-        try:
-            yield
-        except SQLAlchemyError as error:
-            cause = single_line(str(getattr(error, "orig", error)), 300)
-            log.error("A delivery could not be stored: %s", cause)
-            raise ServiceUnavailable(_NOT_STORED) from error
-        finally:
-            self._turns.release()
+
+@contextmanager
+def _storing() -> Iterator[None]:
+    try:
+        yield
+    except SQLAlchemyError as error:
+        cause = single_line(str(getattr(error, "orig", error)), 300)
+        log.error("A delivery could not be stored: %s", cause)
+        raise ServiceUnavailable(_NOT_STORED) from error
 
 
 def _ignored(reason: str) -> Json:
     return {"status": "ignored", "reason": reason}
 
 
-def blueprint(database: Database, queue: Queue, app: App) -> Blueprint:
+def blueprint(database: Database, app: App) -> Blueprint:
     routes = Blueprint("intake", __name__)
-    intake = Intake(database, queue, app)
+    intake = Intake(database, app)
 
     @routes.post(PATH)
     def receive() -> tuple[Json, int]:

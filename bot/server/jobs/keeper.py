@@ -23,6 +23,9 @@ from selfdebug.sandbox.isolation.engine import OWNER_LABEL, find_engine
 _BEATS = 6
 """In the time after which a worker counts as dead."""
 _SWEEP_SECONDS = 1
+_ADMIT_SECONDS = 0.2
+_YIELD = 2
+"""After an admission it leaves the database alone for this many times as long."""
 _LAST_WORDS = {
     Failure.CRASHED: "its worker kept losing the database; check that, then retry the job",
     Failure.TIMED_OUT: f"it ran for {MAX_HOURS} hours; lower the repo's budget, then retry it",
@@ -49,6 +52,7 @@ class Keeper:
     def start_chores(self) -> None:
         stopping = self._post.stopping
         _repeater(self._take_over, self._seconds, stopping).start()
+        _repeater(self._admit_jobs, _ADMIT_SECONDS, stopping).start()
         _repeater(self._release_sweeps, _SWEEP_SECONDS, stopping).start()
         if self._settings.core.isolation is not Isolation.BUBBLEWRAP:
             _repeater(self._remove_containers, self._seconds, stopping).start()
@@ -102,6 +106,14 @@ class Keeper:
                 if not (failure is Failure.CRASHED and self._queue.back_off(connection, job, lost)):
                     finish(connection, job["id"], Outcome.ERROR, why)
         self._engine.drop(turn)
+
+    def _admit_jobs(self) -> None:
+        while True:
+            began = time.monotonic()
+            if not self._queue.admit():
+                return
+            if self._post.stopping.wait(min(_YIELD * (time.monotonic() - began), 1)):
+                return
 
     def _release_sweeps(self) -> None:
         working = jobs.c.state.in_((JobState.RUNNING, JobState.DELIVERING))

@@ -1,7 +1,6 @@
 """Puts jobs into the queue, and takes them back. It runs none."""
 
-import secrets
-from dataclasses import dataclass
+import time
 from typing import Any
 
 from sqlalchemy import (
@@ -18,23 +17,28 @@ from sqlalchemy import (
 from selfdebug.bot.github.client import Json
 from selfdebug.bot.github.events.asking.parse import Verb, parse_command
 from selfdebug.bot.server.database import Database
-from selfdebug.bot.server.database.tables import JobState, deliveries, jobs
-from selfdebug.bot.server.jobs.delivery import SWEEP, Delivery
+from selfdebug.bot.server.database.tables import NEW, JobState, jobs
+from selfdebug.bot.server.jobs.delivery import SWEEP
 from selfdebug.bot.server.jobs.endings import Stop, finish, storable
 from selfdebug.bot.server.jobs.engine import Client, Lane, Priority, Turn
+from selfdebug.bot.server.jobs.inbox import new_job_id
 from selfdebug.bot.server.jobs.passing import PAUSES
 from selfdebug.bot.server.settings import ServerSettings
 
 UNFINISHED = (JobState.QUEUED, JobState.RUNNING, JobState.DELIVERING)
 _COPIED = ("repo", "repo_id", "installation", "private", "event", "payload")
-_SWEEPS_LOCK = -1
+_SERIES = ("repo_id", "series", "position", "commit")
+_SWEEPS_LOCK, _ADMISSION_LOCK = -1, -2
+_BATCH = 50
+_HOLD_SECONDS = 0.01
+"""How long admission keeps SQLite's one write lock, for which deliveries wait."""
 
-# Building a statement costs more than running it, so those of a delivery are built once.
-_SEEN = select(deliveries.c.job_id).where(
-    (deliveries.c.guid == bindparam("guid"))
-    | (deliveries.c.content_key == bindparam("content_key"))
+# Building a statement costs more than running it, so those of every job are built once.
+_IS_NEW = (jobs.c.state == JobState.QUEUED) & (jobs.c.workflow == NEW)
+_NEW_JOBS = (
+    select(jobs.c["id", "payload", *_SERIES]).where(_IS_NEW).order_by(jobs.c.id).limit(_BATCH)
 )
-_NEW_JOB, _NEW_DELIVERY = jobs.insert(), deliveries.insert()
+_ADMITTING = jobs.update().where(jobs.c.id == bindparam("job"), _IS_NEW)
 _STOPPING = (
     jobs.update()
     .where((jobs.c.state == JobState.QUEUED) | (jobs.c.state == JobState.RUNNING))
@@ -48,17 +52,6 @@ _STOPPING_OLDER = _STOPPING.where(
 )
 
 
-@dataclass(frozen=True)
-class Accepted:
-    job_id: str
-
-
-@dataclass(frozen=True)
-class Duplicate:
-    job_id: str
-    """Of the job that the first delivery made."""
-
-
 class Queue:
     """Threads may share one."""
 
@@ -66,19 +59,21 @@ class Queue:
         self._database = database
         self._client = Client(settings, database)
 
-    def submit(self, delivery: Delivery) -> Accepted | Duplicate:
-        job = dict(vars(delivery))
-        keys = {name: job.pop(name) for name in ("guid", "content_key")}
+    def admit(self) -> bool:
+        """Puts the oldest new jobs into the queue. Whether any of those that it saw are left."""
+        with self._database.read() as connection:
+            waiting = list(connection.execute(_NEW_JOBS).mappings())
+        if not waiting:
+            return False
+        more = len(waiting) == _BATCH
         with self._database.write() as connection:
-            self._database.lock(connection, delivery.repo_id)
-            if first := connection.scalar(_SEEN, keys):
-                return Duplicate(first)
-            job_id = self._add(connection, job)
-            connection.execute(_NEW_DELIVERY, {"job_id": job_id, **keys})
-            if delivery.series:
-                new = {f"new_{k}": job[k] for k in ("repo_id", "series", "position", "commit")}
-                self._stop(connection, _STOPPING_OLDER, Stop.REPLACED, **new)
-        return Accepted(job_id)
+            self._database.lock(connection, _ADMISSION_LOCK)
+            until = time.monotonic() + _HOLD_SECONDS
+            for job in waiting:
+                self._admit(connection, job)
+                if self._database.is_sqlite and time.monotonic() > until:
+                    return more or job is not waiting[-1]
+        return more
 
     def retry(self, job_id: str) -> str | None:
         """The id of a new job for the same event, or of one that is under way.
@@ -109,7 +104,7 @@ class Queue:
         with self._database.write() as connection:
             self._database.lock(connection, repo_id)
             if not connection.scalar(waiting):
-                connection.execute(jobs.insert(), {"id": _new_id(), **job})
+                connection.execute(jobs.insert(), {"id": new_job_id(), **job})
 
     def release_sweeps(self, room: int) -> None:
         """Lets held sweeps into the queue, for repos that are idle, until `room` are waiting."""
@@ -148,9 +143,19 @@ class Queue:
         self.put_back(connection, job, pause, faults=job["faults"] + 1, summary=summary)
         return True
 
+    def _admit(self, connection: Connection, job: RowMapping) -> None:
+        turn = Turn.new(job["id"])
+        if not connection.execute(_ADMITTING, {"job": job["id"], "workflow": turn.id}).rowcount:
+            return  # Another worker was first, or the job has been stopped.
+        lane = _lane(job["payload"])
+        self._client.enqueue(connection, turn, lane, job["repo_id"], Priority.NEW, 0)
+        if job["series"]:
+            new = {f"new_{key}": job[key] for key in _SERIES}
+            self._stop(connection, _STOPPING_OLDER, Stop.REPLACED, **new)
+
     def _add(self, connection: Connection, job: Json) -> str:
-        turn = Turn.new(_new_id())
-        connection.execute(_NEW_JOB, {"id": turn.job_id, "workflow": turn.id, **job})
+        turn = Turn.new(new_job_id())
+        connection.execute(jobs.insert(), {"id": turn.job_id, "workflow": turn.id, **job})
         lane = _lane(job["payload"])
         self._client.enqueue(connection, turn, lane, job["repo_id"], Priority.NEW, 0)
         return turn.job_id
@@ -169,10 +174,6 @@ def _lane(payload: Json) -> Lane:
     body = payload.get("comment", {}).get("body")
     command = parse_command(body) if isinstance(body, str) else None
     return Lane.QUICK if command and command.verb in (Verb.CANCEL, Verb.HELP) else Lane.REPAIRS
-
-
-def _new_id() -> str:
-    return secrets.token_hex(8)
 
 
 def _unfinished(repo_id: int) -> ColumnElement[bool]:

@@ -1,8 +1,10 @@
 """A worker process, from its start to its shutdown."""
 
+import gc
 import logging
 import secrets
 import signal
+import sys
 import threading
 import time
 
@@ -36,6 +38,10 @@ def run_worker(settings: ServerSettings) -> None:
     queue = Queue(settings, database)
     engine = Engine(settings, post.worker, JobSteps(settings, post, queue, app))
     keeper = Keeper(settings, post, queue, engine)
+    # A thread with SQLite's write lock keeps deliveries waiting, so neither a full collection nor
+    # a busy repair may hold it up for long. For the same reason, workers have no lower priority.
+    gc.freeze()
+    sys.setswitchinterval(0.001)
     keeper.arrive()
     try:
         engine.start()

@@ -72,7 +72,7 @@ def clear_database(settings: ServerSettings) -> None:
 
 
 def _delete_old(database: Database, days: int) -> int:
-    """A job takes its deliveries, runs and model calls with it."""
+    """A job takes its runs and model calls with it."""
     before = now() - timedelta(days=min(days, 36500))
     with database.write() as connection:
         connection.execute(sessions.delete().where(sessions.c.expires < now()))

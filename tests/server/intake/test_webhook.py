@@ -72,7 +72,7 @@ def test_what_is_refused_leaves_nothing(site, repo):
 
     assert [reply.status_code for reply in replies] == [400] * len(replies)
     assert all("\n" not in reply.json["error"] for reply in replies)
-    assert site.rows("jobs") == site.rows("deliveries") == []
+    assert site.rows("jobs") == []
     deepest = "[" * (MAX_DEPTH - 1) + "]" * (MAX_DEPTH - 1)
     assert site.post(name, with_key(deepest)).json["status"] == "queued"
 
@@ -129,7 +129,7 @@ def test_while_github_is_down_deliveries_are_still_stored(site, repo, github):
 
 def test_a_delivery_that_cannot_be_stored_gets_a_503_and_can_come_again(site, repo):
     def fill_the_disk(connection, cursor, statement, *_):
-        if statement.startswith("INSERT INTO deliveries"):
+        if statement.startswith("INSERT INTO jobs"):
             raise OperationalError(statement, None, OSError("database or disk is full"))
 
     site.open()

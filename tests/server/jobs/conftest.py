@@ -5,13 +5,14 @@ from functools import cached_property
 import pytest
 
 from selfdebug.bot.server.jobs.delivery import Delivery
+from selfdebug.bot.server.jobs.inbox import Inbox
 from selfdebug.bot.server.jobs.queue import Queue
 from tests.support.server import PATIENCE_SECONDS, Deployment
 from tests.support.venvs import lean_venv
 
 
 class Site(Deployment):
-    """Deliveries may go straight into the queue, which spares starting a server."""
+    """Deliveries may go straight into the database, which spares starting a server."""
 
     @cached_property
     def queue(self):
@@ -22,7 +23,7 @@ class Site(Deployment):
         return Delivery.of(guid or str(uuid.uuid4()), name, self.app.hook.addressed(payload))
 
     def submit(self, event):
-        return self.queue.submit(self.delivery(event)).job_id
+        return Inbox(self.database).submit(self.delivery(event)).job_id
 
     def job(self, job_id):
         return next(job for job in self.rows("jobs") if job.id == job_id)

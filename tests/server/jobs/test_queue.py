@@ -1,18 +1,19 @@
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 
 import pytest
-from sqlalchemy import select
+from sqlalchemy import event, select
 
 from selfdebug.bot.config import Config
 from selfdebug.bot.programmer.contract import OutOfBudget
-from selfdebug.bot.server.database.tables import JobState, jobs
+from selfdebug.bot.server.database.tables import NEW, JobState, jobs
 from selfdebug.bot.server.jobs.delivery import Delivery, Malformed
 from selfdebug.bot.server.jobs.engine import Turn
+from selfdebug.bot.server.jobs.inbox import Accepted, Duplicate, Inbox
 from selfdebug.bot.server.jobs.lease import Lease, Lost, Post
 from selfdebug.bot.server.jobs.passing import PAUSES
-from selfdebug.bot.server.jobs.queue import Accepted, Duplicate, Queue
+from selfdebug.bot.server.jobs.queue import Queue
 from selfdebug.bot.server.jobs.spend import JobTab
 
 
@@ -33,6 +34,21 @@ def queue(server_settings, database):
 
 
 @pytest.fixture
+def inbox(database):
+    return Inbox(database)
+
+
+@pytest.fixture
+def submit(inbox, queue):
+    def store_and_admit(delivery):
+        stored = inbox.submit(delivery)
+        queue.admit()
+        return stored
+
+    return store_and_admit
+
+
+@pytest.fixture
 def job(database):
     def read(job_id):
         with database.read() as connection:
@@ -49,18 +65,66 @@ def take(database, job):
     )
 
 
-def test_one_happening_makes_one_job_however_it_arrives(queue):
+def test_one_happening_makes_one_job_however_it_arrives(submit):
     copies = [red(5, guid) for guid in "aaaabcde"]
     with ThreadPoolExecutor(8) as pool:
-        answers = list(pool.map(queue.submit, copies))
+        answers = list(pool.map(submit, copies))
 
     [first] = [answer for answer in answers if isinstance(answer, Accepted)]
     assert answers.count(Duplicate(first.job_id)) == 7
-    assert isinstance(queue.submit(red(5, "f", run_attempt=2)), Accepted)
-    assert isinstance(queue.submit(red(6, "f")), Duplicate)
+    assert isinstance(submit(red(5, "f", run_attempt=2)), Accepted)
+    assert isinstance(submit(red(6, "f")), Duplicate)
 
 
-def test_only_an_older_commit_of_the_same_workflow_and_branch_is_replaced(queue, job):
+def test_deliveries_that_wait_share_a_commit_and_none_is_answered_before_it(inbox, database):
+    commits = []
+    event.listen(database.engine, "commit", commits.append)
+    with ThreadPoolExecutor(8) as pool:
+        with database.write() as connection:
+            if not database.is_sqlite:
+                connection.exec_driver_sql("LOCK TABLE jobs")
+            answers = [pool.submit(inbox.submit, red(run)) for run in range(1, 9)]
+            assert not wait(answers, timeout=0.3).done
+        assert len({answer.result().job_id for answer in answers}) == 8
+
+    assert len(commits) < 8
+
+
+def test_workers_that_admit_at_once_queue_each_job_once_and_in_order(inbox, queue, database, job):
+    ids = [inbox.submit(red(run, workflow_id=run)).job_id for run in range(1, 21)]
+    assert queue.cancel(ids.pop(3))
+
+    def admit_all(_):
+        while queue.admit():
+            pass
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(admit_all, range(3)))
+
+    table = "workflow_status" if database.is_sqlite else "dbos.workflow_status"
+    in_order = f"SELECT workflow_uuid FROM {table} ORDER BY priority, created_at, workflow_uuid"
+    with database.read() as connection:
+        queued = connection.exec_driver_sql(in_order).scalars().all()
+    assert queued == [job(job_id).workflow for job_id in ids]
+
+
+def test_an_admission_that_is_cut_off_loses_no_job(inbox, queue, database, job):
+    def cut_off(connection, cursor, statement, *_):
+        if "workflow_input" in statement:
+            raise KeyboardInterrupt
+
+    job_id = inbox.submit(red(1)).job_id
+    event.listen(database.engine, "before_cursor_execute", cut_off)
+    with pytest.raises(KeyboardInterrupt):
+        queue.admit()
+    event.remove(database.engine, "before_cursor_execute", cut_off)
+    assert job(job_id).workflow == NEW
+
+    queue.admit()
+    assert Turn(job(job_id).workflow).job_id == job_id
+
+
+def test_only_an_older_commit_of_the_same_workflow_and_branch_is_replaced(submit, job):
     spared = [
         red(1, workflow_id=2),
         red(2, head_branch="topic\0"),
@@ -68,18 +132,18 @@ def test_only_an_older_commit_of_the_same_workflow_and_branch_is_replaced(queue,
         red(4, repo=2),
         red(7, head_sha=f"{8:040x}"),
     ]
-    spared_ids = [queue.submit(delivery).job_id for delivery in spared]
-    newer = queue.submit(red(8)).job_id
-    queue.submit(red(9, conclusion="success", run_attempt=2))
-    queue.submit(red(6))
+    spared_ids = [submit(delivery).job_id for delivery in spared]
+    newer = submit(red(8)).job_id
+    submit(red(9, conclusion="success", run_attempt=2))
+    submit(red(6))
     assert {job(job_id).state for job_id in (*spared_ids, newer)} == {"queued"}
 
-    queue.submit(red(10))
+    submit(red(10))
     assert job(newer).outcome == "replaced"
 
 
-def test_a_job_has_one_holder_and_one_outcome(queue, database, job, take):
-    job_id = queue.submit(red(1)).job_id
+def test_a_job_has_one_holder_and_one_outcome(queue, submit, database, job, take):
+    job_id = submit(red(1)).job_id
     assert queue.retry(job_id) is None
     frozen, successor = take(job_id), take(job_id, JobState.DELIVERING)
     assert frozen.must_stop()
@@ -101,8 +165,8 @@ def test_a_job_has_one_holder_and_one_outcome(queue, database, job, take):
     assert job(job_id).outcome == "cancelled"
 
 
-def test_sweeps_enter_the_queue_only_as_there_is_room(queue, database, take):
-    queue.submit(red(1, repo=1))
+def test_sweeps_enter_the_queue_only_as_there_is_room(queue, submit, database, take):
+    submit(red(1, repo=1))
     for repo in (1, 2, 3, 4, 5, 2):
         queue.hold_sweep(repo=f"acme/r{repo}", repo_id=repo, installation=7, private=True)
 
@@ -120,9 +184,9 @@ def test_sweeps_enter_the_queue_only_as_there_is_room(queue, database, take):
     assert list(dict(sweeps(jobs.c.workflow != ""))) == [2, 3, 4]
 
 
-def test_calls_made_at_once_cannot_pass_a_cap(queue, server_settings, take):
+def test_calls_made_at_once_cannot_pass_a_cap(submit, server_settings, take):
     settings = replace(server_settings, daily_tokens=101_000, repo_daily_tokens=50_000)
-    ids = [queue.submit(red(1, repo=repo)).job_id for repo in range(1, 10)]
+    ids = [submit(red(1, repo=repo)).job_id for repo in range(1, 10)]
     first, *others = (JobTab(take(job_id), settings) for job_id in ids)
 
     def may_call(tab):
@@ -141,11 +205,11 @@ def test_calls_made_at_once_cannot_pass_a_cap(queue, server_settings, take):
     assert others[0].ledger().cap_reached(Config()) == ""
 
 
-def test_any_text_in_a_comment_is_stored(queue, job):
+def test_any_text_in_a_comment_is_stored(submit, job):
     comment = {"id": 1, "body": "/selfdebug \0 \ud800 \N{SNOWMAN}", "user": None, "html_url": "x"}
     payload = about() | {"comment": comment, "issue": {"number": 3, "body": "Long."}}
 
-    stored = job(queue.submit(Delivery.of("a", "issue_comment", payload)).job_id).payload
+    stored = job(submit(Delivery.of("a", "issue_comment", payload)).job_id).payload
 
     assert (stored["comment"]["body"], stored["issue"]) == (comment["body"], {"number": 3})
 

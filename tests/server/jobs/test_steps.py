@@ -42,6 +42,7 @@ def steps(site, post):
 @pytest.fixture
 def run(site, steps):
     def both_steps(job_id):
+        site.queue.admit()
         turn = Turn(site.job(job_id).workflow)
         if handover := steps.repair(turn):
             steps.deliver(turn, handover)

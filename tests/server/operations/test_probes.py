@@ -6,7 +6,6 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from selfdebug.bot.server.database.tables import (
     calls,
-    deliveries,
     heartbeats,
     jobs,
     now,
@@ -24,7 +23,7 @@ def samples(text):
 
 
 def add_job(database, name, state="done", outcome="fixed", days=0.0, **values):
-    """With a delivery, a run and a model call."""
+    """With a run and a model call."""
     at = now() - timedelta(days=days)
     job = {"installation": 1, "event": "workflow_run", "payload": {}, "workflow": name, **REPO}
     job |= {"state": state, "outcome": outcome, "created": at}
@@ -33,7 +32,6 @@ def add_job(database, name, state="done", outcome="fixed", days=0.0, **values):
     with database.write() as connection:
         finished = at if state == "done" else None
         connection.execute(jobs.insert(), {"id": name, "finished": finished, **job, **values})
-        connection.execute(deliveries.insert(), {"guid": name, "content_key": name, "job_id": name})
         connection.execute(runs.insert(), {"id": name, "job_id": name, **run})
         connection.execute(calls.insert(), {"job_id": name, **call})
 

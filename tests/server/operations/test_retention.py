@@ -57,7 +57,7 @@ def test_old_jobs_go_with_all_that_is_theirs(database, server_settings, monkeypa
         with database.read() as connection:
             return set(connection.scalars(column.table.select().with_only_columns(column)))
 
-    theirs = (tables.deliveries, tables.runs, tables.calls)
+    theirs = (tables.runs, tables.calls)
     for column in (tables.jobs.c.id, *(table.c.job_id for table in theirs)):
         assert left(column) == {"recent", "unfinished", "finished lately"}
     assert (left(tables.pulls.c.number), left(tables.sessions.c.id)) == ({1}, {"valid"})

@@ -38,6 +38,8 @@ def upgrade() -> None:
     op.create_table(
         "jobs",
         sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("guid", sa.Text(), nullable=True),
+        sa.Column("content_key", sa.Text(), nullable=True),
         sa.Column("repo", sa.Text(), nullable=False),
         sa.Column("repo_id", sa.BigInteger(), nullable=False),
         sa.Column("installation", sa.BigInteger(), nullable=False),
@@ -61,13 +63,15 @@ def upgrade() -> None:
         sa.Column("started", sa.DateTime(timezone=True), nullable=True),
         sa.Column("finished", sa.DateTime(timezone=True), nullable=True),
         sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("guid"),
+        sa.UniqueConstraint("content_key"),
     )
     op.create_index("ix_jobs_created", "jobs", ["created"])
     op.create_index(
         "ix_jobs_listed", "jobs", ["repo_id", "created", "id", "event", "state", "outcome"]
     )
     op.create_index("ix_jobs_repo_state", "jobs", ["repo_id", "state"])
-    op.create_index("ix_jobs_state", "jobs", ["state"])
+    op.create_index("ix_jobs_state", "jobs", ["state", "workflow", "id"])
     op.create_table(
         "pulls",
         sa.Column("repo_id", sa.BigInteger(), autoincrement=False, nullable=False),
@@ -109,17 +113,6 @@ def upgrade() -> None:
     )
     op.create_index("ix_calls_day", "calls", ["day", "repo_id", "tokens"])
     op.create_index("ix_calls_job_id", "calls", ["job_id"])
-    op.create_table(
-        "deliveries",
-        sa.Column("guid", sa.Text(), nullable=False),
-        sa.Column("content_key", sa.Text(), nullable=False),
-        sa.Column("job_id", sa.Text(), nullable=False),
-        sa.Column("received", sa.DateTime(timezone=True), nullable=False),
-        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], ondelete="CASCADE"),
-        sa.PrimaryKeyConstraint("guid"),
-        sa.UniqueConstraint("content_key"),
-    )
-    op.create_index("ix_deliveries_job_id", "deliveries", ["job_id"])
     op.create_table(
         "runs",
         sa.Column("id", sa.Text(), nullable=False),
