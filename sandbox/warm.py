@@ -88,26 +88,47 @@ class WarmRunner:
         """`base` is part of the unpatched tree."""
         self._session, self._command, self._limits, self._base = session, command, limits, base
         self._collections: list[_Collection] = []
+        self._asked: set[str] = set()
         self.starts = self._failed_starts = 0
         self._unswappable: tuple[Changes, str] | None = None
 
     def run(
-        self, changes: Changes, only: Collection[str] | None, *, brief: bool, **options: Any
+        self,
+        changes: Changes,
+        only: Collection[str] | None,
+        *,
+        brief: bool,
+        maybe_once: bool = False,
+        **options: Any,
     ) -> Trial:
-        """`options` are those of `suite.run_tests`. Raises NotWarm."""
-        fork = _Fork(self, changes, brief, self._session.root, self._session.tools)
+        """`options` are those of `suite.run_tests`. Raises NotWarm.
+
+        A collection for swaps is traced, which more than doubles its cost. With `maybe_once`,
+        it is put off until the same files are needed again.
+        """
+        fork = _Fork(self, changes, brief, maybe_once, self._session.root, self._session.tools)
         only = [EVERYTHING] if only is None else only
         run = suite.run_tests(fork, self._command.text, self._limits, only=only, **options)
         return Trial(changes, run, Way.FRESH if fork.why else Way.SWAPPED, fork.why)
 
     def go(
-        self, argv: Sequence[str], request: dict[str, Any], changes: Changes, seconds: float
+        self,
+        argv: Sequence[str],
+        request: dict[str, Any],
+        changes: Changes,
+        seconds: float,
+        *,
+        maybe_once: bool,
     ) -> tuple[Completed, str]:
         """One fork, and why it had to be a fresh one."""
         self._start(argv, request)
         why = self._why_not_swappable(changes)
+        files = frozenset(map(self._file_of, request["only"]))
+        if not why and maybe_once and not any(known.covers(files) for known in self._collections):
+            why = "" if files <= self._asked else "these test files are needed for the first time"
+            self._asked |= files
         if not why:
-            slot = self._collected(request, seconds)
+            slot = self._collected(files, request, seconds)
             why = self._collections[slot].problem
         if not why:
             answer, completed = self._ask(changes, "swap", request, seconds, slot)
@@ -134,7 +155,7 @@ class WarmRunner:
         if session.has_resident and session.resident_owner is self:
             return
         if self._failed_starts < MOST_FAILED_STARTS:
-            self._collections = []
+            self._collections, self._asked = [], set()
             self.starts += 1
             paths = [f"{session.tools}/selfdebug_warm/start", session.tools]
             paths += filter(None, [self._command.env.get("PYTHONPATH")])
@@ -148,9 +169,8 @@ class WarmRunner:
             self._failed_starts += 1
         raise NotWarm("the test runner does not start on the unpatched tree")
 
-    def _collected(self, request: Mapping[str, Any], seconds: float) -> int:
+    def _collected(self, files: frozenset[str], request: Mapping[str, Any], seconds: float) -> int:
         """The slot of a process that holds these tests, made now if there is none."""
-        files = frozenset(map(self._file_of, request["only"]))
         for slot, collection in enumerate(self._collections):
             if collection.covers(files):
                 return slot
@@ -199,6 +219,7 @@ class _Fork:
     runner: WarmRunner
     changes: Changes
     brief: bool
+    maybe_once: bool
     root: str
     tools: str
     why: str = ""
@@ -216,6 +237,8 @@ class _Fork:
     ) -> Completed:
         asked = json.loads(request) | {"brief": self.brief}
         assert seconds is not None
-        completed, why = self.runner.go(argv, asked, self.changes, seconds)
+        completed, why = self.runner.go(
+            argv, asked, self.changes, seconds, maybe_once=self.maybe_once
+        )
         self.why = self.why or why
         return completed

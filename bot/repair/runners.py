@@ -31,6 +31,7 @@ class Job:
     test_seconds: float
     fail_fast: bool = False
     brief: bool = False
+    maybe_once: bool = False
 
 
 def _cores() -> int:
@@ -161,6 +162,7 @@ class Runners:
                 job.changes,
                 job.tests,
                 brief=job.brief,
+                maybe_once=job.maybe_once,
                 fail_fast=job.fail_fast,
                 test_seconds=job.test_seconds,
             )

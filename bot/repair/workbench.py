@@ -85,7 +85,9 @@ class SandboxBench:
         A lone search for a failure is itself spread over the cores, where that pays.
         """
         patience = self.rig.environment.limits.test_seconds
-        jobs = [Job(changes, tests, patience, fail_fast) for changes, tests in runs]
+        jobs = [
+            Job(changes, tests, patience, fail_fast, maybe_once=True) for changes, tests in runs
+        ]
         if fail_fast and len(jobs) == 1:
             parts = self._runners.run_all(self._runners.split(jobs[0], self.survey.baseline))
             return [reduce(joined, (trial.run for trial in parts))]

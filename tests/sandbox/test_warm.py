@@ -184,6 +184,79 @@ def test_what_can_be_swapped_is_and_the_rest_falls_back(tmp_path, isolation):
             warm({"pytest.ini": File(b"[pytest]\naddopts = -k cart\n")})
 
 
+DEEP = """
+    import re, warnings
+    import shop
+
+    class TestDeep:
+        def helper(self, first,
+                   second):
+            text = '''
+    def not_code():
+    '''
+            return [
+                shop.Cart().broken()
+                for _ in text
+            ]
+
+        def test_frames(self):
+            # A comment.
+            self.helper(
+                1, 2
+            )
+
+        def test_last(self):
+            assert (shop.double(1),
+                    2) == (3, 2)
+
+    def test_pattern_warns():
+        with warnings.catch_warnings(record=True) as seen:
+            warnings.simplefilter("always")
+            assert re.match("[[a]", "a") and re.match("a+b", "ab")
+        assert seen
+    """
+
+
+def test_a_warm_failure_reads_as_a_cold_one_in_every_fork(tmp_path, isolation):
+    def accounts(run):
+        return {t.id: re.sub(r"0x\w+", "", t.details) for t in run.results.values()}
+
+    changes = edited("    return n * RATE", "    n += 0\n    return n * RATE")
+    files = {"shop.py": SHOP, "test_deep.py": DEEP}
+    with runners(isolation, tmp_path, files=files) as (warm, cold):
+        expected = cold(changes)
+        assert len(expected.failed) == 2
+        for _ in range(4):
+            trial = warm(changes)
+            assert (trial.way, accounts(trial.run)) == (Way.SWAPPED, accounts(expected))
+
+
+@pytest.mark.parametrize(("first", "is_kept"), [({}, True), (edited("n - 1", "n"), False)])
+def test_only_the_unpatched_trees_bytecode_is_kept(tmp_path, isolation, first, is_kept):
+    limits = Limits()
+    other = "import os; assert os.listdir('other/__pycache__')"
+    files = {"shop.py": SHOP, "other/late.py": "", "test_it.py": f"def test_it(): {other}"}
+    with (
+        prepared(isolation, tmp_path, files, env=QUICK) as environment,
+        environment.open() as sandbox,
+    ):
+        sandbox.reset(first)
+        sandbox.run(["python", "-m", "compileall", "."])
+        runner = WarmRunner(sandbox, plain_command(PYTEST), limits, {})
+        for changes in ({}, FRESH["a constant"]):
+            assert bool(runner.run(changes, None, brief=True).run.passed) is is_kept
+        sandbox.reset({})
+        assert run_tests(sandbox, PYTEST, limits).failed
+
+
+def test_files_that_may_be_needed_once_are_collected_at_their_second_use(tmp_path, isolation):
+    with runners(isolation, tmp_path) as (warm, _):
+        changes, double = SWAPPED["a decorated function"], "test_shop.py::TestShop::test_double"
+        trials = [warm(changes, [double], maybe_once=True) for _ in range(3)]
+    assert [trial.way for trial in trials] == [Way.FRESH, Way.SWAPPED, Way.SWAPPED]
+    assert all(trial.run.failed == {double} for trial in trials)
+
+
 def test_seeded_mutants_get_the_same_verdicts_warm_and_cold(tmp_path, isolation):
     swaps = {"+": "-", "*": "+", " > ": " >= ", " < ": " <= ", "==": "!=", " or ": " and "}
     swaps |= {"0": "1", "1": "2"}

@@ -49,12 +49,17 @@ class Supervisor:
     def run(self, order: Mapping[str, Any], body: bytes) -> bytes:
         self.dismiss()
         self._put_request(body)
-        return self._reported(lambda report: (None, command.run(order, self._caps, report)))
+        answer = self._reported(lambda report: (None, command.run(order, self._caps, report)))
+        if self._tree:
+            self._tree.save_bytecode()
+        return answer
 
     def keep(self, order: Mapping[str, Any], body: bytes) -> bytes:
         """Start a command that stays, until the next plain run or reset."""
         self.dismiss()
         self._put_request(body)
+        assert self._tree
+        self._tree.put_back_bytecode()
 
         def start(report: int) -> Answered:
             self._resident, self._watch = Resident(order, self._caps), Watch()

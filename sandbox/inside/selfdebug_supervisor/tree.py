@@ -6,12 +6,13 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 FOLDER_MODE = 0o755
+MOST_SAVED_BYTES = 16 << 20
 
 
 class Entry(NamedTuple):
@@ -32,12 +33,14 @@ class Tree:
         self._made: dict[str, tuple[Entry, tuple[int, ...]]] = {}
         self._changes: Mapping[str, Entry | None] = {}
         self._bytecode: dict[str, Entry] = {}
+        self._saved: dict[str, bytes] = {}
         self._born = int(time.time()) - 2
         """The time of every copy. Bytecode then stays valid for it, and for no written file."""
 
     def reset(self, changes: Mapping[str, Entry | None], *, bytecode: bool = False) -> set[str]:
         """Returns what was not as the last reset left it. `bytecode` spares what was adopted."""
-        if not bytecode:
+        # Bytecode would keep the folder of a removed package, which would then still import.
+        if not bytecode or None in changes.values():
             self._bytecode = {}
         wanted = _with_changes({**self._base_entries, **self._bytecode}, changes)
         make_folder(self._root)
@@ -68,15 +71,37 @@ class Tree:
 
     def adopt_bytecode(self) -> None:
         """Count what Python has cached for unchanged sources as part of the tree."""
+        for name, status in self._cached():
+            self._bytecode.update({name.rpartition("/")[0]: FOLDER, name: BYTECODE})
+            self._made[name] = (BYTECODE, _signature(status))
+
+    def save_bytecode(self) -> None:
+        """Keep in memory the first that a command cached on a tree without changes."""
+        room = MOST_SAVED_BYTES
+        for name, status in () if self._saved or self._changes else self._cached():
+            if status.st_size <= room:
+                room -= status.st_size
+                with suppress(OSError):
+                    self._saved[name] = (self._root / name).read_bytes()
+
+    def put_back_bytecode(self) -> None:
+        """Into a tree that was just reset."""
+        for name, data in self._saved.items():
+            path = self._root / name
+            folder = name.rpartition("/")[0]
+            if folder not in self._base_entries and path.parent.parent.is_dir():
+                make_folder(path.parent)
+                path.write_bytes(data)
+        self.adopt_bytecode()
+
+    def _cached(self) -> Iterator[tuple[str, os.stat_result]]:
         for folder in self.folders():
             with suppress(OSError):
                 for found in os.scandir(f"{self._root}/{folder}__pycache__"):
                     source = f"{folder}{found.name.partition('.')[0]}.py"
-                    name = f"{folder}__pycache__/{found.name}"
                     is_of_copy = source in self._base_entries and source not in self._changes
                     if is_of_copy and found.is_file(follow_symlinks=False):
-                        self._bytecode.update({f"{folder}__pycache__": FOLDER, name: BYTECODE})
-                        self._made[name] = (BYTECODE, _signature(found.stat()))
+                        yield f"{folder}__pycache__/{found.name}", found.stat()
 
     def folders(self) -> list[str]:
         """Each ends with a slash, and the root is empty."""

@@ -9,12 +9,13 @@ blank
 # ruff: noqa: TID252
 from __future__ import annotations
 
-import gc
 import os
 import sys
 
 from .collected import Collected
+from .edits import Unsafe
 from .forks import Fork, Line, Message, begin_candidate
+from .plans import plan
 from .runner import active
 
 _SETTINGS = frozenset(
@@ -29,7 +30,6 @@ def wait(settings_file: object = "") -> Collected | None:
     loaded = {active().repo.relative(file) for file in (*files, settings_file) if file}
     collected: dict[int, Fork] = {}
     idle: dict[int, list[int]] = {}
-    gc.freeze()
     answer: Message = {}
     try:
         while True:
@@ -39,6 +39,8 @@ def wait(settings_file: object = "") -> Collected | None:
             slot, others = order["slot"], [line, *(fork.line for fork in collected.values())]
             if any(p in loaded or p.rpartition("/")[2] in _SETTINGS for p in order["changed"]):
                 answer = {"unsafe": "the runner read a changed file as it started"}
+            elif order["do"] == "swap" and (why := _add_plan(order)):
+                answer = {"unsafe": why}
             elif order["do"] == "swap":
                 collected[slot].line.send(order)
                 answer = collected[slot].line.receive()
@@ -62,3 +64,12 @@ def wait(settings_file: object = "") -> Collected | None:
                     fork.end()
     except (EOFError, OSError):
         os._exit(1)
+
+
+def _add_plan(order: Message) -> str:
+    """Returns why the patch cannot be swapped in, if its text tells."""
+    try:
+        order["plan"] = plan(order["changed"], order["base"], active().repo.root)
+    except Unsafe as why:
+        return str(why)
+    return ""

@@ -3,7 +3,6 @@
 # ruff: noqa: TID252
 from __future__ import annotations
 
-import gc
 import linecache
 import os
 from collections import defaultdict
@@ -13,6 +12,8 @@ from . import inherited
 from .edits import Unsafe
 from .forks import Fork, Line, Message, begin_candidate
 from .pages import Pages
+from .patterns import Patterns
+from .plans import Step
 from .runner import active, renew, selection, tracing
 from .swap import Imported
 
@@ -51,7 +52,8 @@ class Collected:
             except Unsafe as why:
                 self._line.send({"unsafe": str(why)})
                 os._exit(0)
-            self._imported = Imported(session.repo.root, session.repo.relative, ran)
+            self._imported = Imported(session.repo.relative, ran)
+            self._patterns = Patterns()
             self._line.send({"ready": True})
             return self._be_candidate(self._serve(prepare))
         except (EOFError, OSError):
@@ -71,22 +73,23 @@ class Collected:
             if spare and (has_learnt or not spare.is_alive()):
                 spare.end()
                 spare = None
-            if not spare:
-                gc.freeze()
             working = spare or Fork([self._line, *([last.line] if last else [])])
             if not working.pid:
                 return working.line
             working.line.send(order)
-            if last:
-                last.end()
-            if not (spare := Fork([self._line, working.line])).pid:
+            if not (spare := Fork([self._line, working.line, *([last.line] if last else [])])).pid:
                 self._pages.copy_ahead()
                 return spare.line
+            if last:
+                last.end()
             answer, last = working.answer(), working
             if "exit_code" in answer:
                 self._pages.learn_from(working.pid)
             working.kill()
+            patterns = answer.pop("patterns", None)
             self._line.send({**answer, "idle": [spare.pid, last.pid]})
+            if patterns:
+                self._patterns.learn(patterns)
 
     def _learn(self, order: Message, prepare: Callable[[int], object]) -> bool:
         """Do here what would be the same in every fork. Returns whether there was any."""
@@ -95,8 +98,7 @@ class Collected:
         for position in unprepared:
             prepare(position)
         self._prepared |= unprepared
-        read = [self._imported.read(path, f"{order['base']}/{path}") for path in order["changed"]]
-        return bool(unprepared) or any(read)
+        return bool(unprepared)
 
     def _positions(self, order: Message) -> list[int]:
         names = [selection.scope(name) for name in order["request"]["only"]]
@@ -108,7 +110,11 @@ class Collected:
         self._state.restore_own()
         order = parent.receive()
         try:
-            swaps = [swap for path in order["changed"] for swap in self._imported.plan(path)]
+            swaps = [
+                swap
+                for path, steps in order["plan"].items()
+                for swap in self._imported.swaps(path, [Step(*step) for step in steps])
+            ]
         except Unsafe as why:
             parent.send({"unsafe": str(why)})
             os._exit(0)
@@ -118,5 +124,5 @@ class Collected:
             del linecache.cache[file]
         for function, code in swaps:
             function.__code__ = code
-        begin_candidate(parent, order["request"])
+        begin_candidate(parent, order["request"], lambda: {"patterns": self._patterns.fresh()})
         return self._positions(order)

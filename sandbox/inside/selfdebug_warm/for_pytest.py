@@ -5,12 +5,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Generator
+from contextlib import suppress
 from typing import Any
 
 import pytest
+from _pytest._code.code import TracebackEntry
 from _pytest.assertion import util
 
-from . import blank
+from . import blank, excerpts
 from .collected import Collected
 from .forks import end_candidate
 from .runner import active, is_brief
@@ -22,6 +24,7 @@ Wrapper = Generator[None, Any, None]
 def pytest_load_initial_conftests(early_config: Any) -> Wrapper:
     if others := os.environ.pop("PYTEST_PLUGINS").rpartition(",")[0]:
         os.environ["PYTEST_PLUGINS"] = others
+    excerpts.patch(TracebackEntry)
     collected = blank.wait(getattr(early_config, "inipath", None) or "")
     early_config.pluginmanager.register(_Fork(collected))
     yield
@@ -33,10 +36,13 @@ class _Fork:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> Wrapper:
+        _drop_progress(session.config)
         if self._collected:
             self._wait(self._collected, session)
         reporting = active()
         if is_brief():
+            # No slow work lies between the tests, and each rest costs a new thread.
+            vars(reporting.watchdog)["rest"] = lambda: None
             for item in session.items:
                 item._repr_failure_py = _only_the_kind
         outcome = yield
@@ -62,6 +68,15 @@ class _Fork:
         reporting.expect([id_of(item) for item in session.items])
         session.config.option.maxfail = int(reporting.fail_fast)
         session.testsfailed, session.shouldfail = 0, False
+
+
+def _drop_progress(config: Any) -> None:
+    """Nobody reads the dots, and a fork ends before the summary and the cache are written."""
+    readers = [config.pluginmanager.get_plugin(name) for name in ("terminalreporter", "lfplugin")]
+    for hook in (config.hook.pytest_runtest_logstart, config.hook.pytest_runtest_logreport):
+        for reader in readers:
+            with suppress(AttributeError, ValueError):
+                hook._remove_plugin(reader)
 
 
 def _only_the_kind(excinfo: Any, *args: Any, **kwargs: Any) -> str:

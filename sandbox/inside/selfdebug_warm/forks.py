@@ -3,12 +3,13 @@
 # ruff: noqa: TID252
 from __future__ import annotations
 
+import gc
 import os
 import select
 import signal
 import socket
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -17,8 +18,8 @@ from .runner import renew, wire
 Message = dict[str, Any]
 
 _LOOK_SECONDS = 0.05
-_parent: list[Line] = []
-"""In a candidate's fork, the line to its parent."""
+_parent: list[tuple[Line, Callable[[], Message]]] = []
+"""In a candidate's fork, the line to its parent, and what to tell it beside the exit code."""
 
 
 class Line:
@@ -55,6 +56,7 @@ class Fork:
 
     def __init__(self, others: Iterable[Line]) -> None:
         ours, theirs = (Line(end.detach()) for end in socket.socketpair())
+        gc.freeze()  # Or the collector would write to every page, and so copy it.
         self.pid = os.fork()
         self.line = ours if self.pid else theirs
         self._status: int | None = None
@@ -95,8 +97,8 @@ class Fork:
             self._status = status if pid else None
 
 
-def begin_candidate(parent: Line, request: Message) -> None:
-    _parent.append(parent)
+def begin_candidate(parent: Line, request: Message, news: Callable[[], Message] = dict) -> None:
+    _parent.append((parent, news))
     # Cached bytecode is the unpatched tree's, and is to stay so.
     sys.dont_write_bytecode = True
     renew(request)
@@ -108,7 +110,8 @@ def end_candidate(code: int) -> NoReturn:
         with suppress(OSError, ValueError):
             if stream:
                 stream.flush()
+    parent, news = _parent[0]
     with suppress(OSError):
-        _parent[0].send({"exit_code": code})
-        os.read(_parent[0].descriptor, 1)  # The parent may look at our memory, and then kills us.
+        parent.send({"exit_code": code, **news()})
+        os.read(parent.descriptor, 1)  # The parent may look at our memory, and then kills us.
     os._exit(code)
