@@ -12,6 +12,7 @@ import os
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from selfdebug.bot.bench.datasets import SETS, load, pick
@@ -21,6 +22,7 @@ from selfdebug.bot.solve.jsonl import Row, read_rows
 from selfdebug.bot.solve.lab import Lab
 from selfdebug.bot.solve.method import SECONDS
 from selfdebug.bot.solve.problem import Problem, Report
+from selfdebug.sandbox.contract import Isolation
 
 ENDINGS = {
     "returns a constant": "\ndef {name}(*args, **kwargs):\n    return 'wrong'\n",
@@ -39,10 +41,13 @@ print(json.dumps([passed, time.monotonic() - started]))
 Sample = tuple[Problem, str]
 
 
-def ours(samples: list[Sample], seconds: float) -> tuple[list[Report], float, int]:
+def ours(
+    samples: list[Sample], seconds: float, sandbox: Isolation
+) -> tuple[list[Report], float, int]:
     """The time includes opening and closing the sandboxes."""
     packages = frozenset[str]().union(*(problem.packages for problem, _ in samples))
-    settings, started = Settings.from_environ(os.environ), time.monotonic()
+    settings = replace(Settings.from_environ(os.environ), isolation=sandbox)
+    started = time.monotonic()
     with Lab(settings) as lab, ThreadPoolExecutor(lab.cores) as pool:
         reports = list(pool.map(lambda s: lab.run(*s, packages=packages, seconds=seconds), samples))
     return reports, time.monotonic() - started, lab.cores
@@ -64,6 +69,7 @@ def main() -> None:
     parser.add_argument("--limit", type=int, help="a seeded sample of the tasks; by default all")
     parser.add_argument("--wrong", type=int, help="likewise, for the wrong solutions")
     parser.add_argument("--timeout", type=float, default=SECONDS)
+    parser.add_argument("--sandbox", type=Isolation, default=Isolation.AUTO)
     parser.add_argument("--human-eval", metavar="PYTHON")
     args = parser.parse_args()
     if args.human_eval and args.set == "bigcodebench":
@@ -77,7 +83,7 @@ def main() -> None:
         groups[name] = [(p, p.reference + ending.format(name=p.entry_point)) for p in some]
 
     for name, samples in filter(lambda group: group[1], groups.items()):
-        reports, seconds, cores = ours(samples, args.timeout)
+        reports, seconds, cores = ours(samples, args.timeout, args.sandbox)
         passed = sum(report.passed for report in reports)
         print(f"{name}: {passed} of {len(samples)} pass, in {seconds:.1f} s", flush=True)
         for (problem, _), report in zip(samples, reports, strict=True):

@@ -10,7 +10,7 @@ from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.evidence.tokens import fence
 from selfdebug.bot.solve import source
 from selfdebug.bot.solve.jsonl import Row, bad_line, read_rows
-from selfdebug.bot.solve.packages import allowed
+from selfdebug.bot.solve.packages import used_by
 from selfdebug.bot.solve.problem import Problem
 
 
@@ -100,7 +100,7 @@ def _bigcodebench(row: Row) -> Problem:
         given=_before(stub, entry_point),
         setup=setup,
         tests=tuple(source.unittest_cases(source.parse(setup))),
-        packages=allowed(source.imported(reference) | source.imported(setup)),
+        packages=used_by(reference) | used_by(setup),
         reference=reference,
     )
 

@@ -27,6 +27,7 @@ ALLOWED: dict[str, str] = {name: canonicalize_name(name) for name in _SAME_NAME.
     "yaml": "pyyaml",
 }
 """From the name that is imported to the one that is installed."""
+_PANDAS_ENGINES = {"_excel(": "openpyxl", "ExcelWriter(": "openpyxl", "read_html(": "lxml"}
 _BY_ANY_NAME: dict[str, str] = {
     canonicalize_name(name): package
     for module, package in ALLOWED.items()
@@ -39,7 +40,14 @@ def allowed(names: Iterable[str]) -> frozenset[str]:
     return frozenset(filter(None, (_BY_ANY_NAME.get(canonicalize_name(name)) for name in names)))
 
 
+def used_by(code: str) -> frozenset[str]:
+    """The allowed packages that it imports, and those that pandas would import for it."""
+    found = allowed(imported(code))
+    engines = {package for call, package in _PANDAS_ENGINES.items() if call in code}
+    return found | engines if "pandas" in found else found
+
+
 def requirements(code: str, declared: Iterable[str]) -> frozenset[str]:
     """A list counts only beside code that imports a package: small models list them at random."""
-    needed = allowed(imported(code))
+    needed = used_by(code)
     return needed and needed | allowed(declared)

@@ -10,7 +10,7 @@ from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.evidence.tokens import clip, fence
 from selfdebug.bot.inert import single_line
 from selfdebug.bot.solve import source
-from selfdebug.bot.solve.packages import allowed
+from selfdebug.bot.solve.packages import used_by
 from selfdebug.bot.solve.problem import Problem
 
 MAX_TASK = 100_000
@@ -43,7 +43,7 @@ def make_problem(task: str, examples: Sequence[str], test_file: str, file_name: 
         entry_point=_subject(task, everything),
         setup=setup,
         tests=tests,
-        packages=allowed(source.imported(everything)),
+        packages=used_by(everything),
     )
 
 

@@ -62,7 +62,7 @@ def remove_example_calls(code: str, entry_point: str = "") -> str:
     if not tree:
         return code
     own = {node.name for node in tree.body if isinstance(node, _DEFINITIONS)}
-    kept = [n for n in tree.body if isinstance(n, DECLARATIONS)]
+    kept: list[ast.stmt] = [n for n in tree.body if isinstance(n, DECLARATIONS)]
     rest = [node for node in tree.body if node not in kept]
     needed = {entry_point}.union(*map(_globals_read, kept))
     # A helper that is called only for what it does to a table, such as a sieve.

@@ -79,6 +79,7 @@ def test_only_allowed_packages_are_installed_and_only_for_code_that_uses_one():
 
     assert requirements("import yaml, os, nunpy", declared) == {"pyyaml", "openpyxl"}
     assert requirements("import os", declared) == set()
+    assert requirements("import pandas\npandas.read_excel(p)", []) == {"pandas", "openpyxl"}
 
 
 def test_tests_come_from_the_task_the_examples_and_a_file():
