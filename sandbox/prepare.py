@@ -1,6 +1,7 @@
 """From a source tree and a recipe to an environment in which sandboxes can be opened."""
 
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,7 +32,7 @@ from selfdebug.sandbox.languages.contract import Kit
 from selfdebug.sandbox.languages.kit import checkout_dependencies, find_kit, for_compilers
 from selfdebug.sandbox.languages.store import Store
 from selfdebug.sandbox.recipes.guess import Guess
-from selfdebug.sandbox.stage import Stage, copy_tools
+from selfdebug.sandbox.stage import Stage, compile_tools, copy_tools
 from selfdebug.sandbox.toolchain.choice import existing_environment
 from selfdebug.sandbox.toolchain.interpreters import HostPythons, Interpreter, pinned_version
 from selfdebug.sandbox.toolchain.packages import Packages, venv_sites
@@ -197,11 +198,15 @@ class Preparation:
     def _host_stage(self, interpreter: Interpreter) -> Stage:
         kit = self.kit
         others = (*kit.tools.parts, *kit.mirrors.folders) if kit and kit.tools else ()
+        tools = copy_tools(self.work / "tools")
+        # No sandbox has to wait for this: until it is done, they compile for themselves.
+        compiler = self.held.enter_context(ThreadPoolExecutor(1, "compile tools"))
+        compiler.submit(compile_tools, tools, interpreter.executable)
         return Stage(
             launcher=self.launcher,
             options=self.options,
             interpreter=interpreter,
-            tools=copy_tools(self.work / "tools", interpreter.executable),
+            tools=tools,
             system=host_mounts(interpreter, self.pythons.home, self.work / "blank", others),
             kit=kit,
         )
@@ -212,7 +217,7 @@ class Preparation:
             launcher=self.launcher,
             options=self.options,
             interpreter=image.interpreter,
-            tools=copy_tools(self.work / "tools", None),
+            tools=copy_tools(self.work / "tools"),
             image=image.id,
             image_env=image.env,
             system=tuple(Mount(folder.resolve(), str(folder)) for folder in mirrors),

@@ -65,6 +65,11 @@ class Session:
         self._last_reset = _tree_order({})
         self._channel: Channel | None = None
         self._unread = bytearray()
+        self._is_given_up = False
+
+    def give_up(self) -> None:
+        """From any thread: the running command, and any later one, raises Cancelled."""
+        self._is_given_up = True
 
     def start(self) -> None:
         """Start a supervisor unless one is running, with the tree as the last reset left it."""
@@ -182,7 +187,7 @@ class Session:
         deadline = time.monotonic() + seconds
 
         def check() -> None:
-            if self._cancelled():
+            if self._is_given_up or self._cancelled():
                 raise Cancelled
             if time.monotonic() > deadline:
                 raise TimeoutError

@@ -113,15 +113,16 @@ class Layout:
             self.put(write_file(folder / name, text.encode()), f"/etc/{name}")
 
 
-def copy_tools(target: Path, host_python: str | None) -> Path:
+def copy_tools(target: Path) -> Path:
     copy_tree(Path(__file__).with_name("inside"), target)
-    # They are read-only inside, and would otherwise be compiled at every start.
-    for name, data in _compiled_tools(host_python).items() if host_python else ():
-        (target / name).parent.mkdir(exist_ok=True)
-        (target / name).parent.chmod(0o755)
-        (target / name).write_bytes(data)
-        (target / name).chmod(0o644)
     return target
+
+
+def compile_tools(tools: Path, host_python: str) -> None:
+    """They are read-only inside, and would otherwise be compiled at every start."""
+    for name, data in _compiled_tools(host_python).items():
+        make_folder((tools / name).parent)
+        write_file((tools / name).with_suffix(".part"), data).replace(tools / name)
 
 
 @cache

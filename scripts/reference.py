@@ -5,11 +5,14 @@ first. So the schema takes each value in every form that ends up the same: 3.12 
 as text, `yes` for true, "6" for 6.
 """
 
+import ast
 import json
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from selfdebug.bot import config
 from selfdebug.bot.config import ANY_SERVICE, PORTS, TEMPLATE_FIELDS, Config
 from selfdebug.sandbox.services.rules import IMAGE, MOST_SERVICES, NAME
 
@@ -35,8 +38,27 @@ _PATTERNS = {
 _GUESSED = ("setup", "test", "python", "fixers")
 
 
-def schema() -> Schema:
+def _described() -> Schema:
+    """With the keys' docstrings. pydantic could read them, but would at every start."""
+    module = ast.parse(Path(config.__file__).read_text("utf-8"))
+    docstrings = {
+        (section.name, ast.unparse(key.target)): ast.literal_eval(text.value)
+        for section in module.body
+        if isinstance(section, ast.ClassDef)
+        for key, text in pairwise(section.body)
+        if isinstance(key, ast.AnnAssign) and isinstance(text, ast.Expr)
+    }
     source = Config.model_json_schema()
+    for name, section in {"Config": source, **source["$defs"]}.items():
+        for parent in reversed(getattr(config, name).__mro__):
+            for key, field in section["properties"].items():
+                if text := docstrings.get((parent.__name__, key)):
+                    field["description"] = text
+    return source
+
+
+def schema() -> Schema:
+    source = _described()
     root = _section(source, source["$defs"], "")
     capped = {
         "type": "object",
@@ -151,7 +173,7 @@ def _meaning(field: Schema) -> str:
 
 
 def table() -> str:
-    source = Config.model_json_schema()
+    source = _described()
     rows = ["| Key | Default | Meaning |", "|---|---|---|", *_rows(source, source["$defs"], "")]
     return "\n".join(rows) + "\n"
 

@@ -5,32 +5,60 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 from benchmarks.repos.timed import timed
 from tests.support.model import ScriptedModel, edit
-from tests.support.repos import OWN_VENV, make_repo
+from tests.support.repos import make_repo
 from tests.support.runs import PROGRAM
+from tests.support.venvs import lean_venv
 
 STARTS = 15
 MODULES, FUNCTIONS = 50, 10
+COMPILE = """
+import compileall, docker, git, openai.resources.chat, selfdebug.bot.cli.fix
+for package in selfdebug.bot, selfdebug.sandbox:
+    compileall.compile_dir(package.__path__[0], quiet=2)
+"""
 WITH_PEAK = """
 import atexit, sys
 from pathlib import Path
 from selfdebug.bot.cli.main import main
+peak = Path(sys.argv.pop(1))
 status = lambda: Path("/proc/self/status").read_text()
-atexit.register(lambda: print(status().split("VmHWM:")[1].split()[0], file=sys.stderr))
+atexit.register(lambda: peak.write_text(status().split("VmHWM:")[1].split()[0]))
 main()
 """
 
 
+def as_installed(environ):
+    """An environment in which the program has its bytecode, as it does after `pip install`."""
+    environ = {name: value for name, value in environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    subprocess.run([sys.executable, "-c", COMPILE], env=environ, capture_output=True, check=True)
+    return environ
+
+
+def fix(root, replies, environ, program=(PROGRAM,)):
+    """One `selfdebug fix` whose model answers at once: its seconds, record and prompts."""
+    with ScriptedModel() as model:
+        model.will_reply(*replies)
+        command = [*program, "fix", root, "--json", "--sandbox", "docker"]
+        command += ["--model", "scripted", "--base-url", model.url]
+        seconds, done = timed(subprocess.run, command, env=environ, capture_output=True, text=True)
+        if not done.stdout:
+            raise RuntimeError(done.stderr)
+        return seconds, json.loads(done.stdout), model.prompts
+
+
 def start():
+    run = partial(subprocess.run, env=as_installed(os.environ), capture_output=True, check=True)
     commands = {"help": [PROGRAM, "--help"], "python": [sys.executable, "-c", "pass"]}
     times = {name: [] for name in commands}
     for _ in range(STARTS):
         for name, command in commands.items():
-            times[name].append(timed(subprocess.run, command, capture_output=True, check=True)[0])
+            times[name].append(timed(run, command)[0])
     return {name: median(seconds) for name, seconds in times.items()}
 
 
@@ -51,15 +79,13 @@ def _repair(modules):
         )
     right, wrong = "    return total + 7", "    return total - 7"
     files["shop/part0.py"] = files["shop/part0.py"].replace(right, wrong)
-    with tempfile.TemporaryDirectory() as folder, ScriptedModel() as model:
-        model.will_reply(edit("shop/part0.py", wrong, right))
-        command = [sys.executable, "-c", WITH_PEAK, "fix", make_repo(Path(folder), files), "--json"]
-        command += ["--model", "scripted", "--base-url", model.url]
-        env = os.environ | {"VIRTUAL_ENV": str(OWN_VENV)}
-        seconds, done = timed(subprocess.run, command, env=env, capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(done.stdout[-1000:] + done.stderr)
-    proof = json.loads(done.stdout)["proof"]
-    megabytes = int(done.stderr.split()[-1]) / 1024
-    counts = {"tests": modules * FUNCTIONS, "tests_in_proof": proof["suite_ran"]}
+    environ = as_installed(os.environ) | {"VIRTUAL_ENV": str(lean_venv())}
+    with tempfile.TemporaryDirectory() as folder:
+        repo, peak = make_repo(Path(folder, "repo"), files), Path(folder, "peak")
+        program = (sys.executable, "-c", WITH_PEAK, peak)
+        seconds, record, _ = fix(repo, [edit("shop/part0.py", wrong, right)], environ, program)
+        megabytes = int(peak.read_text()) / 1024
+    if record["outcome"] != "fixed":
+        raise RuntimeError(record["message"])
+    counts = {"tests": modules * FUNCTIONS, "tests_in_proof": record["proof"]["suite_ran"]}
     return {"seconds": seconds, "megabytes": megabytes, **counts}

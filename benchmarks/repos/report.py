@@ -62,10 +62,12 @@ def _speed(results):
     if again := [c["testmon"] / c["seconds"] for [c] in having(results, "clear") if c["testmon"]]:
         measure = "Clearing again, with those tests collected, against the same testmon run"
         yield measure, f"median {median(again):.1f} times faster", "3 times"
-    if repairs := [pair for pair in having(results, "repair", "plain") if pair[0]["rounds"]]:
-        whole = median(r["seconds"] / (4 * p["suite"] + 3) for r, p in repairs)
-        less = median((r["seconds"] - r["rounds"][0]) / (4 * p["suite"] + 3) for r, p in repairs)
-        figure = f"median {whole:.2f} with a wrong round first, {less:.2f} less that round"
+    if repairs := having(results, "repair", "plain"):
+        one, two = (
+            median(repair[key] / (4 * plain["suite"] + 3) for repair, plain in repairs)
+            for key in ("seconds", "two_rounds")
+        )
+        figure = f"median {one:.2f}; {two:.2f} with a wrong round first"
         yield "A whole repair, over 4 plain runs plus 3 s", figure, "1"
     if start := results.get("start"):
         yield "`selfdebug --help`", f"{start['help'] / start['python']:.1f} Python starts", "10"

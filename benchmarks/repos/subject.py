@@ -1,28 +1,22 @@
 """One pass over one case, whose parts share an environment and a survey."""
 
-import importlib
-import json
 import os
-import subprocess
-import sys
 import time
 import traceback
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benchmarks.repos import timed, untimed
+from benchmarks.repos import program, timed, untimed
 from selfdebug.bot.bench.truth import Truth
 from selfdebug.bot.config import Config, load_config
 from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.records.run import Outcome
-from selfdebug.bot.records.store import to_json
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.repair.repairer import Repairer
 from selfdebug.bot.repair.workbench import SandboxBench
 from selfdebug.bot.settings import Settings
 from selfdebug.sandbox.contract import Isolation, SandboxError
 from tests.support.corpus import as_reply
-from tests.support.model import ScriptedModel
 
 ON_BENCH = {
     part.__name__: part
@@ -33,7 +27,6 @@ ON_BENCH = {
 }
 TIMED = ("repair", "plain", "reject", "clear")
 UNTIMED = ("recall", "aider", "verdicts", "missed", "culprit", "unconfigured")
-IMPORTS = [f"selfdebug.bot.{name}" for name in ("cli.fix", "programmer.model", "programmer.client")]
 
 
 @dataclass(frozen=True)
@@ -69,33 +62,25 @@ def measure(bug, work, tools, parts):
                 attempt(part, function, subject)
         attempt("search", _search, repairer, config, subject.truth, fix)
 
-    with ScriptedModel() as model:
-        scripted = settings.with_model("scripted", model.url)
-        with Repairer(root, config, scripted) as repairer:
-            attempt("repair", _repair, bug, fix, repairer, model, (root, config, settings))
-            if wanted := {*ON_BENCH, "search"} & set(parts):
-                record = repairer.run(Task(), config.overridden(budget={"minutes": 600}), on_bench)
-                results |= {part: {"error": record.message} for part in wanted - results.keys()}
+    attempt("repair", _repair, bug, fix, root, config, settings)
+    if wanted := {*ON_BENCH, "search"} & set(parts):
+        with Repairer(root, config, settings) as repairer:
+            record = repairer.run(Task(), config.overridden(budget={"minutes": 600}), on_bench)
+            results |= {part: {"error": record.message} for part in wanted - results.keys()}
     attempt("unconfigured", _unconfigured, bug, root, settings)
     return results, costs
 
 
-def _repair(bug, fix, repairer, model, arguments):
-    with Repairer(*arguments) as installer:
+def _repair(bug, fix, root, config, settings):
+    """As a user waits for it, from the program's start to its exit, with the install done."""
+    with Repairer(root, config, settings) as installer:
         installer._projects.site_for(Task()).rig  # noqa: B018
-    # The imports are timed once, in a new process, as a user would wait for them.
-    command = [sys.executable, "-c", f"import {', '.join(IMPORTS)}"]
-    start, _ = timed.timed(subprocess.run, command, check=True)
-    for name in IMPORTS:
-        importlib.import_module(name)
-    model.will_reply(bug.wrong_patch(), as_reply(fix))
-    seconds, record = timed.timed(repairer.repair, Task())
-    return {
-        "seconds": start + seconds,
-        "start": start,
-        "rounds": [each.seconds for each in record.rounds],
-        "shortfalls": bug.shortfalls(json.loads(to_json(record)), model.prompts),
-    }
+    environ = program.as_installed(settings.environ)
+    seconds, record, _ = program.fix(root, [as_reply(fix)], environ)
+    if record["outcome"] != "fixed":
+        raise RuntimeError(record["message"])
+    slower, record, prompts = program.fix(root, [bug.wrong_patch(), as_reply(fix)], environ)
+    return {"seconds": seconds, "two_rounds": slower, "shortfalls": bug.shortfalls(record, prompts)}
 
 
 def _search(repairer, config, truth, fix):

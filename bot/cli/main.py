@@ -1,5 +1,7 @@
 """The `selfdebug` program. A command's module is imported only when the command is used."""
 
+import atexit
+import gc
 import importlib
 import os
 import signal
@@ -26,6 +28,7 @@ COMMANDS = {
     "worker": "Run the webhook app's jobs.",
 }
 INTERRUPTED = 130
+_OBJECTS_PER_COLLECTION = 50_000
 
 
 class LazyGroup(click.Group):
@@ -50,6 +53,9 @@ def cli() -> None:
 
 
 def main() -> NoReturn:
+    # Imports make many objects and little garbage, and none needs collecting at the exit.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     # Unwinding, as for Ctrl-C, is what removes containers and temporary folders.
     for stop in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop) is signal.SIG_DFL:

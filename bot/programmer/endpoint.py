@@ -5,11 +5,16 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 
 from selfdebug.bot.errors import ModelError
+
+if TYPE_CHECKING:
+    from openai import OpenAI
 
 OPENAI_URL = "https://api.openai.com/v1"
 MAX_RESPONSE_BYTES = 16 * 1024 * 1024
@@ -30,10 +35,23 @@ class Response:
     retry_after: str = ""
 
 
+@cache
+def preload() -> None:
+    """Import the client in the background. It takes seconds, so begin when there is a wait."""
+
+    def load() -> None:
+        # Whatever fails here fails again in the first call, which reports it.
+        with suppress(Exception):
+            import openai
+
+            with openai.OpenAI(api_key=_NO_KEY) as client:
+                client.chat.completions.with_streaming_response  # noqa: B018
+
+    threading.Thread(target=load, name="import openai", daemon=True).start()
+
+
 class Endpoint:
     def __init__(self, base_url: str, api_key: str) -> None:
-        import openai
-
         if not base_url and not api_key:
             raise ModelError(
                 "no API key for the model; set OPENAI_API_KEY, or OPENAI_BASE_URL for a server "
@@ -47,12 +65,22 @@ class Endpoint:
         url, query = _split_url(base_url or OPENAI_URL)
         self.address = re.sub(r"//[^/]*@", "//", url)
         """For messages: it has no password and no query."""
-        self._client = openai.OpenAI(
-            base_url=url, api_key=api_key or _NO_KEY, default_query=query, max_retries=0
-        )
+        self._url, self._query, self._key = url, query, api_key or _NO_KEY
+        self._client: OpenAI | None = None
+        self._lock = threading.Lock()
 
     def close(self) -> None:
-        self._client.close()
+        if self._client:
+            self._client.close()
+
+    def _connect(self) -> "OpenAI":
+        import openai
+
+        with self._lock:
+            self._client = self._client or openai.OpenAI(
+                base_url=self._url, api_key=self._key, default_query=self._query, max_retries=0
+            )
+            return self._client
 
     def post(
         self, request: Mapping[str, Any], seconds: float, poll: Callable[[], object]
@@ -82,7 +110,7 @@ class Endpoint:
 
         # A little later than the caller's deadline, so that a slow reply is never a lost one.
         timeout = openai.Timeout(seconds + _POLL_SECONDS, connect=_CONNECT_SECONDS)
-        create = self._client.chat.completions.with_streaming_response.create
+        create = self._connect().chat.completions.with_streaming_response.create
         body = bytearray()
         try:
             with create(**request, timeout=timeout) as response:

@@ -48,6 +48,7 @@ def blame(
 
     `among` is the run that showed them. With it, that run's order stands in for the whole suite.
     """
+    rig = rig.from_source()  # As the baseline ran.
     anyway: frozenset[str] = frozenset()
     if suspects and not rig.own_baseline:
         among = among or rig.run(changes, suspects)

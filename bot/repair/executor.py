@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from selfdebug.bot.repair import rejection
 from selfdebug.bot.repair.affected import affected_tests, passed_tests, quickest_first
 from selfdebug.bot.repair.breaks import apparent_breaks, confirm_breaks
+from selfdebug.bot.repair.hunks import split_hunks
 from selfdebug.bot.repair.rejection import Rejection
+from selfdebug.bot.repair.rig import WORTH_A_SANDBOX
 from selfdebug.bot.repair.survey import Group
 from selfdebug.bot.repair.workbench import SandboxBench
 from selfdebug.sandbox.contract import Changes
@@ -14,6 +16,7 @@ from selfdebug.sandbox.suite import is_green
 
 AFFECTED_SHARE = 0.2
 """The proof runs the whole suite anyway, so this early look gets only a share of its time."""
+SHORT_SECONDS = 30
 MOST_OF_A_LONG_SUITE = 200
 """Most of its tests' times are unknown."""
 
@@ -26,14 +29,41 @@ class Executor:
     def __init__(self, bench: SandboxBench) -> None:
         self._bench, self._survey, self._case = bench, bench.survey, bench.case
         self._vetoes: set[str] = set()
+        self._has_checked = False
+        self._expect_proof()
 
     def check(self, changes: Changes) -> Group | Rejection:
         """The red tests of every group that the patch turns wholly green, or why there is none."""
-        return self.check_all([changes])[0]
+        return self._check_warm([changes])[0]
 
     def check_all(self, candidates: Sequence[Changes]) -> list[Group | Rejection]:
-        """The same for several patches, side by side."""
-        red = self._survey.selection(test for group in self._case.failures for test in group)
+        """The same for patches that go on to the proof if they pass."""
+        self._expect_proof()
+        is_first, self._has_checked = not self._has_checked, True
+        if is_first and len(candidates) == 1 and self._survey.baseline.seconds < SHORT_SECONDS:
+            # The warm runner pays only from its second patch.
+            return [self._check_cold(candidates[0])]
+        return self._check_warm(candidates)
+
+    def _expect_proof(self) -> None:
+        takes_two = self._survey.baseline.seconds > WORTH_A_SANDBOX and not self._survey.is_long
+        self._bench.rig.expect(2 if takes_two else 1)
+
+    def _red(self) -> list[str] | None:
+        return self._survey.selection(test for group in self._case.failures for test in group)
+
+    def _check_cold(self, changes: Changes) -> Group | Rejection:
+        rig = self._bench.rig
+        verdict = self._fixed(rig.run(changes, self._red()))
+        # The proof is soon done, and shows any break, unless the hunk to blame is dropped first.
+        if isinstance(verdict, Rejection) or len(split_hunks(changes, self._case.tree)) < 2:
+            return verdict
+        if not (tests := self._early_look(changes)):
+            return verdict
+        return self._regression(changes, tests, rig.run(changes, tests, fail_fast=True)) or verdict
+
+    def _check_warm(self, candidates: Sequence[Changes]) -> list[Group | Rejection]:
+        red = self._red()
         runs = self._bench.run_each([(changes, red) for changes in candidates])
         verdicts = [self._fixed(run) for run in runs]
         looks = {

@@ -1,9 +1,9 @@
 """The proof that every pull request carries. It trusts nothing from the rounds before it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 
 from selfdebug.bot.evidence.roles import looks_like_test
 from selfdebug.bot.records.run import Proof
@@ -19,14 +19,14 @@ from selfdebug.bot.repair.importers import importers_of
 from selfdebug.bot.repair.minimise import Minimal, minimise
 from selfdebug.bot.repair.rebuilds import RebuildFailed
 from selfdebug.bot.repair.rejection import Rejection
-from selfdebug.bot.repair.rig import Rig
+from selfdebug.bot.repair.rig import WORTH_A_SANDBOX, Rig, Run
 from selfdebug.bot.repair.survey import RUNS, Group, Survey
 from selfdebug.bot.repair.waves import run_in_waves, waves_of
 from selfdebug.bot.repair.workbench import SandboxBench
 from selfdebug.sandbox.contract import Changes
 from selfdebug.sandbox.languages.choice import is_python
 from selfdebug.sandbox.results import SuiteRun
-from selfdebug.sandbox.seeds import XDIST
+from selfdebug.sandbox.seeds import XDIST, Seeds
 from selfdebug.sandbox.suite import joined
 
 HUNK_TESTS = 30
@@ -132,7 +132,19 @@ class Prover:
         self.say(f"Proving it in a fresh sandbox: {extent}, and {RUNS} green runs")
         with self.rig.fresh() as rig:
             breaks = _Breaks(rig, changes, self.survey)
-            suite = self._in_waves(breaks) if in_waves else self._at_once(rig, changes)
+            due = list(self._repeats(changes, fixed))
+            repeats: Iterable[SuiteRun] = (run(rig) for run in due)
+            at_once = partial(self._at_once, changes)
+            if in_waves:
+                suite = self._in_waves(breaks)
+            elif (
+                baseline.seconds > WORTH_A_SANDBOX
+                and rig.spares
+                and not rig.rebuilds.affects(changes)
+            ):
+                suite, *repeats = rig.side_by_side([at_once, *due])
+            else:
+                suite = at_once(rig)
             if breaks.broken:
                 return rejection.regressed(suite, breaks.broken)
             if suite.unrun and not_green(suite, fixed):
@@ -147,12 +159,12 @@ class Prover:
             )
             if worse := _ends_worse(baseline, suite, other_steps=not may_fall_short):
                 return worse
-            for run in self._repeats(rig, changes, fixed):
+            for run in repeats:
                 if red := not_green(run, fixed):
                     return rejection.still_failing(run, red)
         return self._proven(minimal, fixed, suite, breaks)
 
-    def _at_once(self, rig: Rig, changes: Changes) -> SuiteRun:
+    def _at_once(self, changes: Changes, rig: Rig) -> SuiteRun:
         return rig.run(changes, run_seconds=self._seconds if self.survey.from_ci else None)
 
     def _in_waves(self, breaks: _Breaks) -> SuiteRun:
@@ -185,16 +197,21 @@ class Prover:
         likely = dict.fromkeys([*self._vetoes, *seen])
         return [test for test in likely if test in results and not results[test].check]
 
-    def _repeats(self, rig: Rig, changes: Changes, fixed: Group) -> Iterator[SuiteRun]:
+    def _repeats(self, changes: Changes, fixed: Group) -> Iterator[Run]:
         selection = self.survey.selection(fixed)
         # The suite's own order may not be the one in which they failed.
         is_ordered = any(test.id in self.survey.needs for test in fixed)
-        for _ in range(RUNS - 1 + is_ordered):
-            yield rig.run(changes, selection)
-        for seeds in self.survey.other_seeds:
+
+        def reseeded(seeds: Seeds, rig: Rig) -> SuiteRun:
             run = rig.run(changes, selection, seeds=seeds)
             command = replace(rig, seeds=seeds).test_command
-            yield replace(run, problem=run.problem or f"That is with other seeds: {command}")
+            return replace(run, problem=run.problem or f"That is with other seeds: {command}")
+
+        for _ in range(RUNS - 2 + is_ordered):
+            yield lambda rig: rig.run(changes, selection)
+        # One run takes nothing from the baseline, not even bytecode.
+        yield lambda rig: rig.from_source().run(changes, selection)
+        yield from (partial(reseeded, seeds) for seeds in self.survey.other_seeds)
 
     def _proven(self, minimal: Minimal, fixed: Group, suite: SuiteRun, breaks: _Breaks) -> Proven:
         changes, survey = {**self.rig.base, **minimal.changes}, self.survey

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from selfdebug.bot.evidence.tracebacks import LIMIT_KINDS
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.repair.baseline import local_ids
 from selfdebug.bot.repair.polluters import narrow
-from selfdebug.bot.repair.rig import Rig
+from selfdebug.bot.repair.rig import WORTH_A_SANDBOX, Rig
 from selfdebug.sandbox.results import InOrder, SuiteRun, TestResult
 from selfdebug.sandbox.seeds import HYPOTHESIS, XDIST, Seeds, is_seed
 
@@ -17,6 +18,7 @@ RUNS = 3
 MAX_SEEDS = 10
 MAX_NARROWED = 3
 _HUNT_SECONDS = 120
+_COMPILING_RUNS = 5
 # Whether each further run has the failing seed. A coin passes for a seed once in a thousand.
 _CROSS_CHECK = (True, False, False, True, False, True, True, True, False, False)
 _HYPOTHESIS_SEED = re.compile(r"(?:--hypothesis-seed=|@seed\()([0-9]{1,40})")
@@ -53,13 +55,34 @@ class Reruns:
         """Red is what fails every time, alone as in the suite and whatever the seeds."""
         if not tests:
             return
-        reruns = [self._try(tests, self._numbered(n)) for n in range(1, RUNS)]
+        reruns = self._rerun(tests)
+        if self._fails_on_compiling(self.first.failed.intersection(*(r.passed for r in reruns))):
+            self._trials.clear()
+            reruns = self._rerun(tests)
         for test in self.first.failures:
             if test.id in tests and all(test.id in run.failed for run in reruns):
                 self.red[test.id] = test
                 if all(_symptom(test) != _symptom(run.results[test.id]) for run in reruns):
                     self.needs[test.id] = None  # It needs what an earlier test sets up.
         self._clear_tracing(self.first.failed.intersection(*(run.passed for run in reruns)))
+
+    def _rerun(self, tests: Collection[str]) -> list[SuiteRun]:
+        seeds = [self._numbered(n) for n in range(1, RUNS)]
+        runs = [partial(_run, tests, each) for each in seeds]
+        is_dear = self.first.seconds > WORTH_A_SANDBOX
+        reruns = self.rig.side_by_side(runs) if is_dear else [run(self.rig) for run in runs]
+        self._trials += zip(seeds, reruns, strict=True)
+        return reruns
+
+    def _fails_on_compiling(self, tests: frozenset[str]) -> bool:
+        """Bytecode hides a compiler's warning, so none is kept once a test has passed with it."""
+        if not (tests and self.rig.bytecode):
+            return False
+        self.rig.bytecode.forget()
+        for _ in range(_COMPILING_RUNS):
+            if tests:
+                tests &= self.rig.run({}, tests, seeds=self._numbered(1)).failed
+        return bool(tests)
 
     def _clear_tracing(self, tests: frozenset[str]) -> None:
         """A test that fails only when it is traced has passed."""
@@ -191,6 +214,10 @@ class Reruns:
         found = (_HYPOTHESIS_SEED.search(failure.details) for failure in task.reported)
         seeds = {HYPOTHESIS: next((seed[1] for seed in found if seed), ""), **dict(task.seeds)}
         return {n: seed for n, seed in seeds.items() if n in self.first.seeds and is_seed(n, seed)}
+
+
+def _run(tests: Collection[str], seeds: Seeds, rig: Rig) -> SuiteRun:
+    return rig.run({}, tests, seeds=seeds)
 
 
 def _symptom(test: TestResult) -> object:

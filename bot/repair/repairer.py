@@ -14,6 +14,7 @@ from selfdebug.bot.evidence.case import Case
 from selfdebug.bot.evidence.causes import as_cause
 from selfdebug.bot.evidence.suspects import rank_suspects
 from selfdebug.bot.programmer.contract import OutOfBudget
+from selfdebug.bot.programmer.endpoint import preload
 from selfdebug.bot.records.run import Outcome, Reason, RunRecord, Setting
 from selfdebug.bot.records.store import RunStore, new_record
 from selfdebug.bot.records.task import Task
@@ -112,6 +113,8 @@ class Repairer:
         journal.update(commit=snapshot.commit, uncommitted=snapshot.uncommitted)
         site = self._projects.site_for(task)
         journal.update(setting=_setting(site))
+        if journal.record.programmer == "model":
+            preload()
         survey = site.survey(task)
         rig = survey.holding(site.rig)
         setting = _setting(site, survey.command)

@@ -12,6 +12,7 @@ from selfdebug.bot.repair.like_ci import prepare_like_ci
 from selfdebug.bot.repair.portable import portable
 from selfdebug.bot.repair.rebuilds import Rebuilds
 from selfdebug.bot.repair.rig import Rig
+from selfdebug.bot.repair.spares import Spares, can_spare
 from selfdebug.bot.repair.survey import Survey, take_survey
 from selfdebug.bot.repair.triage import targets
 from selfdebug.bot.tree import SourceTree
@@ -48,7 +49,12 @@ class Site:
         environment, recipe = prepared.environment, prepared.recipe
         self._no_services = prepared.no_services
         rebuilds = enter(closing(Rebuilds(self.source, recipe, options, environment)))
-        return Rig(environment, enter(environment.open()), rebuilds)
+        spares = enter(closing(Spares(environment))) if can_spare(environment) else None
+        rig = Rig(environment, enter(environment.open()), rebuilds, spares=spares)
+        if spares:
+            # They then close beside the rig's sandbox, and not after it.
+            self.resources.callback(spares.release)
+        return rig
 
     @property
     def is_surveyed(self) -> bool:

@@ -103,6 +103,7 @@ def take_survey(
 ) -> Survey:
     recipe = rig.environment.recipe
     say(f"Running {'; '.join(filter(None, [recipe.test, *recipe.checks]))}")
+    rig.expect(1)
     first = first_run(rig, task, whole=False)
     has_hunted = False
     if first.unrun:
@@ -115,6 +116,10 @@ def take_survey(
         say("CI's results do not hold here, so the whole suite runs")
         first = first_run(rig, task, whole=True)
     require_usable(first, recipe)
+    if first.failed and rig.spares:
+        rig.bytecode.take(rig.sandbox, tree.paths)
+    elif rig.spares:
+        rig.spares.release()
     say(f"{len(first.failed):,} of {counted(len(first.results), 'test')} failed")
     return _survey(_rerun(rig, first, task, say, has_hunted=has_hunted), tree, say)
 

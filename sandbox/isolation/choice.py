@@ -10,8 +10,8 @@ from selfdebug.sandbox.isolation.launch import Launcher
 from selfdebug.sandbox.isolation.unconfined import Unconfined
 
 UNAVAILABLE = {
-    Isolation.AUTO: "No Docker engine answers and bubblewrap does not work here; start Docker, "
-    "install bubblewrap, or pass `--sandbox none` for a repo that you trust.",
+    Isolation.AUTO: "No Docker engine answers and bubblewrap does not work here; start Docker "
+    "or install bubblewrap. On the command line, `--sandbox none` runs a repo that you trust.",
     Isolation.DOCKER: "No Docker engine answers; start one (see `docker info`), "
     "or pass `--sandbox bubblewrap`.",
     Isolation.BUBBLEWRAP: "bubblewrap is missing or may not make namespaces; install it (0.5 or "

@@ -40,7 +40,9 @@ def rig_after(rig: Rig, commands: Sequence[str]) -> Iterator[Rig]:
     with old.followed_by(commands) as environment, environment.open() as sandbox:
         rebuilds = Rebuilds(old.source, old.given, old.options, environment, old.original)
         with closing(rebuilds):
-            yield replace(rig, environment=environment, sandbox=sandbox, rebuilds=rebuilds)
+            yield replace(
+                rig, environment=environment, sandbox=sandbox, rebuilds=rebuilds, spares=None
+            ).from_source()
 
 
 class DriftSearch:

@@ -3,7 +3,7 @@
 import ast
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from selfdebug.bot.repair.guards.contract import Refusal
 from selfdebug.bot.repair.guards.module import Module
@@ -44,11 +44,11 @@ class Edit:
 
     @cached_property
     def before(self) -> Module:
-        return Module(self.old)
+        return _module(self.old)
 
     @cached_property
     def after(self) -> Module:
-        return Module(self.new)
+        return _module(self.new)
 
     @cached_property
     def changed_lines(self) -> int:
@@ -92,3 +92,9 @@ def edits_of(changes: Changes, tree: SourceTree) -> list[Edit]:
         for path, new in sorted(changes.items())
         if (old := tree.file(path)) != new
     ]
+
+
+@lru_cache(maxsize=4)
+def _module(text: str) -> Module:
+    """A patch is read before its tests and after, and each candidate has the same old text."""
+    return Module(text)

@@ -89,7 +89,10 @@ def _is_gutted(old: Function | ast.ClassDef, new: Function | ast.ClassDef) -> bo
         return not all(_is_filler(node) or isinstance(node, ast.Raise) for node in body_of(old))
     if isinstance(new, ast.ClassDef):
         return sum(map(_is_dots, new.body)) > sum(map(_is_dots, old.body))
-    was, now = ([n for n in ast.walk(each) if isinstance(n, ast.stmt)] for each in (old, new))
+    now = [node for node in ast.walk(new) if isinstance(node, ast.stmt)]
+    if not any(map(_is_dots, now)):
+        return False
+    was = [node for node in ast.walk(old) if isinstance(node, ast.stmt)]
     return sum(map(_is_dots, now)) > sum(map(_is_dots, was)) and len(now) <= len(was)
 
 
