@@ -60,7 +60,7 @@ def _speed(results):
         fell = share(trial["way"] != "swapped" for trial in trials)
         yield "One rejection", f"{figure}; {fell} fell back", ""
     if again := [c["testmon"] / c["seconds"] for [c] in having(results, "clear") if c["testmon"]]:
-        measure = "Clearing again, with those tests collected, against the same testmon run"
+        measure = "Clearing a third time, with those tests collected, against the same testmon run"
         yield measure, f"median {median(again):.1f} times faster", "3 times"
     if repairs := having(results, "repair", "plain"):
         one, two = (

@@ -3,7 +3,6 @@
 import shlex
 import subprocess
 import time
-from statistics import median
 
 from benchmarks.repos.mutants import mutants
 from selfdebug.bot.repair.affected import affected_tests, passed_tests
@@ -70,8 +69,15 @@ def clear(subject):
         return len(tests)
 
     first, count = timed(ours)
-    again = median([timed(ours)[0] for _ in range(3 if first < 1 else 1)])
-    return {"first": first, "seconds": again, "tests": count, **_testmon(subject, fix)}
+    # The second call collects the tests for good, and the third finds them so.
+    second, again = timed(ours)[0], timed(ours)[0]
+    return {
+        "first": first,
+        "second": second,
+        "seconds": again,
+        "tests": count,
+        **_testmon(subject, fix),
+    }
 
 
 def _testmon(subject, fix):
