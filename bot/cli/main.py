@@ -24,6 +24,7 @@ COMMANDS = {
     "doctor": "Check the set-up, and give the remedy for what is wrong.",
     "solve": "Write a function from a task in words and its tests.",
     "bench": "Rate a model on published benchmarks, or on cases of your own.",
+    "learn": "Make training data, train a model to debug, and measure it.",
     "serve": "Run the webhook app, a GitHub App for many repos.",
     "worker": "Run the webhook app's jobs.",
 }

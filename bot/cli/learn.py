@@ -1,0 +1,311 @@
+"""`selfdebug learn`: makes training data, trains a model on it, and measures the result."""
+
+import json
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.table import Table
+
+from selfdebug.bot.bench.datasets import SETS, load, pick
+from selfdebug.bot.bench.stats import Estimate
+from selfdebug.bot.cli.display import make_console, plain
+from selfdebug.bot.cli.options import (
+    Command,
+    json_option,
+    model_options,
+    sandbox_option,
+    settings_from,
+)
+from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.github.addresses import origin_of
+from selfdebug.bot.github.client import Hub
+from selfdebug.bot.learn import models
+from selfdebug.bot.learn.collect import collect, relabel
+from selfdebug.bot.learn.evaluate import Figure, Trial, evaluate
+from selfdebug.bot.learn.export import Fates, samples_of
+from selfdebug.bot.learn.notebook import Model, Notebook
+from selfdebug.bot.learn.samples import (
+    Sample,
+    read_samples,
+    read_tasks,
+    write_samples,
+    write_tasks,
+)
+from selfdebug.bot.learn.scoring import Scorer
+from selfdebug.bot.records.store import RunStore, read_record
+from selfdebug.bot.settings import Settings
+from selfdebug.bot.solve.jsonl import Logbook
+from selfdebug.bot.solve.lab import Lab
+
+EMBEDDER = "sentence-transformers/all-roberta-large-v1"
+TEACHER_KEY = "SELFDEBUG_TEACHER_KEY"
+_RATES = {"sft": (2e-5, 2e-4), "rl": (2e-6, 2e-5)}
+"""The paper's learning rate, and ours for LoRA."""
+_JUDGE_TOKENS = 1024
+
+
+class Finite(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not math.isfinite(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a finite number.", param, ctx)
+        return number
+
+
+def number(
+    flag: str, default: int | None, help: str, least: int = 1
+) -> Callable[[Command], Command]:
+    kind = click.IntRange(least, 1_000_000)
+    return click.option(flag, type=kind, metavar="N", default=default, help=help, show_default=True)
+
+
+data_argument = click.argument("data", type=click.Path(exists=True, path_type=Path))
+out_option = click.option(
+    "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="A folder."
+)
+held_out_option = click.option(
+    "--held-out", type=Finite(0, 1), default=0.1, show_default=True, help="The share of the tasks."
+)
+local_option = click.option(
+    "--local", is_flag=True, help="Load models from folders or the Hub, in place of an endpoint."
+)
+reply_tokens_option = number("--reply-tokens", 512, "The longest reply.")
+
+
+def training_options(command: Command) -> Command:
+    for option in (
+        json_option,
+        click.option("--learning-rate", type=Finite(0, 1, min_open=True)),
+        number("--lora", 16, "The adapter's rank; 0 trains every weight.", 0),
+        number("--steps", None, "By default, twice through the data."),
+        out_option,
+        click.option("--model", required=True, metavar="NAME", help="A folder, or on the Hub."),
+        data_argument,
+    ):
+        command = option(command)
+    return command
+
+
+@click.group("learn")
+def command() -> None:
+    """Teach a model to explain and fix bugs (LeDex). To resume a command, run it again."""
+
+
+@command.command("collect")
+@click.argument("name", metavar="SET", type=click.Choice(list(SETS)))
+@click.option("--data", required=True, type=click.Path(path_type=Path), help="The set's file.")
+@out_option
+@model_options
+@local_option
+@click.option("--teacher", metavar="NAME", help="Explains and fixes, in place of the model.")
+@click.option("--teacher-url", metavar="URL", help="The teacher's endpoint, if it is another.")
+@number("--solutions", 20, "First solutions for each task.", 0)
+@number("--refinements", 10, "Explained fixes for each wrong solution.", 0)
+@number("--seed-bugs", 0, "Bugs to put into each reference solution; this needs no model.", 0)
+@number("--limit", None, "Take only the first N tasks.")
+@held_out_option
+@reply_tokens_option
+@sandbox_option
+@json_option
+def collect_command(name: str, data: Path, out: Path, held_out: float, **flags: Any) -> None:
+    """Sample wrong solutions and fixes for a benchmark's tasks, and label each by its tests."""
+    settings = settings_from(flags["sandbox"], flags["model"], flags["base_url"])
+    if not (settings.model or flags["teacher"] or flags["seed_bugs"]):
+        raise click.UsageError("Give --model, --teacher or --seed-bugs.")
+    problems = pick(load(name, data), flags["limit"], None)
+    with ExitStack() as held:
+        model = _model(settings.model, settings, flags, held) if settings.model else None
+        teacher = model
+        if flags["teacher"]:
+            elsewhere = _at(flags["teacher_url"], settings)
+            teacher = models.served(flags["teacher"], elsewhere, flags["reply_tokens"], held)
+        samples = collect(
+            problems,
+            held.enter_context(_notebook(out, settings)),
+            model=model,
+            teacher=teacher,
+            **{count: flags[count] for count in ("solutions", "refinements", "seed_bugs")},
+        )
+    write_tasks(out, problems, held_out)
+    _show_counts(write_samples(out, samples, held_out), out, flags["as_json"])
+
+
+@command.command("export")
+@click.argument("runs", nargs=-1, type=click.Path(exists=True, path_type=Path))
+@out_option
+@held_out_option
+@json_option
+def export_command(runs: tuple[Path, ...], out: Path, held_out: float, as_json: bool) -> None:
+    """Make training data from the stored runs, or from RUNS: records, or folders of them."""
+    settings = Settings.from_environ(os.environ)
+    if (out / "train.tasks.jsonl").exists():
+        raise SelfdebugError(f"{out} holds the data of `learn collect`; name another folder")
+    files = [f for path in runs for f in (sorted(path.glob("*.json")) if path.is_dir() else [path])]
+    samples: list[Sample] = []
+    with Hub.from_environ(os.environ) as hub:
+        fates = Fates(hub, _say)
+        for file in files if runs else sorted(RunStore(settings.home).paths()):
+            try:
+                record = read_record(file)
+            except SelfdebugError as error:
+                _say(f"Warning: {error}")
+            else:
+                samples += samples_of(record, fates.of(record), settings.secrets)
+    if not samples:
+        raise SelfdebugError("no run holds a model's attempt; run `selfdebug fix --model` first")
+    _show_counts(write_samples(out, samples, held_out), out, as_json)
+
+
+@command.command("sft")
+@training_options
+@number("--batch", 128, "Samples in a step.")
+def sft_command(data: Path, out: Path, as_json: bool, **flags: Any) -> None:
+    """Fine-tune on the verified samples in DATA: a folder of data, or a file of chats."""
+    models.require_training()
+    samples = read_samples(data, "train")
+    from selfdebug.bot.learn.training.course import Plan
+    from selfdebug.bot.learn.training.sft import fine_tune
+
+    _show_training(fine_tune(samples, Plan(**_plan("sft", flags)), out, _say), out, as_json)
+
+
+@command.command("rl")
+@training_options
+@number("--batch", 64, "Prompts in a step, each with all its replies.")
+@number("--rollouts", 0, "Fresh replies to each prompt; 0 uses the stored ones.", 0)
+@number("--updates", 4, "Updates from each step's replies (PPO epochs).")
+@click.option("--kl", type=Finite(0), default=0.05, show_default=True, help="The KL penalty.")
+@click.option("--embedder", default=EMBEDDER, show_default=True, help="Compares explanations.")
+@click.option("--separate", is_flag=True, help="Keep the fix's reward from the explanation.")
+@click.option("--centre", is_flag=True, help="Subtract the mean reward of a prompt's replies.")
+@reply_tokens_option
+@sandbox_option
+def rl_command(data: Path, out: Path, sandbox: str, as_json: bool, **flags: Any) -> None:
+    """Go on from the SFT model with PPO, on successful and failed replies."""
+    models.require_training()
+    samples = read_samples(data, "train")
+    plan = _plan("rl", flags)
+    with ExitStack() as held:
+        run_tests = None
+        if flags["rollouts"]:
+            tasks = read_tasks(data, "train")
+            samples = [sample for sample in samples if sample.task in tasks]
+            notebook = held.enter_context(_notebook(data, settings_from(sandbox)))
+            run_tests = partial(relabel, tasks=tasks, notebook=notebook)
+        from selfdebug.bot.learn.training.course import Plan
+        from selfdebug.bot.learn.training.ppo import Options, reinforce
+
+        history = reinforce(samples, Plan(**plan), Options(**flags), out, _say, run_tests)
+    _show_training(history, out, as_json)
+
+
+@command.command("eval")
+@data_argument
+@click.argument("names", metavar="MODEL...", nargs=-1, required=True)
+@click.option("--base-url", metavar="URL", help="The models' endpoint, or OPENAI_BASE_URL.")
+@local_option
+@click.option("--stored", is_flag=True, help="Refine DATA's wrong solutions, not a model's own.")
+@number("--samples", 10, "Solutions for each task, or with --stored, tries at each bug.")
+@number("--rounds", 3, "Refinements of a wrong solution.")
+@click.option("--temperature", type=Finite(0, 2), default=0.8, show_default=True)
+@click.option("--embedder", metavar="NAME", help="With --stored, also reward the explanations.")
+@click.option("--judge", metavar="NAME", help="A model at an endpoint, to rate explanations.")
+@click.option("--judge-url", metavar="URL", help="The judge's endpoint, if it is another.")
+@number("--limit", None, "Take only the first N tasks.")
+@reply_tokens_option
+@sandbox_option
+@json_option
+def eval_command(data: Path, names: tuple[str, ...], limit: int | None, **flags: Any) -> None:
+    """Measure models on DATA's held-out tasks, each against the one before it."""
+    settings = settings_from(flags["sandbox"], None, flags["base_url"])
+    tasks = read_tasks(data, "test")
+    trial = Trial(problems=tasks, **{k: flags[k] for k in ("samples", "rounds", "temperature")})
+    if flags["stored"]:
+        trial = trial.on_stored(read_samples(data, "test"))
+    elif flags["embedder"]:
+        raise click.UsageError("--embedder needs --stored.")
+    trial = trial.limited(limit)
+    if not trial.problems:
+        raise SelfdebugError(f"{data} has nothing held out; collect with a larger --held-out")
+    if trial.stored:
+        trial = replace(trial, scorer=Scorer(trial.stored, models.embedder(flags["embedder"])))
+    with ExitStack() as held:
+        if flags["judge"]:
+            elsewhere = _at(flags["judge_url"], settings)
+            judge = models.served(flags["judge"], elsewhere, _JUDGE_TOKENS, held)
+            trial = replace(trial, judge=judge)
+        compared = [_model(name, settings, flags, held) for name in names]
+        figures = evaluate(compared, trial, held.enter_context(_notebook(data, settings)))
+    if flags["as_json"]:
+        report = {"format_version": 1, "tasks": len(trial.problems)}
+        click.echo(json.dumps(report | {"figures": list(map(asdict, figures))}, indent=2))
+    else:
+        _show_figures(figures)
+
+
+def _model(name: str, settings: Settings, flags: Mapping[str, Any], held: ExitStack) -> Model:
+    if flags["local"]:
+        return models.local(name, flags["reply_tokens"])
+    return models.served(name, settings, flags["reply_tokens"], held)
+
+
+def _at(url: str | None, settings: Settings) -> Settings:
+    """One server's key is never sent to another."""
+    if not url or origin_of(url) == origin_of(settings.base_url):
+        return settings.with_model(None, url)
+    return replace(settings, base_url=url, api_key=settings.environ.get(TEACHER_KEY, ""))
+
+
+@contextmanager
+def _notebook(folder: Path, settings: Settings) -> Iterator[Notebook]:
+    with Logbook(folder / "notebook.jsonl", {"of": "learn"}) as book, Lab(settings) as lab:
+        # Before any token is spent, in case there is no sandbox.
+        lab.environment()
+        yield Notebook(book, lab, _say)
+
+
+def _plan(stage: str, flags: dict[str, Any]) -> dict[str, Any]:
+    """Takes the flags that both kinds of training have out of `flags`."""
+    plan = {name: flags.pop(name) for name in ("model", "batch", "steps", "lora", "learning_rate")}
+    return plan | {"learning_rate": plan["learning_rate"] or _RATES[stage][bool(plan["lora"])]}
+
+
+def _say(message: str) -> None:
+    make_console(stderr=True).print(plain(message), soft_wrap=True)
+
+
+def _show_counts(counts: Mapping[str, int], out: Path, as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(counts))
+        return
+    for side in ("train", "test"):
+        tasks, right, wrong = (counts[f"{side}_{n}"] for n in ("tasks", "verified", "failed"))
+        click.echo(f"{out / side}.jsonl: tasks {tasks}, verified {right}, failed {wrong}")
+
+
+def _show_training(history: Sequence[Mapping[str, float]], out: Path, as_json: bool) -> None:
+    advice = f"The model is in {out}. Serve it with: transformers serve {out}"
+    click.echo(json.dumps({"model": str(out), "steps": history}) if as_json else advice)
+
+
+def _show_figures(figures: Sequence[Figure]) -> None:
+    def shown(estimate: Estimate | None, style: str) -> str:
+        if not estimate:
+            return ""
+        return f"{estimate.value:{style}} ({estimate.low:{style}} to {estimate.high:{style}})"
+
+    headings = "format", "measure", "model", "tasks", "value (95%)", "gain over the model before"
+    table = Table(*headings, box=None, pad_edge=False)
+    for each in figures:
+        style = ".1%" if each.is_rate else ".2f"
+        values = shown(each.estimate, style), shown(each.gain, f"+{style}")
+        table.add_row(
+            *map(plain, (each.format, each.measure, each.model, str(each.tasks), *values))
+        )
+    make_console().print(table)

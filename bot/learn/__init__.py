@@ -1,0 +1,1 @@
+"""LeDex: teaches a model to explain and fix wrong code, from samples labelled by execution."""

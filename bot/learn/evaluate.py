@@ -1,0 +1,145 @@
+"""Measures how well each model refines wrong solutions, and its gain over the model before."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from selfdebug.bot.bench.stats import Estimate, task_pass_at_k
+from selfdebug.bot.learn import paired
+from selfdebug.bot.learn.collect import bug_id, first_solutions
+from selfdebug.bot.learn.notebook import Model, Notebook
+from selfdebug.bot.learn.rating import rate
+from selfdebug.bot.learn.refine import Start, Step, refine
+from selfdebug.bot.learn.samples import Kind, Sample
+from selfdebug.bot.learn.scoring import Scorer
+from selfdebug.bot.records.run import Message
+from selfdebug.bot.solve.problem import Problem
+
+_KS = (1, 10)
+_RATING = "explanation rating (model-labelled)"
+_Score = tuple[str, str, float]
+"""A measure, a task and a value."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    problems: Mapping[str, Problem]
+    samples: int
+    rounds: int
+    temperature: float
+    stored: Sequence[Sample] | None = None
+    """Verified fixes, whose wrong solutions are refined in place of each model's own."""
+    scorer: Scorer | None = None
+    judge: Model | None = None
+
+    def on_stored(self, samples: Sequence[Sample]) -> "Trial":
+        stored = [s for s in samples if s.verified and s.wrong and s.task in self.problems]
+        problems = {each.task: self.problems[each.task] for each in stored}
+        return replace(self, problems=problems, stored=stored)
+
+    def limited(self, tasks: int | None) -> "Trial":
+        trial = replace(self, problems=dict(list(self.problems.items())[:tasks]))
+        return trial if self.stored is None else trial.on_stored(self.stored)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figure:
+    format: Kind
+    measure: str
+    model: str
+    tasks: int
+    is_rate: bool
+    estimate: Estimate | None
+    gain: Estimate | None
+    """Over the model before."""
+
+
+def evaluate(models: Sequence[Model], trial: Trial, notebook: Notebook) -> list[Figure]:
+    found: dict[tuple[Kind, str], list[dict[str, list[float]]]] = defaultdict(
+        lambda: [{} for _ in models]
+    )
+    for at, model in enumerate(models):
+        for kind in (Kind.FIX, Kind.EXPLAINED):
+            for measure, task, value in _scores(model, kind, trial, notebook):
+                found[kind, measure][at].setdefault(task, []).append(value)
+        model.unload()
+    figures = []
+    for (kind, measure), scores in sorted(found.items(), key=lambda item: item[0][0] != Kind.FIX):
+        is_rate = measure != _RATING and not measure.endswith("reward")
+        for model, before, after in zip(models, [{}, *scores], scores, strict=False):
+            if after:
+                figures.append(
+                    Figure(
+                        format=kind,
+                        measure=measure,
+                        model=model.name,
+                        tasks=len(after),
+                        is_rate=is_rate,
+                        estimate=paired.rate(after) if is_rate else paired.mean(after),
+                        gain=paired.gain(before, after) if before else None,
+                    )
+                )
+    return figures
+
+
+def _scores(model: Model, kind: Kind, trial: Trial, notebook: Notebook) -> Iterator[_Score]:
+    if trial.stored is None:
+        problems = list(trial.problems.values())
+        codes = first_solutions(problems, notebook, model, trial.samples, trial.temperature)
+    else:
+        bugs = dict.fromkeys((trial.problems[each.task], each.wrong) for each in trial.stored)
+        codes = [bug for bug in bugs for _ in range(trial.samples)]
+    starts = [Start(p, code, at % trial.samples, kind) for at, (p, code) in enumerate(codes)]
+    walks = refine(starts, model, notebook, trial.rounds, trial.temperature)
+    for at in range(0, len(starts), trial.samples):
+        yield from _pass_rates(starts[at].problem.id, walks[at : at + trial.samples], trial)
+    refined = [(start, steps) for start, steps in zip(starts, walks, strict=True) if steps]
+    for start, steps in refined:
+        task, first = start.problem.id, steps[0]
+        for rounds in range(1, trial.rounds + 1):
+            yield f"refinement success, round {rounds}", task, _is_right(steps, rounds)
+        yield "replies cut off", task, first.reply.cut_off
+        if trial.scorer:
+            yield from _rewards(start, first, trial.scorer)
+    for start, steps in refined:
+        failure = notebook.run(start.problem, start.code).failures[0].kind
+        cause = "a wrong result" if failure == "AssertionError" else "an error"
+        yield f"refinement success, round 1, on {cause}", start.problem.id, _is_right(steps, 1)
+    if trial.judge and kind is Kind.EXPLAINED:
+        firsts = {start.problem.id: steps[0] for start, steps in reversed(refined)}
+        ratings = rate(list(firsts.values()), trial.judge, notebook)
+        for task, rating in zip(firsts, ratings, strict=True):
+            yield from [(_RATING, task, rating)] if rating else []
+            yield "explanations that the judge rated", task, bool(rating)
+
+
+def _is_right(steps: Sequence[Step], rounds: int) -> bool:
+    return not steps or (len(steps) <= rounds and steps[-1].report.passed)
+
+
+def _pass_rates(task: str, walks: Sequence[Sequence[Step]], trial: Trial) -> Iterator[_Score]:
+    """Of stored bugs there is no first try, and pass@1 is the refinement success."""
+    own = trial.stored is None
+    for rounds in range(0 if own else 1, trial.rounds + 1):
+        right = sum(_is_right(steps, rounds) for steps in walks)
+        for k in _KS if own else _KS[1:]:
+            if k <= len(walks):
+                when = f"round {rounds}" if rounds else "first try"
+                yield f"pass@{k}, {when}", task, task_pass_at_k(len(walks), right, k)
+
+
+def _rewards(start: Start, step: Step, scorer: Scorer) -> Iterator[_Score]:
+    task = start.problem.id
+    reward = scorer.reward(
+        Sample(
+            messages=(*step.prompt, Message("assistant", step.reply.text)),
+            bug=bug_id(start.problem, start.code),
+            kind=start.kind,
+            code=step.code,
+            passed=step.report.pass_rate,
+        )
+    )
+    yield "fix reward", task, reward.fix
+    if reward.explanation is not None:
+        yield "explanation reward", task, reward.explanation
+        yield "total reward", task, reward.total

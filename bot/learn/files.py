@@ -1,0 +1,55 @@
+"""Writes files whole or not at all, and checks each line that it reads."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.solve.jsonl import Row, bad_line, read_rows
+
+T = TypeVar("T")
+FORMAT_VERSION = 1
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """Yields a draft, which takes the path's place at the end."""
+    draft = path.with_name(f"{path.name}.tmp")
+    try:
+        # Samples quote private code.
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        yield draft
+        draft.replace(path)
+    except OSError as error:
+        raise SelfdebugError(
+            f"cannot write {path}: {error.strerror}; make room, or name another folder"
+        ) from error
+
+
+def write_rows(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
+    with writing(path) as draft, draft.open("w", encoding="ascii") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
+
+
+def write_all(path: Path, items: Iterable[T], adapter: TypeAdapter[T]) -> None:
+    rows = (adapter.dump_python(item, mode="json") for item in items)
+    write_rows(path, ({"format_version": FORMAT_VERSION, **row} for row in rows))
+
+
+def read_all(path: Path, adapter: TypeAdapter[T]) -> list[T]:
+    return [checked(row, adapter, path, number) for number, row in read_rows(path)]
+
+
+def checked(row: Row, adapter: TypeAdapter[T], path: Path, number: int) -> T:
+    if row.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise SelfdebugError(f"{path}, line {number}: its format is unknown; upgrade selfdebug")
+    try:
+        return adapter.validate_python(row)
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        place, why = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
+        raise bad_line(path, number, f"`{place}`: {why}" if place else why) from None

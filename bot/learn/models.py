@@ -1,0 +1,54 @@
+"""Opens a model at an endpoint, or in this process, which takes the `train` extra."""
+
+import os
+from contextlib import ExitStack, closing
+from importlib.util import find_spec
+from pathlib import Path
+
+from selfdebug.bot.errors import EnvironmentFault
+from selfdebug.bot.learn.notebook import Model
+from selfdebug.bot.learn.sampler import EndpointSampler, Sampler
+from selfdebug.bot.learn.samples import digest
+from selfdebug.bot.learn.scoring import Similarity
+from selfdebug.bot.programmer.client import ModelClient
+from selfdebug.bot.settings import Settings
+
+_CALLS_AT_ONCE = 8
+
+
+def require_training() -> None:
+    """Call it before importing anything from `training`."""
+    if missing := [name for name in ("torch", "transformers", "peft") if not find_spec(name)]:
+        raise EnvironmentFault(
+            f"this needs {', '.join(missing)}; install selfdebug with its extra, as in "
+            "`pip install 'selfdebug[train]'`"
+        )
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+
+def served(name: str, settings: Settings, reply_tokens: int, held: ExitStack) -> Model:
+    client = ModelClient(name, settings.base_url, settings.api_key, None, settings.secrets)
+    sampler = EndpointSampler(held.enter_context(closing(client)), reply_tokens, _CALLS_AT_ONCE)
+    return Model(name, digest(name, settings.base_url, reply_tokens), lambda: sampler)
+
+
+def local(name: str, reply_tokens: int) -> Model:
+    require_training()
+
+    def load() -> Sampler:
+        from selfdebug.bot.learn.training.generation import LocalSampler
+
+        return LocalSampler(name, reply_tokens)
+
+    # A folder that was trained anew holds another model.
+    written = [file.stat().st_mtime_ns for file in sorted(Path(name).glob("*.safetensors"))]
+    return Model(name, digest(name, written, reply_tokens), load)
+
+
+def embedder(name: str | None) -> Similarity | None:
+    if not name:
+        return None
+    require_training()
+    from selfdebug.bot.learn.training.embedder import Embedder
+
+    return Embedder(name)

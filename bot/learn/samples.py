@@ -1,0 +1,134 @@
+"""A labelled conversation, and the folder that holds them. Both are stored formats."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.learn.files import read_all, write_all, write_rows
+from selfdebug.bot.programmer.completion import encodable
+from selfdebug.bot.records.run import Message
+from selfdebug.bot.solve.problem import Problem
+
+Side = Literal["train", "test"]
+_ROLES = ("system", "user", "assistant")
+
+
+class Kind(StrEnum):
+    SOLUTION = "solution"
+    FIX = "fix"
+    EXPLAINED = "explained"
+    """An explanation, then a fix."""
+
+
+class Fate(StrEnum):
+    """What people did with the fix's pull request."""
+
+    UNKNOWN = "unknown"
+    MERGED = "merged"
+    CLOSED = "closed"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    """With `messages` alone, it is a right answer in the usual chat format."""
+
+    messages: tuple[Message, ...]
+    task: str = ""
+    bug: str = ""
+    """The same for all replies about one wrong solution."""
+    kind: Kind = Kind.SOLUTION
+    wrong: str = ""
+    code: str = ""
+    passed: Annotated[float, Field(ge=0, le=1)] = 1
+    """The share of the tests."""
+    fate: Fate = Fate.UNKNOWN
+    author: str = ""
+
+    def __post_init__(self) -> None:
+        roles = [message.role for message in self.messages]
+        if roles[-2:] != ["user", "assistant"] or not set(roles) <= set(_ROLES):
+            raise ValueError(
+                "`messages` must end with a user's and an assistant's, and may have only "
+                "the role system besides"
+            )
+        if any(encodable(message.content) != message.content for message in self.messages):
+            raise ValueError("`messages` holds half of a surrogate pair")
+
+    @property
+    def prompt(self) -> tuple[Message, ...]:
+        return self.messages[:-1]
+
+    @property
+    def reply(self) -> str:
+        return self.messages[-1].content
+
+    @property
+    def verified(self) -> bool:
+        return self.passed == 1 and self.fate is not Fate.CLOSED
+
+
+_SAMPLE, _PROBLEM = TypeAdapter(Sample), TypeAdapter(Problem)
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:20]
+
+
+def side_of(task: str, held_out: float) -> Side:
+    """By the task's name alone, so that no task changes sides as the data grows."""
+    return "test" if int(digest(task)[:8], 16) < held_out * 16**8 else "train"
+
+
+def write_samples(folder: Path, samples: Iterable[Sample], held_out: float) -> dict[str, int]:
+    """Of equal conversations, the one that people judged stays. Returns counts."""
+    distinct: dict[tuple[Message, ...], Sample] = {}
+    for sample in samples:
+        if sample.messages not in distinct or sample.fate is not Fate.UNKNOWN:
+            distinct[sample.messages] = sample
+    counts: dict[str, int] = {}
+    for side in ("train", "test"):
+        chosen = [each for each in distinct.values() if side_of(each.task, held_out) == side]
+        verified = [each for each in chosen if each.verified]
+        write_all(folder / f"{side}.jsonl", chosen, _SAMPLE)
+        write_rows(folder / f"{side}.chat.jsonl", map(_chat, verified))
+        counts |= {
+            f"{side}_tasks": len({each.task for each in chosen}),
+            f"{side}_verified": len(verified),
+            f"{side}_failed": len(chosen) - len(verified),
+        }
+    return counts
+
+
+def read_samples(path: Path, side: Side) -> list[Sample]:
+    """`path` is a folder of data, or one file."""
+    return read_all(path / f"{side}.jsonl" if path.is_dir() else path, _SAMPLE)
+
+
+def write_tasks(folder: Path, problems: Sequence[Problem], held_out: float) -> None:
+    for side in ("train", "test"):
+        chosen = [problem for problem in problems if side_of(problem.id, held_out) == side]
+        write_all(folder / f"{side}.tasks.jsonl", chosen, _PROBLEM)
+
+
+def read_tasks(folder: Path, side: Side) -> dict[str, Problem]:
+    path = folder / f"{side}.tasks.jsonl"
+    if not path.exists():
+        raise SelfdebugError(
+            f"{folder} has no tasks whose tests could run; give a folder of `learn collect`"
+        )
+    return {problem.id: problem for problem in read_all(path, _PROBLEM)}
+
+
+def _chat(sample: Sample) -> dict[str, object]:
+    """Weight 0 tells a fine-tuning service not to learn the wrong solution."""
+    turns: list[dict[str, object]] = [asdict(turn) for turn in sample.messages]
+    for turn in turns[:-1]:
+        if turn["role"] == "assistant":
+            turn["weight"] = 0
+    return {"messages": turns}

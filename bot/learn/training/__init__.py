@@ -1,0 +1,1 @@
+"""All that needs the `train` extra. Only `selfdebug learn` imports it, and only when it must."""

@@ -1,0 +1,154 @@
+"""What SFT and RL share: the optimiser, the order of the data, checkpoints and the result."""
+
+import hashlib
+import json
+import math
+import pickle
+import random
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.learn.files import FORMAT_VERSION, write_rows, writing
+from selfdebug.bot.learn.training.policy import Policy
+from selfdebug.bot.solve.jsonl import Row, read_rows
+
+T = TypeVar("T")
+Figures = dict[str, float]
+
+_WARM_UP_SHARE, _MAX_WARM_UP = 0.1, 500
+_WORK_PER_SAVE = 20
+"""Checkpoints take at most a twentieth of the time."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    model: str
+    batch: int
+    learning_rate: float
+    lora: int
+    """The adapter's rank; 0 trains every weight."""
+    steps: int | None = None
+    """None goes twice through the data."""
+
+
+def batch_at(items: Sequence[T], step: int, size: int) -> list[T]:
+    """It depends on the step alone, so a resumed run sees what an unbroken one would."""
+    size = min(size, len(items))
+    epoch, nth = divmod(step, math.ceil(len(items) / size))
+    return random.Random(epoch).sample(items, len(items))[nth * size : (nth + 1) * size]
+
+
+class Course:
+    def __init__(self, plan: Plan, data: Sequence[object], folder: Path, **options: object) -> None:
+        digest = hashlib.sha256()
+        for item in data:
+            digest.update(ascii(item).encode())
+        self._settings = {"format_version": FORMAT_VERSION, **options, **asdict(plan)}
+        self._settings["data"] = digest.hexdigest()[:16]
+        self._claim = folder / "training.json"
+        self._plan = plan
+        self._folder = folder
+        self._checkpoint = folder / "checkpoint.pt"
+        self._log = folder / "steps.json"
+        self._check_folder()
+
+    @property
+    def is_finished(self) -> bool:
+        return self._log.exists()
+
+    def history(self) -> list[Figures]:
+        return list(json.loads(self._log.read_bytes()))
+
+    def run(
+        self,
+        policy: Policy,
+        items: Sequence[T],
+        teach: Callable[[list[T], int], Figures],
+        say: Callable[[str], None],
+        more_weights: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        """`teach` takes a batch and the step's number, and calls `update`."""
+        plan = self._plan
+        write_rows(self._claim, [self._settings])
+        steps = plan.steps or 2 * math.ceil(len(items) / plan.batch)
+        self._groups = [policy.trainable(), dict(more_weights or {})]
+        self._optimiser = torch.optim.AdamW(
+            [weight for group in self._groups for weight in group.values()], weight_decay=0
+        )
+        history, next_save = self._resume(), 0.0
+        if history:
+            say(f"Resuming after step {len(history)}")
+        for step in range(len(history), steps):
+            started = time.monotonic()
+            self._optimiser.param_groups[0]["lr"] = plan.learning_rate * _schedule(step, steps)
+            figures = teach(batch_at(items, step, plan.batch), step)
+            history.append(figures | {"seconds": (ended := time.monotonic()) - started})
+            if ended >= next_save:
+                self._save(history)
+                next_save = ended + (time.monotonic() - ended) * _WORK_PER_SAVE
+            shown = ", ".join(f"{name} {value:.3g}" for name, value in history[-1].items())
+            say(f"Step {step + 1} of {steps} on {policy.device}: {shown}")
+        with writing(self._log) as draft:
+            policy.save(self._folder)
+            draft.write_text(json.dumps(history, indent=1))
+        self._checkpoint.unlink()
+
+    def update(self) -> None:
+        # Apart, so that a value head that is far off does not shrink the policy's step.
+        for group in filter(None, self._groups):
+            if not torch.nn.utils.clip_grad_norm_(list(group.values()), 1.0).isfinite():
+                raise SelfdebugError(
+                    "training diverged; use a lower --learning-rate and a new --out"
+                )
+        self._optimiser.step()
+        self._optimiser.zero_grad()
+
+    def _check_folder(self) -> None:
+        """Training goes on only in a new folder, or in one begun with the same settings."""
+        folder = self._folder
+        if not self._claim.exists():
+            if folder.is_dir() and any(folder.iterdir()):
+                raise SelfdebugError(f"{folder} holds other files; name a new folder with --out")
+            return
+        found: Row = next((row for _, row in read_rows(self._claim)), {})
+        for key, value in self._settings.items():
+            if found.get(key) != value:
+                raise SelfdebugError(
+                    f"{folder} holds training with {key} {found.get(key)!r}, not {value!r}; "
+                    "use the same settings and data, or name a new folder with --out"
+                )
+
+    def _save(self, history: list[Figures]) -> None:
+        state = {"weights": self._groups, "optimiser": self._optimiser.state_dict()}
+        with writing(self._checkpoint) as draft, draft.open("wb") as file:
+            torch.save(state | {"history": history}, file)
+
+    def _resume(self) -> list[Figures]:
+        if not self._checkpoint.exists():
+            return []
+        try:
+            state = torch.load(self._checkpoint, map_location="cpu", weights_only=True)
+            for group, saved in zip(self._groups, state["weights"], strict=True):
+                for name, weight in group.items():
+                    weight.data.copy_(saved[name])
+            self._optimiser.load_state_dict(state["optimiser"])
+        except (OSError, EOFError, KeyError, RuntimeError, pickle.UnpicklingError) as error:
+            raise SelfdebugError(
+                f"{self._checkpoint} is damaged or of another model; delete it to start again"
+            ) from error
+        return list(state["history"])
+
+
+def _schedule(step: int, steps: int) -> float:
+    """A linear warm-up, then a cosine."""
+    warm = min(_MAX_WARM_UP, int(steps * _WARM_UP_SHARE))
+    if step < warm:
+        return (step + 1) / (warm + 1)
+    return (1 + math.cos(math.pi * (step - warm) / (steps - warm))) / 2
