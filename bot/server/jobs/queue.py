@@ -36,7 +36,7 @@ _HOLD_SECONDS = 0.01
 # Building a statement costs more than running it, so those of every job are built once.
 _IS_NEW = (jobs.c.state == JobState.QUEUED) & (jobs.c.workflow == NEW)
 _NEW_JOBS = (
-    select(jobs.c["id", "payload", *_SERIES]).where(_IS_NEW).order_by(jobs.c.id).limit(_BATCH)
+    select(*jobs.c["id", "payload", *_SERIES]).where(_IS_NEW).order_by(jobs.c.id).limit(_BATCH)
 )
 _ADMITTING = jobs.update().where(jobs.c.id == bindparam("job"), _IS_NEW)
 _STOPPING = (

@@ -197,7 +197,7 @@ def test_the_commands_go_from_seeded_bugs_to_a_model_that_fixes_them(
     for folder, share in ((train, 0), (test, 1)):
         flags = ["--out", folder, "--seed-bugs", 1, "--held-out", share]
         learn("collect", "mbpp", "--data", tasks_file, *flags)
-    short = ["--reply-tokens", 60, "--embedder", tiny]
+    short = ["--reply-tokens", 80, "--embedder", tiny]
 
     flags = ["--lora", 0, "--steps", 140, "--learning-rate", 6e-3]
     learn("sft", train, "--model", tiny, "--out", sft, *flags)
