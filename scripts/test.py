@@ -8,4 +8,5 @@ from bootstrap import PROJECT, install
 if __name__ == "__main__":
     python = install("requirements.txt", "requirements-dev.txt") / "python"
     os.chdir(PROJECT)
-    os.execv(python, [python, "-m", "pytest", "-n", "auto", "-m", "not slow", *sys.argv[1:]])
+    quick = ["-m", "not slow and not extended"]
+    os.execv(python, [python, "-m", "pytest", "-n", "auto", *quick, *sys.argv[1:]])

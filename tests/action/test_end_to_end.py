@@ -135,6 +135,7 @@ def test_a_command_on_an_issue_ends_in_a_pr_that_closes_it(github, model, tmp_pa
     assert_tidy(run)
 
 
+@pytest.mark.extended
 def test_a_sweep_on_enterprise_server_ends_in_a_green_pr(enterprise_github, model, tmp_path):
     bug = corpus_bug("markdownify-0.9.4-1")
     repo = hosted(enterprise_github, bug, tmp_path / "source")
@@ -153,6 +154,7 @@ def test_a_sweep_on_enterprise_server_ends_in_a_green_pr(enterprise_github, mode
     assert_tidy(run)
 
 
+@pytest.mark.extended
 def test_one_step_repairs_a_pull_request_with_the_jobs_old_python(github, model, tmp_path):
     bug = corpus_bug("xmltodict-0.14.0-1")
     source = bug.make(tmp_path / "source", configured=False)

@@ -75,7 +75,7 @@ def test_a_push_is_repaired_once_with_the_given_token_and_tracked_files(repo, st
     assert (declined.outputs["handover"], len(model.requests)) == ("", 1)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_no_fix_is_no_error_and_counts_against_the_daily_cap(repo, steps, model):
     """The workspace is empty here, as in a job with no checkout."""
     repo.push("main", {CONFIG: "daily: {repairs: 1}\n"})
@@ -90,7 +90,7 @@ def test_no_fix_is_no_error_and_counts_against_the_daily_cap(repo, steps, model)
     assert len(model.requests) == 1 and list(steps.workspace.iterdir()) == []
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_job_that_failed_in_another_step_costs_nothing(repo, steps, model):
     repo.push("main", {"stats.py": STATS["stats.py"].replace(BUG, RIGHT)})
     check_out(repo, steps.workspace, repo.head())
@@ -99,7 +99,7 @@ def test_a_job_that_failed_in_another_step_costs_nothing(repo, steps, model):
     assert model.requests == [] and git(steps.workspace, "status", "--porcelain") == ""
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_tests_that_the_jobs_python_cannot_run_get_the_configured_environment(github, steps):
     config = {
         "setup": 'touch "$(echo "$VIRTUAL_ENV"/lib/*/site-packages)/only_from_setup.py"',
@@ -122,8 +122,8 @@ def test_tests_that_the_jobs_python_cannot_run_get_the_configured_environment(gi
     assert "The tests do not run in the job's environment" in done.log
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.extended
 def test_a_cancelled_job_cleans_up_and_hands_over_what_it_spent(repo, steps, model, stop):
     check_out(repo, steps.workspace, repo.head())
     scratch, ended = steps.temp / "scratch", threading.Event()

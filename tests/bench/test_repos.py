@@ -44,6 +44,7 @@ def test_cases_are_repaired_and_held_against_their_real_fixes(selfdebug, model, 
     assert git(repo, "status", "--porcelain") == ""
 
 
+@pytest.mark.extended
 def test_an_interrupted_run_reports_the_finished_cases(selfdebug, model, tmp_path):
     folder = tmp_path / "cases"
     make_repo(folder / "first", RED)

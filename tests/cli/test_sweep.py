@@ -39,7 +39,7 @@ def test_green_folder_exits_0(sweep, tmp_path):
     assert (done.returncode, record["outcome"]) == (0, "already_green")
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_repo_is_swept_by_its_name_or_from_a_clone(sweep, github, model, tmp_path):
     repo = github.create_repo("acme/calc", configured(ONE_BUG))
     model.will_reply(FIX_ADD)

@@ -129,6 +129,7 @@ USES_INHOUSE = {
 
 @needs("npm")
 @pytest.mark.parametrize("kind", [BUBBLEWRAP, DOCKER])
+@pytest.mark.extended
 def test_dependencies_come_from_the_users_registry_but_not_its_token(tmp_path, registry, kind):
     home = write_files(tmp_path / "home", {".npmrc": f"registry={registry}\n_authToken=hunter22\n"})
     given = {"test": "", "setup": None, "host_env": {"HOME": str(home)}}

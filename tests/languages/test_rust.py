@@ -52,6 +52,7 @@ WORKSPACE = {
 
 
 @pytest.mark.docker
+@pytest.mark.extended
 def test_a_workspace_is_reported_test_by_test(tmp_path):
     with prepared("docker", tmp_path, WORKSPACE, test="", setup=None) as env, runner(env) as run:
         whole = run()
@@ -139,6 +140,7 @@ def rustup_home():
 
 
 @pytest.mark.parametrize("kind", [BUBBLEWRAP, "none"])
+@pytest.mark.extended
 def test_a_mirror_serves_without_its_token_and_no_sandbox_inherits_a_build(tmp_path, kind):
     home = write_files(
         tmp_path / "home",

@@ -112,7 +112,7 @@ def test_everything_that_git_writes_gives_the_tree_that_git_has(tmp_path):
 
 
 @pytest.mark.shared
-@pytest.mark.slow
+@pytest.mark.extended
 def test_real_fixes_give_the_same_bytes_as_git_apply(tmp_path):
     bugs = load_bugs(SHARED / "corpus")
     assert bugs

@@ -111,6 +111,7 @@ def test_the_model_is_told_the_release_and_a_pin_is_the_last_resort(index, shop,
     assert pinned.caveats == ()
 
 
+@pytest.mark.extended
 def test_a_package_that_another_brings_is_pinned_beside_a_borrowed_environment(
     index, shop, model, repair
 ):
@@ -131,6 +132,7 @@ def test_a_package_that_another_brings_is_pinned_beside_a_borrowed_environment(
     assert (shop / ".venv" / SITE / "rates.py").read_text() == NEW_API
 
 
+@pytest.mark.extended
 def test_a_new_package_needs_the_allow_list_and_a_failed_install_is_feedback(
     index, shop, model, repair
 ):

@@ -68,7 +68,7 @@ def executions(monkeypatch):
     return counts
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_two_patches_on_ten_thousand_tests_cost_one_run(repair, model, tmp_path, executions):
     repo, passed = generated(tmp_path, 51, 196)
     stray = edit("stats.py", "max(values) - min(values)", "-min(values) + max(values)", "")

@@ -100,6 +100,7 @@ WORKFLOW = """
 RED = "FAILED test_money.py::test_rounds - assert 1998 == 1999\n1 failed in 0.01s"
 
 
+@pytest.mark.extended
 def test_red_ci_in_one_project_ends_in_a_pull_request_that_can_be_replayed(
     github, model, bot, selfdebug, tmp_path
 ):

@@ -77,6 +77,7 @@ def test_a_failure_by_hash_seed_is_held_and_a_fix_for_that_seed_alone_refused(
     assert fails_by_hand(repo, record)
 
 
+@pytest.mark.extended
 def test_cis_order_is_narrowed_to_the_polluter_and_replayed(repair, model, selfdebug, tmp_path):
     repo = make_repo(tmp_path, CART)
     fillers = [f"test_m.py::test_{n}" for n in range(8)]
@@ -124,7 +125,7 @@ def test_a_flaky_test_and_one_that_dislikes_tracing_mislead_nothing(
     assert (record.proof.already_failing, len(record.rounds)) == ((), 1)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_plugins_that_shuffle_spread_or_generate_tests(repair, model, tmp_path):
     files = CART | {
         "pytest.ini": "[pytest]\nasyncio_mode = auto\n",

@@ -281,6 +281,7 @@ def test_a_cancelled_run_leaves_no_container_volume_or_network(tmp_path, api, na
 
 @needs_images
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.extended
 def test_none_outlasts_a_signal_and_the_next_run(stop, tmp_path, api, name, pytestconfig):
     with subprocess.Popen(
         [sys.executable, "-c", DRIVER, tmp_path, name],

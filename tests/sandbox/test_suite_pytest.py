@@ -199,7 +199,7 @@ def test_chained_runners_in_a_script_all_report_though_it_sets_pythonpath(suite)
     assert (run.failed, run.complete, run.exit_code) == ({HALF}, True, 1)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_xdist_workers_report_their_own_tests_and_crashes(suite):
     dies = "import os\ndef test_dies(): os._exit(0)"
     run = suite(CALC | {"tests/test_dies.py": dies}, env={})

@@ -343,8 +343,8 @@ def test_only_one_runner_alone_is_kept_warm(command, runner, env):
     assert ((found.runner, found.env) if found else (None, None)) == (runner, env)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("version", ["3.9", "3.13"])
+@pytest.mark.extended
 def test_other_pythons_swap_and_trace_alike(tmp_path, isolation, version):
     if not shutil.which("micromamba"):
         pytest.skip("micromamba is needed to get another Python")

@@ -64,7 +64,7 @@ def test_job_with_no_failed_test_is_a_one_line_error(github, fix):
     assert (done.returncode, json.loads(done.stdout)["outcome"]) == (2, "error")
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_overtaken_draft_is_fixed_and_applied_with_no_write(github, model, fix, tmp_path):
     repo, pull = red_pull(github, draft=True)
     repo.fail_ci(RED, pull=pull)
@@ -90,7 +90,7 @@ def test_pr_needs_no_checkout(github, model, fix):
     assert json.loads(done.stdout)["pull_request"].endswith(f"/pull/{pull.number}")
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_fix_for_a_fork_is_a_comment(github, model, fix):
     repo, pull = red_pull(github, fork=True)
     repo.fail_ci(RED, pull=pull)

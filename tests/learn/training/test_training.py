@@ -211,6 +211,7 @@ def test_the_commands_go_from_seeded_bugs_to_a_model_that_fixes_them(
     assert all(step["fixed"] > 0 for step in steps) and any(s["value_loss"] for s in steps)
 
 
+@pytest.mark.extended
 def test_a_model_trained_on_the_bots_runs_is_served_and_repairs_the_repo(
     learn, repair, selfdebug, model, stats, tmp_path
 ):

@@ -121,6 +121,7 @@ def test_the_database_crashes_twice_and_the_worker_is_shut_down(
 
 
 @pytest.mark.bubblewrap
+@pytest.mark.extended
 def test_a_job_that_kills_every_worker_is_given_up_and_an_upgrade_strands_none(site, github):
     deadly, begun = (
         site.submit(repo.comment(repo.open_issue("Hi", "").number, "/selfdebug help"))
@@ -164,9 +165,9 @@ def in_docker(body):
     return {"calc.py": ADD, "test_calc.py": test, CONFIG_PATH: config}
 
 
-@pytest.mark.slow
 @pytest.mark.docker
 @pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
+@pytest.mark.extended
 def test_a_frozen_workers_containers_go_and_it_doubles_nothing(site, github, model, held):
     site.variables["SELFDEBUG_SANDBOX"] = "docker"
     files = in_docker("self.assertEqual(add(2, 3), 5)")

@@ -45,6 +45,7 @@ def test_one_job_a_repo_which_a_newer_commit_replaces_and_a_person_cancels(
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@pytest.mark.extended
 def test_repos_take_turns_only_passing_faults_are_tried_again_and_caps_hold(site, github, model):
     repo = red_main(github, "daily: {repairs: 1}\n")
     model.will_fail(503, times=3).will_reply(FIX_ADD)
@@ -85,6 +86,7 @@ def test_repos_take_turns_only_passing_faults_are_tried_again_and_caps_hold(site
 
 
 @pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
+@pytest.mark.extended
 def test_the_schedule_sweeps_allowed_owners_until_it_is_emptied(site, github, model):
     repo = red_main(github)
     github.create_repo("eve/calc", configured(ONE_BUG))
