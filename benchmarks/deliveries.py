@@ -25,8 +25,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import flask
+from sqlalchemy import func, select
 
-from selfdebug.bot.server.database.tables import NEW
+from selfdebug.bot.server.database.tables import NEW, jobs
 from selfdebug.bot.server.wsgi import listen, run_server
 from tests.support.github import StandIn
 from tests.support.github.hooks import signed_headers
@@ -42,6 +43,7 @@ MAX_SECONDS = 5
 """Half of what GitHub waits."""
 MAX_GROWTH = 1.1
 PATIENCE_SECONDS = 60
+DRAIN_SECONDS = 15
 TEST = """
 import unittest
 from calc import add
@@ -152,14 +154,19 @@ def repairing_share(repairs: list, began: datetime, seconds: float) -> float:
     return sum(any(a.timestamp() <= m <= b.timestamp() for a, b in spans) for m in moments) / 100
 
 
-def queueing_seconds(site: Deployment) -> float:
-    """How long until workers have put every stored job into the engine's queue."""
-    began = time.monotonic()
-    site.wait_for(
-        lambda: not any(j.workflow == NEW and j.state == "queued" for j in site.rows("jobs")),
-        PATIENCE_SECONDS,
-    )
-    return time.monotonic() - began
+def backlog(site: Deployment) -> int:
+    """The stored jobs that no worker has put into the engine's queue yet."""
+    waiting = select(func.count()).where(jobs.c.workflow == NEW, jobs.c.state == "queued")
+    with site.database.read() as connection:
+        return connection.scalar(waiting)
+
+
+def report_backlog(site: Deployment) -> None:
+    began, at_first = time.monotonic(), backlog(site)
+    while (left := backlog(site)) and time.monotonic() - began < DRAIN_SECONDS:
+        time.sleep(1)
+    seconds = time.monotonic() - began
+    print(f"Not yet enqueued: {at_first} after the flood, and {left} another {seconds:.0f} s on")
 
 
 def report(site: Deployment, repairs: set[str], answers, bare, memory, busy: float) -> bool:
@@ -207,9 +214,9 @@ def measure(site: Deployment, model: ScriptedModel, count: int, rate: float) -> 
             time.sleep(1)
         began, (answers, bare) = sending.result()
     bare_server.terminate()
-    print(f"Every job was in the engine's queue {queueing_seconds(site):.1f} s after the flood")
-    jobs = [job for job in site.rows("jobs") if job.id in repairs]
-    return report(site, repairs, answers, bare, memory, repairing_share(jobs, began, count / rate))
+    report_backlog(site)
+    rows = [job for job in site.rows("jobs") if job.id in repairs]
+    return report(site, repairs, answers, bare, memory, repairing_share(rows, began, count / rate))
 
 
 def start_postgres(held: ExitStack) -> str:

@@ -5,7 +5,6 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 
 from selfdebug.sandbox.contract import Isolation, SandboxOptions
@@ -28,6 +27,7 @@ CACHE = "/cache"
 EXCHANGE = "/run/sandbox"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 START = "import sys; sys.path.insert(0, sys.argv[1]); from {}.serve import main; main()"
+_COMPILED: dict[str, dict[Path, bytes]] = {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,14 +120,16 @@ def copy_tools(target: Path) -> Path:
 
 def compile_tools(tools: Path, host_python: str) -> None:
     """They are read-only inside, and would otherwise be compiled at every start."""
-    for name, data in _compiled_tools(host_python).items():
+    if host_python not in _COMPILED:
+        _COMPILED[host_python] = _compiled_tools(host_python, tools.parent)
+    for name, data in _COMPILED[host_python].items():
         make_folder((tools / name).parent)
         write_file((tools / name).with_suffix(".part"), data).replace(tools / name)
 
 
-@cache
-def _compiled_tools(python: str) -> dict[Path, bytes]:
-    with temporary_folder() as folder:
+def _compiled_tools(python: str, work: Path) -> dict[Path, bytes]:
+    # In the run's own folder, which the next run clears if this one is killed.
+    with temporary_folder(work) as folder:
         copy_tree(Path(__file__).with_name("inside"), folder / "tools")
         options = ["-q", "--invalidation-mode=unchecked-hash", "tools"]
         compiler = [python, "-I", "-S", "-m", "compileall", *options]

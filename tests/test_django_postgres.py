@@ -83,7 +83,6 @@ def settings(settings):
     return replace(settings, isolation=Isolation.DOCKER)
 
 
-@pytest.mark.extended
 def test_the_patch_is_proven_against_a_database_that_is_clean_for_each_run(tmp_path, model, repair):
     wrong, right = (QUERY.replace("overlap", lookup) for lookup in ("contained_by", "contains"))
     model.will_reply(edit("blog/search.py", QUERY, wrong), edit("blog/search.py", wrong, right))

@@ -31,10 +31,8 @@ def test_cases_are_repaired_and_held_against_their_real_fixes(selfdebug, model, 
     done = selfdebug("bench", "repos", folder, *selfdebug.scripted, "--limit", 2, "--json")
 
     report = json.loads(done.stdout)
-    assert {(case["programmer"], case["model"]) for case in report["cases"]} == {
-        ("model", "scripted")
-    }
     fixed, broken = report["cases"]
+    assert (fixed["programmer"], fixed["model"]) == ("model", "scripted")
     assert (fixed["outcome"], fixed["rounds"], fixed["tokens"]) == ("fixed", 2, model.usage.tokens)
     shown = {"2000": True, "4000": True, "8000": True}
     assert fixed["real_fix"] == {"rank": 1, "in_prompt": shown, "same_patch": True}

@@ -75,9 +75,7 @@ def test_nothing_is_left_however_the_run_ends(kind, ending, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(
-    "stop", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.extended)]
-)
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_outlives_a_signal(kind, stop, tmp_path, pytestconfig):
     half = uuid.uuid4().hex
     with subprocess.Popen(

@@ -50,7 +50,7 @@ def test_what_was_missed_in_downtime_becomes_jobs(site, repo, github):
 
     site.wait_for(lambda: len(site.rows("jobs")) == 3)
     assert asked(github) == [delivery.id for delivery in missed]
-    assert {row.guid for row in site.rows("deliveries")} == {delivery.guid for delivery in missed}
+    assert {row.guid for row in site.rows("jobs")} == {delivery.guid for delivery in missed}
 
 
 def test_only_what_never_arrived_is_asked_for_and_only_new_pages_are_read(site, github):

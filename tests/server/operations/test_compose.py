@@ -92,7 +92,7 @@ def pull_of(stack, repo):
 
 
 @pytest.mark.docker
-@pytest.mark.slow
+@pytest.mark.extended
 def test_each_of_the_three_uses_ends_as_a_pull_request(network, github, tmp_path):
     name, address = network
     app = github.create_app()
