@@ -130,7 +130,9 @@ def tables(results):
     parts = [
         f"{len(cases)} cases on {results['hardware']}{rivals}.\n",
         _table(["Measure", "Result", "Target"], [*_speed(results), *_soundness(results)]),
-        _table(["Holds every changed line", "2,000 tokens", "4,000", "8,000"], _recall(results)),
+        _table(["Holds every changed line", "2,000 tokens", "4,000", "8,000"], recall)
+        if (recall := list(_recall(results)))
+        else "",
         f"Left out after an error: {', '.join(errors)}.\n" if errors else "",
     ]
     return "\n".join(filter(None, parts))
