@@ -201,7 +201,7 @@ def test_the_commands_go_from_seeded_bugs_to_a_model_that_fixes_them(
 
     flags = ["--lora", 0, "--steps", 140, "--learning-rate", 6e-3]
     learn("sft", train, "--model", tiny, "--out", sft, *flags)
-    flags = ["--steps", 2, "--rollouts", 3, "--updates", 1, "--centre", *short]
+    flags = ["--steps", 2, "--rollouts", 3, "--updates", 1, *short]
     steps = learn("rl", train, "--model", sft, "--out", rl, *flags)["steps"]
     flags = ["--local", "--stored", "--samples", 1, "--rounds", 1, "--temperature", 0, *short]
     figures = learn("eval", test, tiny, sft, rl, *flags)["figures"]
