@@ -130,12 +130,11 @@ def compile_tools(tools: Path, host_python: str) -> None:
 def _compiled_tools(python: str, work: Path) -> dict[Path, bytes]:
     # In the run's own folder, which the next run clears if this one is killed.
     with temporary_folder(work) as folder:
-        copy_tree(Path(__file__).with_name("inside"), folder / "tools")
+        tools = copy_tools(folder / "tools")
         options = ["-q", "--invalidation-mode=unchecked-hash", "tools"]
         compiler = [python, "-I", "-S", "-m", "compileall", *options]
         subprocess.run(compiler, capture_output=True, cwd=folder, env={})
-        compiled = (folder / "tools").rglob("*.pyc")
-        return {path.relative_to(folder / "tools"): path.read_bytes() for path in compiled}
+        return {path.relative_to(tools): path.read_bytes() for path in tools.rglob("*.pyc")}
 
 
 @contextmanager

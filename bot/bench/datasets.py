@@ -47,9 +47,12 @@ def pick(problems: Sequence[Problem], limit: int | None, seed: int | None) -> li
     return [problems[index] for index in sorted(order[:limit])]
 
 
-def _humaneval(row: Row) -> Problem:
-    stub, entry_point = _text(row, "prompt"), _text(row, "entry_point")
-    setup, tests = _checks(_text(row, "test"), entry_point)
+def _completion(
+    row: Row, stub_field: str, split_tests: Callable[[str, str], tuple[str, tuple[str, ...]]]
+) -> Problem:
+    """A task that gives a function's start. `split_tests` gives the set-up and the tests."""
+    stub, entry_point = _text(row, stub_field), _text(row, "entry_point")
+    setup, tests = split_tests(_text(row, "test"), entry_point)
     return Problem(
         id=_id(row),
         text=f"Complete this function.\n{fence(stub.strip(), 'python')}",
@@ -60,6 +63,10 @@ def _humaneval(row: Row) -> Problem:
         tests=tests,
         reference=stub + _text(row, "canonical_solution", ""),
     )
+
+
+def _humaneval(row: Row) -> Problem:
+    return _completion(row, "prompt", _checks)
 
 
 def _humaneval_et(row: Row) -> Problem:
@@ -90,19 +97,12 @@ def _mbpp(row: Row) -> Problem:
 
 
 def _bigcodebench(row: Row) -> Problem:
-    stub, entry_point = _text(row, "complete_prompt"), _text(row, "entry_point")
-    setup, reference = _text(row, "test"), stub + _text(row, "canonical_solution", "")
-    return Problem(
-        id=_id(row),
-        text=f"Complete this function.\n{fence(stub.strip(), 'python')}",
-        entry_point=entry_point,
-        stub=stub,
-        given=_before(stub, entry_point),
-        setup=setup,
-        tests=tuple(source.unittest_cases(source.parse(setup))),
-        packages=used_by(reference) | used_by(setup),
-        reference=reference,
+    base = _completion(
+        row,
+        "complete_prompt",
+        lambda test, _: (test, tuple(source.unittest_cases(source.parse(test)))),
     )
+    return replace(base, packages=used_by(base.reference) | used_by(base.setup))
 
 
 SETS: dict[str, Callable[[Row], Problem]] = {

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
-_Z = NormalDist().inv_cdf(0.975)
+Z_95 = NormalDist().inv_cdf(0.975)
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ def proportion(successes: float, trials: int) -> Estimate:
     """Wilson's interval, which stays honest at 0 and at 100%."""
     if not trials:
         return Estimate(0, 0, 1)
-    rate, weight = successes / trials, _Z**2 / trials
+    rate, weight = successes / trials, Z_95**2 / trials
     middle = (rate + weight / 2) / (1 + weight)
     reach = math.sqrt(weight * rate * (1 - rate) + weight**2 / 4) / (1 + weight)
     return Estimate(rate, max(0, min(rate, middle - reach)), min(1, max(rate, middle + reach)))

@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from statistics import NormalDist, fmean
+from statistics import fmean
 
-from selfdebug.bot.bench.stats import Estimate, proportion
+from selfdebug.bot.bench.stats import Z_95, Estimate, proportion
 
 Scores = Mapping[str, Sequence[float]]
 """By task. One task's scores are not independent, so the intervals are over tasks."""
-
-_Z = NormalDist().inv_cdf(0.975)
 
 
 def rate(scores: Scores) -> Estimate:
@@ -42,5 +40,5 @@ def _around(value: float, pulls: Sequence[float]) -> Estimate | None:
     """None for one task, which shows no spread."""
     if len(pulls) < 2:
         return None
-    reach = _Z * math.sqrt(sum(pull**2 for pull in pulls) * len(pulls) / (len(pulls) - 1))
+    reach = Z_95 * math.sqrt(sum(pull**2 for pull in pulls) * len(pulls) / (len(pulls) - 1))
     return Estimate(value, value - reach, value + reach)
