@@ -19,6 +19,7 @@ from selfdebug.bot.bench.scores import Scores, score
 from selfdebug.bot.bench.tune import config_of, tune
 from selfdebug.bot.cli.display import make_console, plain
 from selfdebug.bot.cli.main import INTERRUPTED
+from selfdebug.bot.drafts import writing
 from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.inert import counted, single_line
 from selfdebug.bot.records.run import Reason
@@ -60,7 +61,7 @@ def run(plan: Plan, method: Method, settings: Settings) -> int:
     started, stop, interrupted = time.monotonic(), threading.Event(), False
     with (
         closing(Solver.client_for(settings)) as client,
-        Logbook(folder / "samples.jsonl", what) as book,
+        Logbook(folder / "samples.jsonl", what, asdict(Method())) as book,
         Lab(settings, say=_warn, cancelled=stop.is_set) as lab,
     ):
         samples = finished(book, problems, plan.samples)
@@ -189,12 +190,8 @@ def _tune(repo: Path, period: int | None) -> None:
 
 
 def _save(path: Path, text: str) -> None:
-    try:
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise SelfdebugError(
-            f"cannot write {path}: {error.strerror}; mend that, and resume"
-        ) from error
+    with writing(path, "mend that, and resume") as draft:
+        draft.write_text(text, encoding="utf-8")
 
 
 def _note(message: str) -> None:

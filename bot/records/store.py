@@ -1,7 +1,6 @@
 """Run records as JSON, one file a run."""
 
 import json
-import os
 import secrets
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from selfdebug.bot.drafts import writing
 from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.inert import single_line
 from selfdebug.bot.records.run import FORMAT_VERSION, Outcome, Reason, RunRecord
@@ -79,19 +79,8 @@ class RunStore:
         return self.folder / f"{run_id}.json"
 
     def save(self, record: RunRecord) -> None:
-        """Atomic, so that a reader or a crash never meets half a record."""
-        path = self.path(record.id)
-        draft = path.with_suffix(f".{os.getpid()}.tmp")
-        try:
-            # Records quote private code.
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with writing(self.path(record.id), "set SELFDEBUG_HOME to a writable folder") as draft:
             draft.write_text(to_json(record) + "\n", encoding="ascii")
-            draft.replace(path)
-        except OSError as error:
-            raise SelfdebugError(
-                f"cannot store the run in {self.folder}: {error.strerror}; "
-                "set SELFDEBUG_HOME to a writable folder"
-            ) from error
 
     def paths(self) -> Iterator[Path]:
         """Newest first."""

@@ -24,15 +24,19 @@ def bad_line(path: Path, number: int, problem: str) -> SelfdebugError:
     return SelfdebugError(f"{path}, line {number}: {problem}; correct or remove that line")
 
 
-def read_text(path: Path, limit: int = MAX_BYTES) -> str:
+def _unreadable(path: Path, error: Exception) -> SelfdebugError:
+    cause = getattr(error, "strerror", None) or error
+    return SelfdebugError(f"cannot read {path}: {cause}; check the file")
+
+
+def read_text(path: Path, limit: int) -> str:
     """Plain or gzipped, in any usual encoding."""
     try:
         with path.open("rb") as file:
             is_packed = file.peek(2)[:2] == b"\x1f\x8b"
             data = (gzip.GzipFile(fileobj=file) if is_packed else file).read(limit + 1)
     except (OSError, EOFError, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise SelfdebugError(f"cannot read {path}: {cause}; check the file") from error
+        raise _unreadable(path, error) from error
     if len(data) > limit:
         raise SelfdebugError(f"{path} holds more than {limit >> 20} MiB; give a smaller file")
     return decode(data)
@@ -40,14 +44,43 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
 
 def read_rows(path: Path) -> Iterator[tuple[int, Row]]:
     """Each object with the line on which it starts. They may also stand in one JSON array."""
-    return _rows(read_text(path), path)
+    return _rows(read_text(path, MAX_BYTES), path)
 
 
-def _rows(text: str, path: Path) -> Iterator[tuple[int, Row]]:
+def read_own_rows(path: Path) -> Iterator[tuple[int, Row]]:
+    """As `read_rows`, for a file that we wrote: nothing limited its size then, so nothing does."""
+    for number, text in _pieces(path):
+        yield from _rows(text, path, number)
+
+
+def _pieces(path: Path) -> Iterator[tuple[int, str]]:
+    """Line by line, or as one text if an editor or a tool has saved it in another form."""
+    if not _is_plain(path):
+        yield 1, read_text(path, MAX_BYTES)
+        return
+    try:
+        with path.open("rb") as file:
+            yield from enumerate(map(decode, file), 1)
+    except OSError as error:
+        raise _unreadable(path, error) from error
+
+
+def _is_plain(path: Path) -> bool:
+    try:
+        # A pipe can be read only once.
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return file.peek(2)[:2] == b'{"' and _is_json(decode(file.readline()))
+    except OSError as error:
+        raise _unreadable(path, error) from error
+
+
+def _rows(text: str, path: Path, number: int = 1) -> Iterator[tuple[int, Row]]:
     decoder, body = json.JSONDecoder(), text.strip()
     in_array = body.startswith("[") and body.endswith("]")
     at, end = (text.index("[") + 1, text.rindex("]")) if in_array else (0, len(text))
-    number, counted = 1, 0
+    counted = 0
     while (gap := _GAP.match(text, at)) and (at := gap.end()) < end:
         number, counted = number + text.count("\n", counted, at), at
         try:
@@ -60,12 +93,32 @@ def _rows(text: str, path: Path) -> Iterator[tuple[int, Row]]:
         yield number, row
 
 
+def changed_setting(
+    stored: Mapping[str, object], given: Mapping[str, object], defaults: Mapping[str, object]
+) -> str:
+    """The first difference, as "model 'a', not 'b'", or nothing.
+
+    A missing key reads as its default, so work can be resumed after a setting has been added.
+    """
+    old, new = (json.loads(json.dumps({**defaults, **each})) for each in (stored, given))
+    for key in (*given, *stored):
+        if old.get(key) != new.get(key):
+            return f"{key} {old.get(key)!r}, not {new.get(key)!r}"
+    return ""
+
+
 class Logbook:
     """A file of finished work, to resume from. Its first line holds the settings of that work."""
 
-    def __init__(self, path: Path, settings: Mapping[str, object]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        settings: Mapping[str, object],
+        defaults: Mapping[str, object] | None = None,
+    ) -> None:
         self.path = path
-        self._header = json.loads(json.dumps({"format_version": FORMAT_VERSION, **settings}))
+        self._header = {"format_version": FORMAT_VERSION, **settings}
+        self._defaults = defaults or {}
         self._lock = threading.Lock()
         self.rows: list[tuple[int, Row]] = []
         """What the file held when it was opened, each with its line's number."""
@@ -107,16 +160,17 @@ class Logbook:
             raise SelfdebugError(
                 f"another run is writing {self.path}; wait for it, or name another file"
             ) from None
-        text = read_text(self.path)
-        whole, _, last = text.rpartition("\n")
-        # A crash can tear only the last line. A lone line may be of some other file.
-        is_torn = bool(whole and last) and not _is_json(last)
-        rows = list(_rows(whole if is_torn else text, self.path))
+        rows: list[tuple[int, Row]] = []
+        last = ""
+        for number, text in _pieces(self.path):
+            whole, _, last = text.rpartition("\n")
+            # A crash can tear only the last line. A lone line may be of some other file.
+            is_torn = bool((whole or rows) and last) and not _is_json(last)
+            rows += _rows(whole if is_torn else text, self.path, number)
         if rows:
             self._check(rows[0][1])
         self.rows = rows[1:]
-        self._file.seek(0)
-        if self._file.read() != text.encode() or last:
+        if last or not _is_plain(self.path):
             self._rewrite(rows)
         if not rows:
             self.add(self._header)
@@ -137,12 +191,10 @@ class Logbook:
             old.close()
 
     def _check(self, header: Row) -> None:
-        for key in self._header | header:
-            if header.get(key) != self._header.get(key):
-                raise SelfdebugError(
-                    f"{self.path} holds work with {key} {header.get(key)!r}, not "
-                    f"{self._header.get(key)!r}; use the same settings, or name another file"
-                )
+        if change := changed_setting(header, self._header, self._defaults):
+            raise SelfdebugError(
+                f"{self.path} holds work with {change}; use the same settings, or name another file"
+            )
 
     def _unwritable(self, error: OSError) -> SelfdebugError:
         return SelfdebugError(f"cannot write {self.path}: {error.strerror}; name another file")

@@ -3,7 +3,8 @@ import gzip
 import pytest
 
 from selfdebug.bot.errors import SelfdebugError
-from selfdebug.bot.solve.jsonl import Logbook, read_rows
+from selfdebug.bot.solve import jsonl
+from selfdebug.bot.solve.jsonl import Logbook, changed_setting, read_own_rows, read_rows
 
 TEXT = '{"a": "é"}\n\n{"a": 2}\n'
 
@@ -18,10 +19,11 @@ TEXT = '{"a": "é"}\n\n{"a": 2}\n'
         '[{"a": "é"},\n\n{"a": 2}]'.encode(),
     ],
 )
-def test_rows_come_with_their_lines_however_the_file_was_saved(tmp_path, data):
+@pytest.mark.parametrize("read", [read_rows, read_own_rows])
+def test_rows_come_with_their_lines_however_the_file_was_saved(tmp_path, data, read):
     (tmp_path / "f").write_bytes(data)
 
-    assert list(read_rows(tmp_path / "f")) == [(1, {"a": "é"}), (3, {"a": 2})]
+    assert list(read(tmp_path / "f")) == [(1, {"a": "é"}), (3, {"a": 2})]
 
 
 @pytest.mark.parametrize("line", ['{"a": ', "7", '{"a": ' + "[" * 100_000], ids=range(3))
@@ -45,3 +47,23 @@ def test_a_logbook_survives_a_torn_line_and_refuses_other_work(tmp_path):
         assert book.rows == [(2, {"n": 1}), (3, {"n": 2})]
     with pytest.raises(SelfdebugError, match="model 'a', not 'b'"), Logbook(path, {"model": "b"}):
         pass
+
+
+def test_only_outside_data_has_a_size_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(jsonl, "MAX_BYTES", 50)
+    path, row = tmp_path / "log.jsonl", {"code": "x" * 100}
+    with Logbook(path, {}) as book:
+        book.add(row)
+
+    with Logbook(path, {}) as book:
+        assert book.rows == list(read_own_rows(path))[1:] == [(2, row)]
+    with pytest.raises(SelfdebugError, match="holds more than"):
+        read_rows(path)
+
+
+def test_a_setting_that_was_not_stored_reads_as_its_default():
+    defaults = {"without": ()}
+
+    assert not changed_setting({"model": "a"}, {"model": "a", "without": ()}, defaults)
+    assert changed_setting({}, {"without": ("x",)}, defaults) == "without [], not ['x']"
+    assert changed_setting({"newer": 1}, {}, defaults) == "newer 1, not None"
