@@ -11,14 +11,19 @@ import argparse
 import ast
 import json
 import os
+import re
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from selfdebug.bot.bench.datasets import load
+from selfdebug.bot.cli.learn_report import show_figures
+from selfdebug.bot.learn.evaluate import Figure
 from selfdebug.bot.learn.files import write_rows
-from selfdebug.bot.learn.samples import side_of
+from selfdebug.bot.learn.samples import name_of, side_of
 from selfdebug.bot.learn.seeding import seeded_bugs
 from selfdebug.bot.solve.jsonl import read_rows
 from selfdebug.bot.solve.problem import Problem
@@ -26,21 +31,24 @@ from selfdebug.bot.solve.problem import Problem
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 STAGES = ("collect", "sft", "rl", "eval")
-HELD_OUT = 0.3
-FULL = {"tasks": 380, "test": 100, "sft": (50, 8), "rl": (12, 8), "rollouts": 4}
+TEST_SHARE = 0.3
+FULL = {"tasks": 450, "test": 100, "sft": (50, 8), "rl": (12, 8), "rollouts": 4}
 SMOKE = {"tasks": 16, "test": 3, "sft": (2, 4), "rl": (1, 2), "rollouts": 2}
 # glibc would hand each large tensor back to the system, and fault it in again page by page.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)}
 
 
-def shortest_tasks(data: Path, count: int) -> list[dict]:
-    """MBPP repeats solutions under other names. One of each stays, so none is on both sides."""
-    rows = {str(row["task_id"]): row for _, row in read_rows(data)}
-    chosen = {}
+def shortest_tasks(data: Path, rows: dict[str, dict], count: int) -> list[Problem]:
+    """MBPP repeats names, texts and solutions. One of each stays, so none is on both sides."""
+    chosen, seen = [], set()
     for problem in sorted(load("mbpp", data), key=length):
         if len(chosen) < count and seeded_bugs(problem.reference, problem.id):
-            chosen.setdefault(without_names(problem.reference), rows[problem.id])
-    return list(chosen.values())
+            text = " ".join(re.findall(r"\w+", rows[problem.id]["text"].lower()))
+            marks = {name_of(problem), text, without_names(problem.reference)}
+            if seen.isdisjoint(marks):
+                chosen.append(problem)
+                seen |= marks
+    return chosen
 
 
 def length(problem: Problem) -> int:
@@ -65,18 +73,20 @@ def commands(size: dict) -> dict[str, list[str]]:
     """Training tasks get three bugs each, and held-out tasks one."""
     sft, rl = (f"--steps {size[stage][0]} --batch {size[stage][1]}" for stage in ("sft", "rl"))
     shared = f"--embedder {EMBEDDER} --reply-tokens 100"
-    measure = f"eval test {MODEL} sft rl --local --stored --samples 1 --rounds 1 --temperature 0"
+    once = "--local --stored --samples 1 --debug-rounds 1 --temperature 0"
     return {
         "collect": [
-            "collect mbpp --data train.jsonl --out train --seed-bugs 3 --held-out 0",
-            "collect mbpp --data test.jsonl --out test --seed-bugs 1 --held-out 1",
+            "collect mbpp --data train.jsonl --out train --seed-bugs 3 --test-share 0",
+            "collect mbpp --data test.jsonl --out test --seed-bugs 1 --test-share 1",
         ],
         "sft": [f"sft train --model {MODEL} --out sft {sft} --learning-rate 1e-3"],
         "rl": [
             f"rl train --model sft --out rl {rl} --rollouts {size['rollouts']} --updates 1 "
             f"--learning-rate 1e-4 --centre {shared}"
         ],
-        "eval": [f"{measure} --limit {size['test']} {shared}{form}" for form in (" --json", "")],
+        "eval": [
+            f"eval test {MODEL} sft rl {once} --limit {size['test']} {shared} --json"
+        ],
     }
 
 
@@ -88,9 +98,10 @@ def main() -> None:
     parser.add_argument("--smoke", action="store_true", help="tiny, to try the script")
     arguments = parser.parse_args()
     size, folder = SMOKE if arguments.smoke else FULL, arguments.folder
-    tasks = shortest_tasks(arguments.mbpp, size["tasks"])
+    rows = {str(row["task_id"]): row for _, row in read_rows(arguments.mbpp)}
+    tasks = shortest_tasks(arguments.mbpp, rows, size["tasks"])
     for side in ("train", "test"):
-        chosen = [row for row in tasks if side_of(str(row["task_id"]), HELD_OUT) == side]
+        chosen = [rows[each.id] for each in tasks if side_of(name_of(each), TEST_SHARE) == side]
         write_rows(folder / f"{side}.jsonl", sorted(chosen, key=lambda row: row["task_id"]))
     env = os.environ | KEEP_MEMORY | {"SELFDEBUG_MODEL": ""}
     for stage in STAGES[: STAGES.index(arguments.until) + 1]:
@@ -106,8 +117,13 @@ def main() -> None:
                 printed.append(done.stdout.decode())
             write_rows(result, [{"seconds": time.monotonic() - started, "printed": printed}])
         found = json.loads(result.read_text())
-        shown = found["printed"][-1:] if stage == "eval" else found["printed"]
-        print(f"{stage}: {found['seconds'] / 60:.1f} min\n{''.join(shown)}", flush=True)
+        print(f"{stage}: {found['seconds'] / 60:.1f} min", flush=True)
+        if stage == "eval":
+            report = json.loads(found["printed"][0])
+            figures = TypeAdapter(list[Figure]).validate_python(report["figures"])
+            show_figures(figures, report["tasks"], as_json=False)
+        else:
+            print("".join(found["printed"]), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,21 +1,19 @@
 """`selfdebug learn`: makes training data, trains a model on it, and measures the result."""
 
-import json
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
-from rich.table import Table
 
 from selfdebug.bot.bench.datasets import SETS, load, pick
-from selfdebug.bot.bench.stats import Estimate
 from selfdebug.bot.cli.display import make_console, plain
+from selfdebug.bot.cli.learn_report import show_counts, show_figures, show_training
 from selfdebug.bot.cli.options import (
     Command,
     json_option,
@@ -28,7 +26,7 @@ from selfdebug.bot.github.addresses import origin_of
 from selfdebug.bot.github.client import Hub
 from selfdebug.bot.learn import models
 from selfdebug.bot.learn.collect import collect, relabel
-from selfdebug.bot.learn.evaluate import Figure, Trial, evaluate
+from selfdebug.bot.learn.evaluate import Trial, evaluate
 from selfdebug.bot.learn.export import Fates, samples_of
 from selfdebug.bot.learn.notebook import Model, Notebook
 from selfdebug.bot.learn.samples import (
@@ -43,9 +41,10 @@ from selfdebug.bot.records.store import RunStore, read_record
 from selfdebug.bot.settings import Settings
 from selfdebug.bot.solve.jsonl import Logbook
 from selfdebug.bot.solve.lab import Lab
+from selfdebug.bot.solve.method import Method
+from selfdebug.bot.solve.problem import Problem
 
 EMBEDDER = "sentence-transformers/all-roberta-large-v1"
-TEACHER_KEY = "SELFDEBUG_TEACHER_KEY"
 _RATES = {"sft": (2e-5, 2e-4), "rl": (2e-6, 2e-5)}
 """The paper's learning rate, and ours for LoRA."""
 _JUDGE_TOKENS = 1024
@@ -69,13 +68,25 @@ data_argument = click.argument("data", type=click.Path(exists=True, path_type=Pa
 out_option = click.option(
     "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="A folder."
 )
-held_out_option = click.option(
-    "--held-out", type=Finite(0, 1), default=0.1, show_default=True, help="The share of the tasks."
+test_share_option = click.option(
+    "--test-share",
+    type=Finite(0, 1),
+    default=0.1,
+    show_default=True,
+    help="Of the tasks, for `eval`.",
 )
 local_option = click.option(
     "--local", is_flag=True, help="Load models from folders or the Hub, in place of an endpoint."
 )
 reply_tokens_option = number("--reply-tokens", 512, "The longest reply.")
+timeout_option = click.option(
+    "--timeout",
+    type=click.IntRange(1, 3600),
+    default=Method.timeout,
+    show_default=True,
+    metavar="SECONDS",
+    help="For a solution and all of its tests.",
+)
 
 
 def training_options(command: Command) -> Command:
@@ -109,39 +120,43 @@ def command() -> None:
 @number("--refinements", 10, "Explained fixes for each wrong solution.", 0)
 @number("--seed-bugs", 0, "Bugs to put into each reference solution; this needs no model.", 0)
 @number("--limit", None, "Take only the first N tasks.")
-@held_out_option
+@test_share_option
 @reply_tokens_option
+@timeout_option
 @sandbox_option
 @json_option
-def collect_command(name: str, data: Path, out: Path, held_out: float, **flags: Any) -> None:
+def collect_command(name: str, data: Path, out: Path, test_share: float, **flags: Any) -> None:
     """Sample wrong solutions and fixes for a benchmark's tasks, and label each by its tests."""
     settings = settings_from(flags["sandbox"], flags["model"], flags["base_url"])
     if not (settings.model or flags["teacher"] or flags["seed_bugs"]):
         raise click.UsageError("Give --model, --teacher or --seed-bugs.")
     problems = pick(load(name, data), flags["limit"], None)
+    # One environment serves all, here and later: a set's tasks name hundreds of combinations.
+    packages = frozenset[str]().union(*(problem.packages for problem in problems))
+    problems = [replace(problem, packages=packages) for problem in problems]
     with ExitStack() as held:
         model = _model(settings.model, settings, flags, held) if settings.model else None
         teacher = model
         if flags["teacher"]:
-            elsewhere = _at(flags["teacher_url"], settings)
+            elsewhere = _at(flags["teacher_url"], "SELFDEBUG_TEACHER_KEY", settings)
             teacher = models.served(flags["teacher"], elsewhere, flags["reply_tokens"], held)
         samples = collect(
             problems,
-            held.enter_context(_notebook(out, settings)),
+            held.enter_context(_notebook(out, problems, settings, flags["timeout"])),
             model=model,
             teacher=teacher,
             **{count: flags[count] for count in ("solutions", "refinements", "seed_bugs")},
         )
-    write_tasks(out, problems, held_out)
-    _show_counts(write_samples(out, samples, held_out), out, flags["as_json"])
+    write_tasks(out, problems, test_share)
+    show_counts(write_samples(out, samples, test_share, problems), out, flags["as_json"])
 
 
 @command.command("export")
 @click.argument("runs", nargs=-1, type=click.Path(exists=True, path_type=Path))
 @out_option
-@held_out_option
+@test_share_option
 @json_option
-def export_command(runs: tuple[Path, ...], out: Path, held_out: float, as_json: bool) -> None:
+def export_command(runs: tuple[Path, ...], out: Path, test_share: float, as_json: bool) -> None:
     """Make training data from the stored runs, or from RUNS: records, or folders of them."""
     settings = Settings.from_environ(os.environ)
     if (out / "train.tasks.jsonl").exists():
@@ -159,7 +174,7 @@ def export_command(runs: tuple[Path, ...], out: Path, held_out: float, as_json: 
                 samples += samples_of(record, fates.of(record), settings.secrets)
     if not samples:
         raise SelfdebugError("no run holds a model's attempt; run `selfdebug fix --model` first")
-    _show_counts(write_samples(out, samples, held_out), out, as_json)
+    show_counts(write_samples(out, samples, test_share), out, as_json)
 
 
 @command.command("sft")
@@ -172,7 +187,7 @@ def sft_command(data: Path, out: Path, as_json: bool, **flags: Any) -> None:
     from selfdebug.bot.learn.training.course import Plan
     from selfdebug.bot.learn.training.sft import fine_tune
 
-    _show_training(fine_tune(samples, Plan(**_plan("sft", flags)), out, _say), out, as_json)
+    show_training(fine_tune(samples, Plan(**_plan("sft", flags)), out, _say), out, as_json)
 
 
 @command.command("rl")
@@ -185,8 +200,11 @@ def sft_command(data: Path, out: Path, as_json: bool, **flags: Any) -> None:
 @click.option("--separate", is_flag=True, help="Keep the fix's reward from the explanation.")
 @click.option("--centre", is_flag=True, help="Subtract the mean reward of a prompt's replies.")
 @reply_tokens_option
+@timeout_option
 @sandbox_option
-def rl_command(data: Path, out: Path, sandbox: str, as_json: bool, **flags: Any) -> None:
+def rl_command(
+    data: Path, out: Path, sandbox: str, timeout: int, as_json: bool, **flags: Any
+) -> None:
     """Go on from the SFT model with PPO, on successful and failed replies."""
     models.require_training()
     samples = read_samples(data, "train")
@@ -196,13 +214,14 @@ def rl_command(data: Path, out: Path, sandbox: str, as_json: bool, **flags: Any)
         if flags["rollouts"]:
             tasks = read_tasks(data, "train")
             samples = [sample for sample in samples if sample.task in tasks]
-            notebook = held.enter_context(_notebook(data, settings_from(sandbox)))
+            settings = settings_from(sandbox)
+            notebook = held.enter_context(_notebook(data, tasks.values(), settings, timeout))
             run_tests = partial(relabel, tasks=tasks, notebook=notebook)
         from selfdebug.bot.learn.training.course import Plan
         from selfdebug.bot.learn.training.ppo import Options, reinforce
 
         history = reinforce(samples, Plan(**plan), Options(**flags), out, _say, run_tests)
-    _show_training(history, out, as_json)
+    show_training(history, out, as_json)
 
 
 @command.command("eval")
@@ -212,41 +231,40 @@ def rl_command(data: Path, out: Path, sandbox: str, as_json: bool, **flags: Any)
 @local_option
 @click.option("--stored", is_flag=True, help="Refine DATA's wrong solutions, not a model's own.")
 @number("--samples", 10, "Solutions for each task, or with --stored, tries at each bug.")
-@number("--rounds", 3, "Refinements of a wrong solution.")
+@number("--debug-rounds", 3, "Rounds of debugging after the first try.")
 @click.option("--temperature", type=Finite(0, 2), default=0.8, show_default=True)
 @click.option("--embedder", metavar="NAME", help="With --stored, also reward the explanations.")
 @click.option("--judge", metavar="NAME", help="A model at an endpoint, to rate explanations.")
 @click.option("--judge-url", metavar="URL", help="The judge's endpoint, if it is another.")
 @number("--limit", None, "Take only the first N tasks.")
 @reply_tokens_option
+@timeout_option
 @sandbox_option
 @json_option
 def eval_command(data: Path, names: tuple[str, ...], limit: int | None, **flags: Any) -> None:
     """Measure models on DATA's held-out tasks, each against the one before it."""
     settings = settings_from(flags["sandbox"], None, flags["base_url"])
     tasks = read_tasks(data, "test")
-    trial = Trial(problems=tasks, **{k: flags[k] for k in ("samples", "rounds", "temperature")})
+    sampling = {name: flags[name] for name in ("samples", "temperature")}
+    trial = Trial(problems=tasks, rounds=flags["debug_rounds"], **sampling)
     if flags["stored"]:
         trial = trial.on_stored(read_samples(data, "test"))
     elif flags["embedder"]:
         raise click.UsageError("--embedder needs --stored.")
     trial = trial.limited(limit)
     if not trial.problems:
-        raise SelfdebugError(f"{data} has nothing held out; collect with a larger --held-out")
+        raise SelfdebugError(f"{data} has nothing held out; collect with a larger --test-share")
     if trial.stored:
         trial = replace(trial, scorer=Scorer(trial.stored, models.embedder(flags["embedder"])))
     with ExitStack() as held:
         if flags["judge"]:
-            elsewhere = _at(flags["judge_url"], settings)
+            elsewhere = _at(flags["judge_url"], "SELFDEBUG_JUDGE_KEY", settings)
             judge = models.served(flags["judge"], elsewhere, _JUDGE_TOKENS, held)
             trial = replace(trial, judge=judge)
         compared = [_model(name, settings, flags, held) for name in names]
-        figures = evaluate(compared, trial, held.enter_context(_notebook(data, settings)))
-    if flags["as_json"]:
-        report = {"format_version": 1, "tasks": len(trial.problems)}
-        click.echo(json.dumps(report | {"figures": list(map(asdict, figures))}, indent=2))
-    else:
-        _show_figures(figures)
+        notebook = held.enter_context(_notebook(data, tasks.values(), settings, flags["timeout"]))
+        figures = evaluate(compared, trial, notebook)
+    show_figures(figures, len(trial.problems), flags["as_json"])
 
 
 def _model(name: str, settings: Settings, flags: Mapping[str, Any], held: ExitStack) -> Model:
@@ -255,19 +273,22 @@ def _model(name: str, settings: Settings, flags: Mapping[str, Any], held: ExitSt
     return models.served(name, settings, flags["reply_tokens"], held)
 
 
-def _at(url: str | None, settings: Settings) -> Settings:
+def _at(url: str | None, key_variable: str, settings: Settings) -> Settings:
     """One server's key is never sent to another."""
     if not url or origin_of(url) == origin_of(settings.base_url):
         return settings.with_model(None, url)
-    return replace(settings, base_url=url, api_key=settings.environ.get(TEACHER_KEY, ""))
+    return replace(settings, base_url=url, api_key=settings.environ.get(key_variable, ""))
 
 
 @contextmanager
-def _notebook(folder: Path, settings: Settings) -> Iterator[Notebook]:
+def _notebook(
+    folder: Path, problems: Iterable[Problem], settings: Settings, seconds: int
+) -> Iterator[Notebook]:
     with Logbook(folder / "notebook.jsonl", {"of": "learn"}) as book, Lab(settings) as lab:
-        # Before any token is spent, in case there is no sandbox.
-        lab.environment()
-        yield Notebook(book, lab, _say)
+        # Before any token is spent, in case there is no sandbox or a package is missing.
+        for packages in {problem.packages for problem in problems}:
+            lab.environment(packages)
+        yield Notebook(book, lab, seconds, _say)
 
 
 def _plan(stage: str, flags: dict[str, Any]) -> dict[str, Any]:
@@ -278,34 +299,3 @@ def _plan(stage: str, flags: dict[str, Any]) -> dict[str, Any]:
 
 def _say(message: str) -> None:
     make_console(stderr=True).print(plain(message), soft_wrap=True)
-
-
-def _show_counts(counts: Mapping[str, int], out: Path, as_json: bool) -> None:
-    if as_json:
-        click.echo(json.dumps(counts))
-        return
-    for side in ("train", "test"):
-        tasks, right, wrong = (counts[f"{side}_{n}"] for n in ("tasks", "verified", "failed"))
-        click.echo(f"{out / side}.jsonl: tasks {tasks}, verified {right}, failed {wrong}")
-
-
-def _show_training(history: Sequence[Mapping[str, float]], out: Path, as_json: bool) -> None:
-    advice = f"The model is in {out}. Serve it with: transformers serve {out}"
-    click.echo(json.dumps({"model": str(out), "steps": history}) if as_json else advice)
-
-
-def _show_figures(figures: Sequence[Figure]) -> None:
-    def shown(estimate: Estimate | None, style: str) -> str:
-        if not estimate:
-            return ""
-        return f"{estimate.value:{style}} ({estimate.low:{style}} to {estimate.high:{style}})"
-
-    headings = "format", "measure", "model", "tasks", "value (95%)", "gain over the model before"
-    table = Table(*headings, box=None, pad_edge=False)
-    for each in figures:
-        style = ".1%" if each.is_rate else ".2f"
-        values = shown(each.estimate, style), shown(each.gain, f"+{style}")
-        table.add_row(
-            *map(plain, (each.format, each.measure, each.model, str(each.tasks), *values))
-        )
-    make_console().print(table)

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import NamedTuple
 
 from selfdebug.bot.bench.stats import Estimate, task_pass_at_k
 from selfdebug.bot.learn import paired
@@ -16,9 +18,32 @@ from selfdebug.bot.records.run import Message
 from selfdebug.bot.solve.problem import Problem
 
 _KS = (1, 10)
-_RATING = "explanation rating (model-labelled)"
-_Score = tuple[str, str, float]
-"""A measure, a task and a value."""
+
+
+class Measure(StrEnum):
+    """The values stand in `--json`."""
+
+    PASS_AT_K = "pass_at_k"
+    FIXED = "fixed"
+    FIXED_WRONG_RESULT = "fixed_wrong_result"
+    FIXED_ERROR = "fixed_error"
+    CUT_OFF = "cut_off"
+    FIX_REWARD = "fix_reward"
+    EXPLANATION_REWARD = "explanation_reward"
+    TOTAL_REWARD = "total_reward"
+    RATING = "rating"
+    RATED = "rated"
+
+
+_MEANS = (Measure.FIX_REWARD, Measure.EXPLANATION_REWARD, Measure.TOTAL_REWARD, Measure.RATING)
+
+
+class _Score(NamedTuple):
+    measure: Measure
+    task: str
+    value: float
+    round: int = 1
+    k: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +70,10 @@ class Trial:
 @dataclass(frozen=True, kw_only=True)
 class Figure:
     format: Kind
-    measure: str
+    measure: Measure
+    k: int | None
+    round: int
+    """Of debugging; 0 is the first try."""
     model: str
     tasks: int
     is_rate: bool
@@ -55,23 +83,26 @@ class Figure:
 
 
 def evaluate(models: Sequence[Model], trial: Trial, notebook: Notebook) -> list[Figure]:
-    found: dict[tuple[Kind, str], list[dict[str, list[float]]]] = defaultdict(
+    found: dict[tuple[Kind, Measure, int, int | None], list[dict[str, list[float]]]] = defaultdict(
         lambda: [{} for _ in models]
     )
     for at, model in enumerate(models):
         for kind in (Kind.FIX, Kind.EXPLAINED):
-            for measure, task, value in _scores(model, kind, trial, notebook):
-                found[kind, measure][at].setdefault(task, []).append(value)
+            for measure, task, value, rounds, k in _scores(model, kind, trial, notebook):
+                found[kind, measure, rounds, k][at].setdefault(task, []).append(value)
         model.unload()
     figures = []
-    for (kind, measure), scores in sorted(found.items(), key=lambda item: item[0][0] != Kind.FIX):
-        is_rate = measure != _RATING and not measure.endswith("reward")
+    fixes_first = sorted(found.items(), key=lambda item: item[0][0] != Kind.FIX)
+    for (kind, measure, rounds, k), scores in fixes_first:
+        is_rate = measure not in _MEANS
         for model, before, after in zip(models, [{}, *scores], scores, strict=False):
             if after:
                 figures.append(
                     Figure(
                         format=kind,
                         measure=measure,
+                        k=k,
+                        round=rounds,
                         model=model.name,
                         tasks=len(after),
                         is_rate=is_rate,
@@ -97,20 +128,20 @@ def _scores(model: Model, kind: Kind, trial: Trial, notebook: Notebook) -> Itera
     for start, steps in refined:
         task, first = start.problem.id, steps[0]
         for rounds in range(1, trial.rounds + 1):
-            yield f"refinement success, round {rounds}", task, _is_right(steps, rounds)
-        yield "replies cut off", task, first.reply.cut_off
+            yield _Score(Measure.FIXED, task, _is_right(steps, rounds), rounds)
+        yield _Score(Measure.CUT_OFF, task, first.reply.cut_off)
         if trial.scorer:
             yield from _rewards(start, first, trial.scorer)
     for start, steps in refined:
         failure = notebook.run(start.problem, start.code).failures[0].kind
-        cause = "a wrong result" if failure == "AssertionError" else "an error"
-        yield f"refinement success, round 1, on {cause}", start.problem.id, _is_right(steps, 1)
+        cause = Measure.FIXED_WRONG_RESULT if failure == "AssertionError" else Measure.FIXED_ERROR
+        yield _Score(cause, start.problem.id, _is_right(steps, 1))
     if trial.judge and kind is Kind.EXPLAINED:
         firsts = {start.problem.id: steps[0] for start, steps in reversed(refined)}
         ratings = rate(list(firsts.values()), trial.judge, notebook)
         for task, rating in zip(firsts, ratings, strict=True):
-            yield from [(_RATING, task, rating)] if rating else []
-            yield "explanations that the judge rated", task, bool(rating)
+            yield from [_Score(Measure.RATING, task, rating)] if rating else []
+            yield _Score(Measure.RATED, task, bool(rating))
 
 
 def _is_right(steps: Sequence[Step], rounds: int) -> bool:
@@ -124,8 +155,8 @@ def _pass_rates(task: str, walks: Sequence[Sequence[Step]], trial: Trial) -> Ite
         right = sum(_is_right(steps, rounds) for steps in walks)
         for k in _KS if own else _KS[1:]:
             if k <= len(walks):
-                when = f"round {rounds}" if rounds else "first try"
-                yield f"pass@{k}, {when}", task, task_pass_at_k(len(walks), right, k)
+                chance = task_pass_at_k(len(walks), right, k)
+                yield _Score(Measure.PASS_AT_K, task, chance, rounds, k)
 
 
 def _rewards(start: Start, step: Step, scorer: Scorer) -> Iterator[_Score]:
@@ -139,7 +170,7 @@ def _rewards(start: Start, step: Step, scorer: Scorer) -> Iterator[_Score]:
             passed=step.report.pass_rate,
         )
     )
-    yield "fix reward", task, reward.fix
+    yield _Score(Measure.FIX_REWARD, task, reward.fix)
     if reward.explanation is not None:
-        yield "explanation reward", task, reward.explanation
-        yield "total reward", task, reward.total
+        yield _Score(Measure.EXPLANATION_REWARD, task, reward.explanation)
+        yield _Score(Measure.TOTAL_REWARD, task, reward.total)

@@ -30,6 +30,12 @@ def writing(path: Path) -> Iterator[Path]:
         ) from error
 
 
+def stamp_of(model: str) -> str:
+    """Changes when a model's folder is trained anew. Empty for a name that is no such folder."""
+    written = [file.stat().st_mtime_ns for file in Path(model).glob("*.safetensors")]
+    return str(max(written, default=""))
+
+
 def write_rows(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
     with writing(path) as draft, draft.open("w", encoding="ascii") as file:
         file.writelines(json.dumps(row) + "\n" for row in rows)

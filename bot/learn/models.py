@@ -3,9 +3,9 @@
 import os
 from contextlib import ExitStack, closing
 from importlib.util import find_spec
-from pathlib import Path
 
 from selfdebug.bot.errors import EnvironmentFault
+from selfdebug.bot.learn.files import stamp_of
 from selfdebug.bot.learn.notebook import Model
 from selfdebug.bot.learn.sampler import EndpointSampler, Sampler
 from selfdebug.bot.learn.samples import digest
@@ -29,7 +29,8 @@ def require_training() -> None:
 def served(name: str, settings: Settings, reply_tokens: int, held: ExitStack) -> Model:
     client = ModelClient(name, settings.base_url, settings.api_key, None, settings.secrets)
     sampler = EndpointSampler(held.enter_context(closing(client)), reply_tokens, _CALLS_AT_ONCE)
-    return Model(name, digest(name, settings.base_url, reply_tokens), lambda: sampler)
+    identity = digest(name, stamp_of(name), settings.base_url, reply_tokens)
+    return Model(name, identity, lambda: sampler)
 
 
 def local(name: str, reply_tokens: int) -> Model:
@@ -40,9 +41,7 @@ def local(name: str, reply_tokens: int) -> Model:
 
         return LocalSampler(name, reply_tokens)
 
-    # A folder that was trained anew holds another model.
-    written = [file.stat().st_mtime_ns for file in sorted(Path(name).glob("*.safetensors"))]
-    return Model(name, digest(name, written, reply_tokens), load)
+    return Model(name, digest(name, stamp_of(name), reply_tokens), load)
 
 
 def embedder(name: str | None) -> Similarity | None:

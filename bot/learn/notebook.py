@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from selfdebug.bot.learn.dialogue import Prompt
 from selfdebug.bot.learn.files import checked
 from selfdebug.bot.learn.sampler import Reply, Request, Sampler
-from selfdebug.bot.learn.samples import digest
+from selfdebug.bot.learn.samples import digest, turns_of
 from selfdebug.bot.solve.jsonl import Logbook
 from selfdebug.bot.solve.lab import Lab
 from selfdebug.bot.solve.problem import Problem, Report
@@ -33,7 +33,7 @@ class Model:
 
 def request(prompt: Prompt, which: object, temperature: float) -> Request:
     """The key leaves the model out, so that models that are compared have the same luck."""
-    return Request(digest(prompt, which if temperature else None, temperature), prompt)
+    return Request(digest(turns_of(prompt), which if temperature else None, temperature), prompt)
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,10 @@ _ENTRY = TypeAdapter(_Entry)
 
 
 class Notebook:
-    def __init__(self, book: Logbook, lab: Lab, say: Callable[[str], None]) -> None:
+    def __init__(self, book: Logbook, lab: Lab, seconds: int, say: Callable[[str], None]) -> None:
         self._book = book
         self._lab = lab
+        self._seconds = seconds
         self._say = say
         entries = [checked(row, _ENTRY, book.path, number) for number, row in book.rows]
         self._replies = {each.key: each.reply for each in entries if each.reply}
@@ -68,9 +69,9 @@ class Notebook:
         return [self._replies[digest(model.identity, each.key)] for each in requests]
 
     def run(self, problem: Problem, code: str) -> Report:
-        key = digest(problem.given, problem.setup, problem.tests, code)
+        key = digest(problem.given, problem.setup, problem.tests, code, self._seconds)
         if key not in self._reports:
-            report = self._lab.run(problem, code)
+            report = self._lab.run(problem, code, seconds=self._seconds)
             self._book.add(asdict(_Entry(key, report=report)))
             self._reports[key] = report
         return self._reports[key]

@@ -11,8 +11,10 @@ Scores = Mapping[str, Sequence[float]]
 
 
 def rate(scores: Scores) -> Estimate:
-    """Of scores from 0 to 1."""
-    return proportion(_mean(scores) * len(scores), len(scores))
+    """Of scores from 0 to 1. Tasks of unequal weight count as fewer: Kish's effective size."""
+    sizes = [len(each) for each in scores.values()]
+    tasks = sum(sizes) ** 2 // sum(size**2 for size in sizes)
+    return proportion(_mean(scores) * tasks, tasks)
 
 
 def mean(scores: Scores) -> Estimate | None:

@@ -17,6 +17,8 @@ from selfdebug.bot.solve.problem import Problem
 
 Side = Literal["train", "test"]
 _ROLES = ("system", "user", "assistant")
+_NO_NAMES = ("", "task_func")
+"""BigCodeBench calls every function `task_func`."""
 
 
 class Kind(StrEnum):
@@ -77,23 +79,40 @@ _SAMPLE, _PROBLEM = TypeAdapter(Sample), TypeAdapter(Problem)
 
 
 def digest(*parts: object) -> str:
+    """Of plain values only: a dataclass's repr changes with each new field."""
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:20]
 
 
-def side_of(task: str, held_out: float) -> Side:
+def turns_of(messages: Iterable[Message]) -> tuple[tuple[str, str], ...]:
+    return tuple((message.role, message.content) for message in messages)
+
+
+def name_of(problem: Problem) -> str:
+    """Its function's, as MBPP repeats tasks under other ids."""
+    return problem.id if problem.entry_point in _NO_NAMES else problem.entry_point.lower()
+
+
+def side_of(name: str, test_share: float) -> Side:
     """By the task's name alone, so that no task changes sides as the data grows."""
-    return "test" if int(digest(task)[:8], 16) < held_out * 16**8 else "train"
+    return "test" if int(digest(name)[:8], 16) < test_share * 16**8 else "train"
 
 
-def write_samples(folder: Path, samples: Iterable[Sample], held_out: float) -> dict[str, int]:
+def write_samples(
+    folder: Path, samples: Iterable[Sample], test_share: float, problems: Iterable[Problem] = ()
+) -> dict[str, int]:
     """Of equal conversations, the one that people judged stays. Returns counts."""
+    names = {problem.id: name_of(problem) for problem in problems}
     distinct: dict[tuple[Message, ...], Sample] = {}
     for sample in samples:
         if sample.messages not in distinct or sample.fate is not Fate.UNKNOWN:
             distinct[sample.messages] = sample
     counts: dict[str, int] = {}
     for side in ("train", "test"):
-        chosen = [each for each in distinct.values() if side_of(each.task, held_out) == side]
+        chosen = [
+            each
+            for each in distinct.values()
+            if side_of(names.get(each.task, each.task), test_share) == side
+        ]
         verified = [each for each in chosen if each.verified]
         write_all(folder / f"{side}.jsonl", chosen, _SAMPLE)
         write_rows(folder / f"{side}.chat.jsonl", map(_chat, verified))
@@ -110,9 +129,9 @@ def read_samples(path: Path, side: Side) -> list[Sample]:
     return read_all(path / f"{side}.jsonl" if path.is_dir() else path, _SAMPLE)
 
 
-def write_tasks(folder: Path, problems: Sequence[Problem], held_out: float) -> None:
+def write_tasks(folder: Path, problems: Sequence[Problem], test_share: float) -> None:
     for side in ("train", "test"):
-        chosen = [problem for problem in problems if side_of(problem.id, held_out) == side]
+        chosen = [problem for problem in problems if side_of(name_of(problem), test_share) == side]
         write_all(folder / f"{side}.tasks.jsonl", chosen, _PROBLEM)
 
 

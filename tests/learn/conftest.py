@@ -22,6 +22,8 @@ def learn(capsys, isolation):
         capsys.readouterr()
         cli.main(["learn", command, *map(str, args), *sandbox, "--json"], standalone_mode=False)
         out, run.said = capsys.readouterr()
-        return json.loads(out)
+        report = json.loads(out)
+        assert report["format_version"] == 1
+        return report
 
     return run

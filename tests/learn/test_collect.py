@@ -9,7 +9,7 @@ from tests.support.model import ScriptedModel
 @pytest.fixture
 def collect(learn, tasks_file, tmp_path, model):
     def run(*args):
-        source = ["mbpp", "--data", tasks_file, "--limit", 1, "--held-out", 0]
+        source = ["mbpp", "--data", tasks_file, "--limit", 1, "--test-share", 0]
         served = ["--model", "pupil", "--base-url", model.url]
         return learn("collect", *source, "--out", tmp_path / "data", *served, *args)
 
@@ -62,7 +62,7 @@ def test_a_teacher_elsewhere_gets_its_own_key(collect, model, monkeypatch, tmp_p
 
 
 def test_seeded_bugs_need_no_model(learn, tasks_file, tmp_path):
-    flags = ["--data", tasks_file, "--out", tmp_path / "data", "--held-out", 0]
+    flags = ["--data", tasks_file, "--out", tmp_path / "data", "--test-share", 0]
 
     counts = learn("collect", "mbpp", *flags, "--seed-bugs", 2)
 

@@ -28,7 +28,7 @@ def test_a_run_gives_the_bots_own_prompts_and_replies_once(learn, repair, model,
     RunStore(tmp_path).save(replace(run, id="again", repo="another/checkout"))
     (tmp_path / "runs/torn.json").write_text("{")
 
-    counts = learn("export", tmp_path / "runs", "--out", tmp_path / "data", "--held-out", 0)
+    counts = learn("export", tmp_path / "runs", "--out", tmp_path / "data", "--test-share", 0)
 
     failed, fixed = read_samples(tmp_path / "data", "train")
     assert (failed.reply, failed.passed, fixed.reply, fixed.passed) == (WRONG, 0, FIX, 1)
@@ -73,7 +73,7 @@ def test_a_closed_pull_request_counts_as_a_failure(learn, github, stats, tmp_pat
     lost = f"{github.server_url}/acme/gone/pull/1"
     RunStore(tmp_path).save(record(exchange("lost"), id="lost", pull_request=lost))
 
-    learn("export", tmp_path / "runs", "--out", tmp_path / "data", "--held-out", 0)
+    learn("export", tmp_path / "runs", "--out", tmp_path / "data", "--test-share", 0)
 
     assert {s.reply: (s.fate, s.verified) for s in read_samples(tmp_path / "data", "train")} == {
         "merged": (Fate.MERGED, True),

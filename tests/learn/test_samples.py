@@ -7,9 +7,18 @@ from collections import Counter
 import pytest
 
 from selfdebug.bot.errors import SelfdebugError
-from selfdebug.bot.learn.samples import Sample, read_samples, write_samples
+from selfdebug.bot.learn.notebook import request
+from selfdebug.bot.learn.samples import (
+    Sample,
+    digest,
+    read_samples,
+    read_tasks,
+    write_samples,
+    write_tasks,
+)
 from selfdebug.bot.learn.seeding import seeded_bugs
 from selfdebug.bot.records.run import Message
+from selfdebug.bot.solve.problem import Problem
 from tests.learn.tasks import rows
 
 CHAT = {"messages": [{"role": "user", "content": "é"}, {"role": "assistant", "content": "b"}]}
@@ -28,15 +37,37 @@ def test_no_task_is_on_both_sides_and_none_changes_sides(tmp_path):
         for m in (0, 1, 1)
     ]
 
-    def held_out(chosen):
+    def test_share(chosen):
         write_samples(tmp_path, chosen, 0.3)
         train, test = (read_samples(tmp_path, side) for side in ("train", "test"))
         assert Counter(train + test) == Counter(set(chosen))
         assert not {each.task for each in train} & {each.task for each in test}
         return {each.task for each in test}
 
-    assert set() < held_out(samples[:90]) < held_out(samples)
+    assert set() < test_share(samples[:90]) < test_share(samples)
     assert {key for row in rows(tmp_path / "test.chat.jsonl") for key in row} == {"messages"}
+
+
+@pytest.mark.parametrize(
+    ("names", "sides"), [(("add", "Add"), 1), (("task_func",) * 2, 2), (("", ""), 2)]
+)
+def test_tasks_that_share_a_real_name_share_a_side(tmp_path, names, sides):
+    problems = [Problem(id=f"{n}", text="", tests=(), entry_point=names[n % 2]) for n in range(20)]
+    samples = [
+        Sample(messages=(Message("user", p.id), Message("assistant", "")), task=p.id)
+        for p in problems
+    ]
+
+    write_tasks(tmp_path, problems, 0.5)
+    write_samples(tmp_path, samples, 0.5, problems)
+
+    tasks = {side: list(read_tasks(tmp_path, side)) for side in ("train", "test")}
+    assert tasks == {side: [s.task for s in read_samples(tmp_path, side)] for side in tasks}
+    assert sum(map(bool, tasks.values())) == sides
+
+
+def test_a_replys_key_is_of_plain_values():
+    assert request((Message("user", "a"),), 3, 1.0).key == digest((("user", "a"),), 3, 1.0)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """What SFT and RL share: the optimiser, the order of the data, checkpoints and the result."""
 
-import hashlib
 import json
 import math
 import pickle
@@ -15,7 +14,8 @@ import torch
 from torch import Tensor
 
 from selfdebug.bot.errors import SelfdebugError
-from selfdebug.bot.learn.files import FORMAT_VERSION, write_rows, writing
+from selfdebug.bot.learn.files import FORMAT_VERSION, stamp_of, write_rows, writing
+from selfdebug.bot.learn.samples import Sample, digest, turns_of
 from selfdebug.bot.learn.training.policy import Policy
 from selfdebug.bot.solve.jsonl import Row, read_rows
 
@@ -46,12 +46,9 @@ def batch_at(items: Sequence[T], step: int, size: int) -> list[T]:
 
 
 class Course:
-    def __init__(self, plan: Plan, data: Sequence[object], folder: Path, **options: object) -> None:
-        digest = hashlib.sha256()
-        for item in data:
-            digest.update(ascii(item).encode())
+    def __init__(self, plan: Plan, data: Sequence[Sample], folder: Path, **options: object) -> None:
         self._settings = {"format_version": FORMAT_VERSION, **options, **asdict(plan)}
-        self._settings["data"] = digest.hexdigest()[:16]
+        self._settings |= {"model_written": stamp_of(plan.model), "data": digest(*map(_key, data))}
         self._claim = folder / "training.json"
         self._plan = plan
         self._folder = folder
@@ -64,7 +61,7 @@ class Course:
         return self._log.exists()
 
     def history(self) -> list[Figures]:
-        return list(json.loads(self._log.read_bytes()))
+        return list(json.loads(self._log.read_bytes())["steps"])
 
     def run(
         self,
@@ -97,7 +94,9 @@ class Course:
             say(f"Step {step + 1} of {steps} on {policy.device}: {shown}")
         with writing(self._log) as draft:
             policy.save(self._folder)
-            draft.write_text(json.dumps(history, indent=1))
+            draft.write_text(
+                json.dumps({"format_version": FORMAT_VERSION, "steps": history}, indent=1)
+            )
         self._checkpoint.unlink()
 
     def update(self) -> None:
@@ -144,6 +143,11 @@ class Course:
                 f"{self._checkpoint} is damaged or of another model; delete it to start again"
             ) from error
         return list(state["history"])
+
+
+def _key(sample: Sample) -> str:
+    labels = sample.task, sample.bug, sample.kind.value, sample.code, sample.fate.value
+    return digest(turns_of(sample.messages), *labels, float(sample.passed))
 
 
 def _schedule(step: int, steps: int) -> float:

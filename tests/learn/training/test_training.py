@@ -180,6 +180,7 @@ def test_interrupted_training_resumes_to_the_same_weights(tiny, tmp_path, stage)
 
 
 def test_training_refuses_a_folder_in_use_and_a_model_that_is_none(learn, tiny, tmp_path):
+    tiny = shutil.copytree(tiny, tmp_path / "tiny")
     write_samples(tmp_path, [GOOD], 0)
 
     with pytest.raises(SelfdebugError, match="holds other files"):
@@ -187,6 +188,9 @@ def test_training_refuses_a_folder_in_use_and_a_model_that_is_none(learn, tiny, 
     with pytest.raises(SelfdebugError, match="cannot load the model"):
         learn("sft", tmp_path, "--model", tmp_path, "--out", tmp_path / "out")
     learn("sft", tmp_path, "--model", tiny, "--out", tmp_path / "out", "--steps", 1)
+    (tiny / "model.safetensors").touch()
+    with pytest.raises(SelfdebugError, match="model_written"):
+        learn("sft", tmp_path, "--model", tiny, "--out", tmp_path / "out", "--steps", 1)
 
 
 def test_the_commands_go_from_seeded_bugs_to_a_model_that_fixes_them(
@@ -195,7 +199,7 @@ def test_the_commands_go_from_seeded_bugs_to_a_model_that_fixes_them(
     train, test, sft, rl = (tmp_path / name for name in ("train", "test", "sft", "rl"))
     # The same tasks on both sides: a model this small can only learn by heart.
     for folder, share in ((train, 0), (test, 1)):
-        flags = ["--out", folder, "--seed-bugs", 1, "--held-out", share]
+        flags = ["--out", folder, "--seed-bugs", 1, "--test-share", share]
         learn("collect", "mbpp", "--data", tasks_file, *flags)
     short = ["--reply-tokens", 80, "--embedder", tiny]
 
@@ -203,10 +207,10 @@ def test_the_commands_go_from_seeded_bugs_to_a_model_that_fixes_them(
     learn("sft", train, "--model", tiny, "--out", sft, *flags)
     flags = ["--steps", 2, "--rollouts", 3, "--updates", 1, *short]
     steps = learn("rl", train, "--model", sft, "--out", rl, *flags)["steps"]
-    flags = ["--local", "--stored", "--samples", 1, "--rounds", 1, "--temperature", 0, *short]
+    flags = ["--local", "--stored", "--samples", 1, "--debug-rounds", 1, "--temperature", 0, *short]
     figures = learn("eval", test, tiny, sft, rl, *flags)["figures"]
 
-    success = [f["estimate"]["value"] for f in figures if f["measure"].endswith("success, round 1")]
+    success = [f["estimate"]["value"] for f in figures if f["measure"] == "fixed"]
     assert success == [0, 1, 1] * 2
     assert all(step["fixed"] > 0 for step in steps) and any(s["value_loss"] for s in steps)
 
@@ -217,7 +221,7 @@ def test_a_model_trained_on_the_bots_runs_is_served_and_repairs_the_repo(
 ):
     model.will_reply(FIX)
     repair(stats)
-    learn("export", "--out", tmp_path / "data", "--held-out", 0)
+    learn("export", "--out", tmp_path / "data", "--test-share", 0)
     texts = [m.content for each in read_samples(tmp_path / "data", "train") for m in each.messages]
     base, tuned = make_model(tmp_path / "base", texts), tmp_path / "tuned"
     flags = ["--lora", 0, "--steps", 120, "--learning-rate", 6e-3]
