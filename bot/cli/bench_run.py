@@ -33,6 +33,8 @@ from selfdebug.bot.solve.method import Method
 from selfdebug.bot.solve.problem import Problem
 from selfdebug.bot.solve.solver import Solver
 
+_OTHER_WORK = "give that flag as it was, or name another folder with --out"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
@@ -61,7 +63,7 @@ def run(plan: Plan, method: Method, settings: Settings) -> int:
     started, stop, interrupted = time.monotonic(), threading.Event(), False
     with (
         closing(Solver.client_for(settings)) as client,
-        Logbook(folder / "samples.jsonl", what, asdict(Method())) as book,
+        Logbook(folder / "samples.jsonl", what, asdict(Method()), _OTHER_WORK) as book,
         Lab(settings, say=_warn, cancelled=stop.is_set) as lab,
     ):
         samples = finished(book, problems, plan.samples)

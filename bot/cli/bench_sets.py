@@ -31,7 +31,13 @@ def _command(name: str) -> click.Command:
         type=click.IntRange(1, 1000),
         default=1,
         metavar="N",
-        help="For each task, for pass@k. More than one raises the temperature to 0.8.",
+        help="For each task, for pass@k; 1 by default.",
+    )
+    @click.option(
+        "--temperature",
+        type=click.FloatRange(0, 2),
+        metavar="T",
+        help="By default 0.2, or 0.8 with more than one sample.",
     )
     @click.option(
         "--hold-out", is_flag=True, help="Keep some tests from the rounds, and score on them too."
@@ -67,10 +73,13 @@ def _command(name: str) -> click.Command:
         hold_out: bool,
         timeout: int,
         reply_tokens: int,
+        temperature: float | None,
         **plan: Any,
     ) -> int:
         from selfdebug.bot.cli.bench_run import Plan, run
 
+        if temperature is None:
+            temperature = 0.8 if plan["samples"] > 1 else Method.temperature
         method = Method(
             rounds=rounds,
             fresh_start_after=fresh_start_after,
@@ -78,7 +87,7 @@ def _command(name: str) -> click.Command:
             hold_out=hold_out,
             timeout=timeout,
             reply_tokens=reply_tokens,
-            temperature=0.8 if plan["samples"] > 1 else Method.temperature,
+            temperature=temperature,
         )
         return run(Plan(name=name, **plan), method, options.settings_from(sandbox, model, base_url))
 

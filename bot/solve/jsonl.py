@@ -115,10 +115,11 @@ class Logbook:
         path: Path,
         settings: Mapping[str, object],
         defaults: Mapping[str, object] | None = None,
+        remedy: str = "use the same settings, or name another file",
     ) -> None:
         self.path = path
         self._header = {"format_version": FORMAT_VERSION, **settings}
-        self._defaults = defaults or {}
+        self._defaults, self._remedy = defaults or {}, remedy
         self._lock = threading.Lock()
         self.rows: list[tuple[int, Row]] = []
         """What the file held when it was opened, each with its line's number."""
@@ -192,9 +193,7 @@ class Logbook:
 
     def _check(self, header: Row) -> None:
         if change := changed_setting(header, self._header, self._defaults):
-            raise SelfdebugError(
-                f"{self.path} holds work with {change}; use the same settings, or name another file"
-            )
+            raise SelfdebugError(f"{self.path} holds work with {change}; {self._remedy}")
 
     def _unwritable(self, error: OSError) -> SelfdebugError:
         return SelfdebugError(f"cannot write {self.path}: {error.strerror}; name another file")

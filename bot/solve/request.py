@@ -1,7 +1,6 @@
 """Makes a problem of what a person gives: words, and examples or a file of tests."""
 
 import ast
-import builtins
 import doctest
 import re
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from selfdebug.bot.inert import single_line
 from selfdebug.bot.solve import source
 from selfdebug.bot.solve.packages import used_by
 from selfdebug.bot.solve.problem import Problem
+from selfdebug.bot.solve.subject import entry_point, importing_solution
 
 MAX_TASK = 100_000
 SHOWN_TOKENS = 1500
@@ -24,6 +24,11 @@ def make_problem(task: str, examples: Sequence[str], test_file: str, file_name: 
             f"say what the function must do, in at most {MAX_TASK:,} characters"
         )
     asserts = [_example(example) for example in examples]
+    try:
+        test_file = importing_solution(test_file, file_name)
+    except SyntaxError as error:
+        place = f"{file_name}, line {error.lineno}" if error.lineno else file_name
+        raise SelfdebugError(f"{place}: not valid Python ({error.msg}); correct it") from None
     setup, from_file = _file_tests(test_file, file_name)
     if file_name and not from_file:
         raise SelfdebugError(
@@ -40,7 +45,7 @@ def make_problem(task: str, examples: Sequence[str], test_file: str, file_name: 
     return Problem(
         id=single_line(task, 120),
         text=task.strip() + (f"\nIt must pass:\n{fence(shown, 'python')}" if shown else ""),
-        entry_point=_subject(task, everything),
+        entry_point=entry_point(task, everything),
         setup=setup,
         tests=tests,
         packages=used_by(everything),
@@ -91,11 +96,7 @@ def _statement(example: doctest.Example) -> str:
 
 def _file_tests(text: str, name: str) -> tuple[str, list[str]]:
     """What runs first, and the tests."""
-    try:
-        tree = source.parse(text)
-    except SyntaxError as error:
-        place = f"{name}, line {error.lineno}" if error.lineno else name
-        raise SelfdebugError(f"{place}: not valid Python ({error.msg}); correct it") from None
+    tree = source.parse(text)
     cases = source.unittest_cases(tree)
     calls = []
     for node in tree.body:
@@ -122,16 +123,3 @@ def _call(node: ast.stmt, arguments: int, file_name: str) -> list[str]:
             "not async; write it as a plain function, or use `selfdebug fix`"
         )
     return [f"{node.name}()"]
-
-
-def _subject(task: str, tests: str) -> str:
-    """The function that the tests call and do not bring themselves."""
-    nodes = list(ast.walk(source.parse(tests)))
-    own = {getattr(node, "name", "") for node in nodes if isinstance(node, source.DECLARATIONS)}
-    for node in nodes:
-        if isinstance(node, ast.ImportFrom) and node.module != "solution":
-            own |= {alias.asname or alias.name for alias in node.names}
-    calls = (node.func for node in nodes if isinstance(node, ast.Call))
-    called = [call.id for call in calls if isinstance(call, ast.Name) and call.id not in own]
-    ranked = sorted(called, key=lambda name: (f"def {name}(" not in task, hasattr(builtins, name)))
-    return ranked[0] if ranked else ""

@@ -117,8 +117,12 @@ def test_an_interrupt_or_a_fault_loses_no_finished_sample(selfdebug, model, tmp_
     failed = selfdebug(*command[1:])
     assert failed.returncode == 2 and "resume with --out" in failed.stderr
 
-    model.will_reply(RIGHT)
-    assert bench(selfdebug, "humaneval", data, *out)["solved"] == 3
+    refused = selfdebug(*command[1:], "--samples", 2)
+    assert "temperature 0.2, not 0.8; give that flag as it was" in refused.stderr
+
+    model.will_reply(*[RIGHT] * 4)
+    report = bench(selfdebug, "humaneval", data, *out, "--samples", 2, "--temperature", 0.2)
+    assert [each["solved"] for each in report["results"]] == [True] * 6
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,8 @@ def solve(selfdebug, *args, **env):
 
 def test_code_is_debugged_with_only_the_last_attempt_in_view(selfdebug, model, tmp_path):
     tests = tmp_path / "tests.py"
-    tests.write_text("def test_negative():\r\n    assert double(-1) == -2\r\n", encoding="utf-16")
+    text = "from mymod import double\r\ndef test_negative():\r\n    assert double(-1) == -2\r\n"
+    tests.write_text(text, encoding="utf-16")
     first, second = "def double(n):\n    return n + 7\n", "def double(n):\n    return abs(2 * n)\n"
     model.will_reply(reply(first), reply(second), reply(RIGHT + "\nprint(double(input()))\n"))
 

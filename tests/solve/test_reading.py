@@ -82,6 +82,15 @@ def test_only_allowed_packages_are_installed_and_only_for_code_that_uses_one():
     assert requirements("import pandas\npandas.read_excel(p)", []) == {"pandas", "openpyxl"}
 
 
+@pytest.mark.parametrize("module", ["mymod", "my.mod", ".mod"])
+def test_a_module_that_cannot_be_had_is_the_code_to_write(module):
+    file = f"from math import pi\nfrom {module} import (\n  f as g,\n)\nassert abs(g(pi))\n"
+    problem = make_problem("Do it.", [], file, "t.py")
+
+    assert problem.entry_point == "f"
+    assert problem.setup == "from math import pi\nfrom solution import f as g\n"
+
+
 def test_tests_come_from_the_task_the_examples_and_a_file():
     task = 'def f(n):\n    """\n    >>> f(1)\n    [1]\n    """\nassert f(2) == [2]'
     file = "from solution import f\nN = 4\nassert f(N)\ndef test_it(): ...\n"
@@ -110,6 +119,9 @@ def test_tests_come_from_the_task_the_examples_and_a_file():
         ("Do it.", [], "x = 1\ndef (", "t.py, line 2"),
         ("Do it.", [], "x = 1", "has no test"),
         ("Do it.", [], "def test_it(tmp_path): ...", "no fixture"),
+        ("Do it.", [], "import mine\nassert mine.f(1)", "line 1: only names"),
+        ("Do it.", [], "from my import mod\nassert mod.f(1)", "line 1: only names"),
+        ("Do it.", [], "from a import f\nfrom b import g\nassert f(g)", "imports a and b"),
     ],
 )
 def test_a_bad_request_is_refused_with_its_cause(task, examples, file, cause):
