@@ -29,6 +29,11 @@ def load(name: str, path: Path) -> list[Problem]:
             if problem.id in problems:
                 raise _Malformed(f"the task_id {problem.id} was used before")
         except _Malformed as error:
+            if not problems:
+                raise SelfdebugError(
+                    f"{path}, line {number}: not a task of {name}: {error}; "
+                    f"give the published file of {name}, or name the set that this file holds"
+                ) from None
             raise bad_line(path, number, f"not a task of {name}: {error}") from None
         except (SyntaxError, RecursionError) as error:
             raise bad_line(path, number, f"its code cannot be read as Python: {error}") from None
@@ -146,6 +151,8 @@ def _text(row: Row, key: str, default: str | None = None) -> str:
     value = row.get(key, default)
     if not isinstance(value, str):
         raise _Malformed(f"`{key}` is {'not text' if key in row else 'missing'}")
+    if default is None and not value.strip():
+        raise _Malformed(f"`{key}` is empty")
     return value.replace("\r\n", "\n")
 
 

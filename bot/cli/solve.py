@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Callable
 from contextlib import closing
@@ -13,6 +14,7 @@ import click
 
 from selfdebug.bot.cli import options
 from selfdebug.bot.cli.display import make_console, plain, progress
+from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.inert import counted, printable
 from selfdebug.bot.records.store import RunStore, to_json
 from selfdebug.bot.records.wording import cost
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from selfdebug.bot.solve.solver import Solution
 
 MAX_FILE_BYTES = 1 << 20
+_FILE_NAME = re.compile(r"[\w./~-]+\.[a-z]{2,4}", re.ASCII)
 
 
 def method_options(command: options.Command) -> options.Command:
@@ -104,6 +107,8 @@ def command(
 
     if os.path.isfile(task):  # noqa: PTH113 (Path raises for a text too long to be a name)
         task = read_text(Path(task), MAX_FILE_BYTES)
+    elif _FILE_NAME.fullmatch(task):
+        raise SelfdebugError(f"there is no file {task}; correct its name, or put the task in words")
     test_file = read_text(tests, MAX_FILE_BYTES) if tests else ""
     problem = make_problem(task, examples, test_file, str(tests or ""))
     settings = options.settings_from(sandbox, model, base_url)

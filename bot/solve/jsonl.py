@@ -168,10 +168,14 @@ class Logbook:
             # A crash can tear only the last line. A lone line may be of some other file.
             is_torn = bool((whole or rows) and last) and not _is_json(last)
             rows += _rows(whole if is_torn else text, self.path, number)
-        if rows:
+        # Settings with no work bind nobody: a first try often stops at a mistyped model.
+        is_unused = len(rows) == 1 and rows[0][1].keys() == self._header.keys()
+        if is_unused:
+            rows = []
+        elif rows:
             self._check(rows[0][1])
         self.rows = rows[1:]
-        if last or not _is_plain(self.path):
+        if is_unused or last or not _is_plain(self.path):
             self._rewrite(rows)
         if not rows:
             self.add(self._header)

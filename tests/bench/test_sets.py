@@ -130,6 +130,7 @@ def test_an_interrupt_or_a_fault_loses_no_finished_sample(selfdebug, model, tmp_
     [
         ({"task_id": "T/0"}, "used before"),
         ({"prompt": 3}, "`prompt` is not text"),
+        ({"prompt": " "}, "`prompt` is empty"),
         ({"test": "def check(:"}, "as Python"),
         ({"test": "pass"}, "def check"),
         ({"test": "def check(f): assert True"}, "no test"),
@@ -141,6 +142,11 @@ def test_a_malformed_task_is_reported_with_its_line(tmp_path, change, cause):
 
     with pytest.raises(SelfdebugError, match=f"line 3: .*{cause}"):
         load("humaneval", data)
+
+
+def test_another_set_is_not_taken_for_one_bad_line(tmp_path):
+    with pytest.raises(SelfdebugError, match="name the set that this file holds"):
+        load("humaneval", write(tmp_path, 1, MBPP))
 
 
 def test_bigcodebench_tasks_name_their_cases_and_packages(tmp_path):

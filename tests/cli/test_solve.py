@@ -79,6 +79,12 @@ def test_allowed_packages_are_installed_for_the_code_that_uses_them(selfdebug, m
     assert not any("unheard" in path for _, path, _ in index.seen)
 
 
+def test_a_mistyped_file_is_not_taken_for_the_task(selfdebug):
+    done = selfdebug("solve", "taks.md", "--example", "double(3) == 6")
+
+    assert done.returncode == 2 and "there is no file taks.md" in done.stderr
+
+
 def test_help_loads_neither_the_model_client_nor_the_sandbox():
     code = "import sys, selfdebug.bot.cli.bench_sets; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -36,6 +36,8 @@ def test_a_malformed_line_is_named(tmp_path, line):
 
 def test_a_logbook_survives_a_torn_line_and_refuses_other_work(tmp_path):
     path = tmp_path / "log.jsonl"
+    with Logbook(path, {"model": "mistyped"}):
+        pass
     with Logbook(path, {"model": "a"}) as book:
         book.add({"n": 1})
         with pytest.raises(SelfdebugError, match="another run"), Logbook(path, {"model": "a"}):
