@@ -84,9 +84,7 @@ def commands(size: dict) -> dict[str, list[str]]:
             f"rl train --model sft --out rl {rl} --rollouts {size['rollouts']} --updates 1 "
             f"--learning-rate 1e-4 --centre {shared}"
         ],
-        "eval": [
-            f"eval test {MODEL} sft rl {once} --limit {size['test']} {shared} --json"
-        ],
+        "eval": [f"eval test {MODEL} sft rl {once} --limit {size['test']} {shared} --json"],
     }
 
 

@@ -1,8 +1,7 @@
 """`selfdebug learn`: makes training data, trains a model on it, and measures the result."""
 
-import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -12,10 +11,21 @@ from typing import Any
 import click
 
 from selfdebug.bot.bench.datasets import SETS, load, pick
+from selfdebug.bot.cli import learn_runs
 from selfdebug.bot.cli.display import make_console, plain
+from selfdebug.bot.cli.learn_options import (
+    Finite,
+    data_argument,
+    local_option,
+    number,
+    out_option,
+    reply_tokens_option,
+    test_share_option,
+    timeout_option,
+    training_options,
+)
 from selfdebug.bot.cli.learn_report import show_counts, show_figures, show_training
 from selfdebug.bot.cli.options import (
-    Command,
     json_option,
     model_options,
     sandbox_option,
@@ -23,84 +33,27 @@ from selfdebug.bot.cli.options import (
 )
 from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.github.addresses import origin_of
-from selfdebug.bot.github.client import Hub
 from selfdebug.bot.learn import models
 from selfdebug.bot.learn.collect import collect, relabel
 from selfdebug.bot.learn.evaluate import Trial, evaluate
-from selfdebug.bot.learn.export import Fates, samples_of
+from selfdebug.bot.learn.export import samples_of
 from selfdebug.bot.learn.notebook import Model, Notebook
 from selfdebug.bot.learn.samples import (
-    Sample,
     read_samples,
     read_tasks,
     write_samples,
     write_tasks,
 )
 from selfdebug.bot.learn.scoring import Scorer
-from selfdebug.bot.records.store import RunStore, read_record
 from selfdebug.bot.settings import Settings
 from selfdebug.bot.solve.jsonl import Logbook
 from selfdebug.bot.solve.lab import Lab
-from selfdebug.bot.solve.method import Method
 from selfdebug.bot.solve.problem import Problem
 
 EMBEDDER = "sentence-transformers/all-roberta-large-v1"
 _RATES = {"sft": (2e-5, 2e-4), "rl": (2e-6, 2e-5)}
 """The paper's learning rate, and ours for LoRA."""
 _JUDGE_TOKENS = 1024
-
-
-class Finite(click.FloatRange):
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if not math.isfinite(number := super().convert(value, param, ctx)):
-            self.fail(f"{value} is not a finite number.", param, ctx)
-        return number
-
-
-def number(
-    flag: str, default: int | None, help: str, least: int = 1
-) -> Callable[[Command], Command]:
-    kind = click.IntRange(least, 1_000_000)
-    return click.option(flag, type=kind, metavar="N", default=default, help=help, show_default=True)
-
-
-data_argument = click.argument("data", type=click.Path(exists=True, path_type=Path))
-out_option = click.option(
-    "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="A folder."
-)
-test_share_option = click.option(
-    "--test-share",
-    type=Finite(0, 1),
-    default=0.1,
-    show_default=True,
-    help="Of the tasks, for `eval`.",
-)
-local_option = click.option(
-    "--local", is_flag=True, help="Load models from folders or the Hub, in place of an endpoint."
-)
-reply_tokens_option = number("--reply-tokens", 512, "The longest reply.")
-timeout_option = click.option(
-    "--timeout",
-    type=click.IntRange(1, 3600),
-    default=Method.timeout,
-    show_default=True,
-    metavar="SECONDS",
-    help="For a solution and all of its tests.",
-)
-
-
-def training_options(command: Command) -> Command:
-    for option in (
-        json_option,
-        click.option("--learning-rate", type=Finite(0, 1, min_open=True)),
-        number("--lora", 16, "The adapter's rank; 0 trains every weight.", 0),
-        number("--steps", None, "By default, twice through the data."),
-        out_option,
-        click.option("--model", required=True, metavar="NAME", help="A folder, or on the Hub."),
-        data_argument,
-    ):
-        command = option(command)
-    return command
 
 
 @click.group("learn")
@@ -153,25 +106,25 @@ def collect_command(name: str, data: Path, out: Path, test_share: float, **flags
 
 @command.command("export")
 @click.argument("runs", nargs=-1, type=click.Path(exists=True, path_type=Path))
+@click.option("--from-app", is_flag=True, help="Read the webhook app's runs, of all its repos.")
 @out_option
 @test_share_option
 @json_option
-def export_command(runs: tuple[Path, ...], out: Path, test_share: float, as_json: bool) -> None:
+def export_command(
+    runs: tuple[Path, ...], from_app: bool, out: Path, test_share: float, as_json: bool
+) -> None:
     """Make training data from the stored runs, or from RUNS: records, or folders of them."""
+    if runs and from_app:
+        raise click.UsageError("Give RUNS or --from-app, not both.")
     settings = Settings.from_environ(os.environ)
     if (out / "train.tasks.jsonl").exists():
         raise SelfdebugError(f"{out} holds the data of `learn collect`; name another folder")
-    files = [f for path in runs for f in (sorted(path.glob("*.json")) if path.is_dir() else [path])]
-    samples: list[Sample] = []
-    with Hub.from_environ(os.environ) as hub:
-        fates = Fates(hub, _say)
-        for file in files if runs else sorted(RunStore(settings.home).paths()):
-            try:
-                record = read_record(file)
-            except SelfdebugError as error:
-                _say(f"Warning: {error}")
-            else:
-                samples += samples_of(record, fates.of(record), settings.secrets)
+    found = (
+        learn_runs.of_the_app(settings, _say)
+        if from_app
+        else learn_runs.in_files(runs, settings, _say)
+    )
+    samples = [each for run, fate in found for each in samples_of(run, fate, settings.secrets)]
     if not samples:
         raise SelfdebugError("no run holds a model's attempt; run `selfdebug fix --model` first")
     show_counts(write_samples(out, samples, test_share), out, as_json)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from selfdebug.bot.errors import GitHubError
+from selfdebug.bot.github import markers
 from selfdebug.bot.github.addresses import origin_of, parse_issue_url
 from selfdebug.bot.github.client import Hub
 from selfdebug.bot.github.pulls import get_pull
@@ -28,9 +29,7 @@ def samples_of(record: RunRecord, fate: Fate, secrets: Sequence[str]) -> Iterato
     def clean(text: str) -> str:
         return redact(encodable(text), secrets)
 
-    issue = record.task.issue
-    # Not the repo's name: that differs between two checkouts of one failure.
-    task = record.cause.fingerprint if record.cause else digest(issue or record.repo)
+    task = _task_of(record)
     for past in record.rounds:
         unclaimed = list(past.exchanges)
         attempts: list[Round | Candidate] = [past, *past.others]
@@ -77,7 +76,20 @@ class Fates:
             self._out_of_reach.add(address.repo)
             self._warn(f"Warning: the fate of {address.repo}'s pull requests is unknown: {error}")
             return Fate.UNKNOWN
-        return Fate.MERGED if pull.merged else Fate.UNKNOWN if pull.is_open else Fate.CLOSED
+        if pull.merged:
+            return Fate.MERGED
+        # Not `pull.marker`: whoever exports is seldom the bot's account.
+        marker = markers.read(pull.body)
+        return Fate.UNKNOWN if pull.is_open or (marker and marker.closed) else Fate.CLOSED
+
+
+def _task_of(record: RunRecord) -> str:
+    # The repo's name comes last, as it differs between two checkouts of one failure.
+    if record.cause:
+        return record.cause.fingerprint
+    if issue := record.task.issue:
+        return digest(issue.url, issue.title)
+    return digest(record.repo, record.title)
 
 
 def _lines(diff: str, marks: str) -> list[str]:

@@ -1,33 +1,18 @@
-"""Writes files whole or not at all, and checks each line that it reads."""
+"""Writes rows with their format's version, and checks each line that it reads."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from selfdebug.bot.drafts import writing
 from selfdebug.bot.errors import SelfdebugError
-from selfdebug.bot.solve.jsonl import Row, bad_line, read_rows
+from selfdebug.bot.solve.jsonl import Row, bad_line, read_own_rows
 
 T = TypeVar("T")
 FORMAT_VERSION = 1
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[Path]:
-    """Yields a draft, which takes the path's place at the end."""
-    draft = path.with_name(f"{path.name}.tmp")
-    try:
-        # Samples quote private code.
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        yield draft
-        draft.replace(path)
-    except OSError as error:
-        raise SelfdebugError(
-            f"cannot write {path}: {error.strerror}; make room, or name another folder"
-        ) from error
 
 
 def stamp_of(model: str) -> str:
@@ -47,11 +32,14 @@ def write_all(path: Path, items: Iterable[T], adapter: TypeAdapter[T]) -> None:
 
 
 def read_all(path: Path, adapter: TypeAdapter[T]) -> list[T]:
-    return [checked(row, adapter, path, number) for number, row in read_rows(path)]
+    return [checked(row, adapter, path, number) for number, row in read_own_rows(path)]
 
 
 def checked(row: Row, adapter: TypeAdapter[T], path: Path, number: int) -> T:
-    if row.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+    version = row.get("format_version", FORMAT_VERSION)
+    if not isinstance(version, int | float):
+        raise bad_line(path, number, "`format_version` is not a number")
+    if version != FORMAT_VERSION:
         raise SelfdebugError(f"{path}, line {number}: its format is unknown; upgrade selfdebug")
     try:
         return adapter.validate_python(row)

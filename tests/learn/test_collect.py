@@ -2,6 +2,8 @@ import pytest
 
 from selfdebug.bot.errors import ModelError
 from selfdebug.bot.learn.samples import Kind, read_samples
+from selfdebug.bot.solve.lab import Lab
+from selfdebug.bot.solve.problem import Problem, Report, Result
 from tests.learn.tasks import ADD, MULTIPLIES, SUBTRACTS, reply, rows
 from tests.support.model import ScriptedModel
 
@@ -69,3 +71,17 @@ def test_seeded_bugs_need_no_model(learn, tasks_file, tmp_path):
     samples = read_samples(tmp_path / "data", "train")
     assert (counts["train_tasks"], counts["train_verified"], counts["train_failed"]) == (2, 8, 0)
     assert all(each.author == "seeded edit" and each.wrong != each.code for each in samples)
+
+
+def test_tasks_share_an_environment_and_a_new_timeout_tests_again(learn, tmp_path, monkeypatch):
+    tasks = [Problem(id=n, text="", tests=(n,), packages=frozenset(n), buggy=n) for n in "ab"]
+    prepared, limits, passed = [], [], Report((Result(test=""),))
+    monkeypatch.setattr("selfdebug.bot.cli.learn.load", lambda *_: tasks)
+    monkeypatch.setattr(Lab, "environment", lambda _, packages: prepared.append(packages))
+    monkeypatch.setattr(Lab, "run", lambda *_, seconds: limits.append(seconds) or passed)
+    flags = ["--data", tmp_path, "--out", tmp_path / "data", "--seed-bugs", 1]
+
+    for seconds in (1, 1, 30):
+        learn("collect", "bigcodebench", *flags, "--timeout", seconds)
+
+    assert prepared == [{"a", "b"}] * 3 and limits == [1] * 4 + [30] * 4

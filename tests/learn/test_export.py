@@ -1,12 +1,16 @@
+import os
 from dataclasses import replace
 
 import pytest
 
 from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.github import markers
 from selfdebug.bot.learn.export import samples_of
 from selfdebug.bot.learn.samples import Fate, read_samples
 from selfdebug.bot.records.run import Candidate, Exchange, Message, Round, Usage, Verdict
-from selfdebug.bot.records.store import RunStore
+from selfdebug.bot.records.store import RunStore, to_json
+from selfdebug.bot.server.database import open_database, tables
+from selfdebug.bot.server.settings import ServerSettings
 from tests.learn.tasks import rows
 from tests.support.records import make_record
 from tests.support.runs import FIX, RIGHT, WRONG
@@ -65,9 +69,11 @@ def test_a_closed_pull_request_counts_as_a_failure(learn, github, stats, tmp_pat
     monkeypatch.setenv("GITHUB_API_URL", github.api_url)
     monkeypatch.setenv("GITHUB_TOKEN", github.token())
     monkeypatch.setenv("GITHUB_SERVER_URL", github.server_url)
-    for name, decide in (("merged", repo.merge), ("closed", repo.close), ("open", int)):
+    ends = {"merged": repo.merge, "closed": repo.close, "withdrawn": repo.close, "open": int}
+    for name, decide in ends.items():
+        body = markers.stamp(markers.Marker(kind="pull", closed=name == "withdrawn"), "")
         repo.push(name, {name: "x"})
-        decide(number := repo.open_pull(name).number)
+        decide(number := repo.open_pull(name, body=body).number)
         url = f"{github.server_url}/acme/stats/pull/{number}"
         RunStore(tmp_path).save(record(exchange(name), id=name, pull_request=url))
     lost = f"{github.server_url}/acme/gone/pull/1"
@@ -78,11 +84,44 @@ def test_a_closed_pull_request_counts_as_a_failure(learn, github, stats, tmp_pat
     assert {s.reply: (s.fate, s.verified) for s in read_samples(tmp_path / "data", "train")} == {
         "merged": (Fate.MERGED, True),
         "closed": (Fate.CLOSED, False),
+        "withdrawn": (Fate.UNKNOWN, True),
         "open": (Fate.UNKNOWN, True),
         "lost": (Fate.UNKNOWN, True),
     }
     assert "the fate of acme/gone's pull requests is unknown" in learn.said
     assert "acme/stats" not in learn.said
+
+
+def test_solve_runs_are_told_apart_by_their_titles():
+    runs = [record(exchange("x"), repo="solve", cause=None, title=title) for title in "aab"]
+
+    samples = [each for run in runs for each in samples_of(run, Fate.UNKNOWN, ())]
+
+    assert len({each.task for each in samples}) == len({each.bug for each in samples}) == 2
+
+
+def test_the_apps_finished_runs_come_with_their_fates(learn, tmp_path, monkeypatch):
+    monkeypatch.setenv("SELFDEBUG_DATABASE_URL", f"sqlite:///{tmp_path}/app.sqlite")
+    flags = "--from-app", "--out", tmp_path / "data", "--test-share", 0
+    with pytest.raises(SelfdebugError, match="the app has no database"):
+        learn("export", *flags)
+    repo = {"repo": "a/b", "repo_id": 1, "private": True}
+    with open_database(ServerSettings.from_environ(os.environ)) as app, app.write() as connection:
+        job = {"id": "j", "installation": 1, "event": "push", "payload": {}}
+        connection.execute(tables.jobs.insert(), repo | job)
+        for number, name in enumerate(("merged", "closed", "withdrawn", "going", "torn")):
+            text = "{" if name == "torn" else to_json(record(exchange(name)))
+            run = {"id": name, "job_id": "j", "event": "push", "started": tables.now()}
+            run |= {"outcome": "" if name == "going" else "fixed", "pull_request": name}
+            connection.execute(tables.runs.insert(), repo | run | {"record": text})
+            pull = {"number": number, "url": name, "fate": name}
+            connection.execute(tables.pulls.insert(), repo | pull)
+
+    learn("export", *flags)
+
+    fates = {each.reply: each.fate for each in read_samples(tmp_path / "data", "train")}
+    assert fates == {"merged": Fate.MERGED, "closed": Fate.CLOSED, "withdrawn": Fate.UNKNOWN}
+    assert "the run torn is not valid JSON" in learn.said
 
 
 def test_with_no_run_nothing_is_written(learn, tmp_path):

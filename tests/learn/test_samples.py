@@ -78,6 +78,7 @@ def test_a_replys_key_is_of_plain_values():
         (json.dumps({"messages": CHAT["messages"][:1]}), "must end with"),
         (json.dumps(CHAT | {"passed": 2}), "`passed`"),
         (json.dumps(CHAT | {"format_version": 2}), "upgrade selfdebug"),
+        (json.dumps(CHAT | {"format_version": "1"}), "`format_version` is not a number"),
         (json.dumps(CHAT).replace("00e9", "d800"), "surrogate|unicode"),
     ],
 )
@@ -96,6 +97,13 @@ def test_a_file_of_plain_chats_is_read_as_windows_saves_it(tmp_path, encoding):
     [sample] = read_samples(path, "train")
 
     assert sample.verified and sample.prompt == (Message("user", "é"),)
+
+
+def test_our_own_files_are_read_at_any_size(tmp_path, monkeypatch):
+    monkeypatch.setattr("selfdebug.bot.solve.jsonl.MAX_BYTES", 10)
+    (tmp_path / "train.jsonl").write_text(f"{json.dumps(CHAT)}\n" * 2)
+
+    assert len(read_samples(tmp_path, "train")) == 2
 
 
 def test_a_seeded_bug_is_one_line_that_its_explanation_quotes():

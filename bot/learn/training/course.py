@@ -13,11 +13,12 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from selfdebug.bot.drafts import writing
 from selfdebug.bot.errors import SelfdebugError
-from selfdebug.bot.learn.files import FORMAT_VERSION, stamp_of, write_rows, writing
+from selfdebug.bot.learn.files import FORMAT_VERSION, stamp_of, write_rows
 from selfdebug.bot.learn.samples import Sample, digest, turns_of
 from selfdebug.bot.learn.training.policy import Policy
-from selfdebug.bot.solve.jsonl import Row, read_rows
+from selfdebug.bot.solve.jsonl import Row, changed_setting, read_rows
 
 T = TypeVar("T")
 Figures = dict[str, float]
@@ -117,12 +118,11 @@ class Course:
                 raise SelfdebugError(f"{folder} holds other files; name a new folder with --out")
             return
         found: Row = next((row for _, row in read_rows(self._claim)), {})
-        for key, value in self._settings.items():
-            if found.get(key) != value:
-                raise SelfdebugError(
-                    f"{folder} holds training with {key} {found.get(key)!r}, not {value!r}; "
-                    "use the same settings and data, or name a new folder with --out"
-                )
+        if change := changed_setting(found, self._settings, {}):
+            raise SelfdebugError(
+                f"{folder} holds training with {change}; "
+                "use the same settings and data, or name a new folder with --out"
+            )
 
     def _save(self, history: list[Figures]) -> None:
         state = {"weights": self._groups, "optimiser": self._optimiser.state_dict()}

@@ -37,6 +37,8 @@ class Fate(StrEnum):
     OPEN = "open"
     MERGED = "merged"
     CLOSED = "closed"
+    WITHDRAWN = "withdrawn"
+    """Closed by the bot itself, which says nothing of the fix."""
 
 
 class Moment(TypeDecorator[datetime]):

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from sqlalchemy import or_
 
+from selfdebug.bot.github import markers
 from selfdebug.bot.github.client import Json
 from selfdebug.bot.github.markers import BRANCH_PREFIX
 from selfdebug.bot.server.database import Database
@@ -33,9 +34,16 @@ def record_fate(database: Database, payload: Json) -> bool:
         when = _time(pull, "closed_at" if closing else "updated_at")
         update = update.where(
             pulls.c.fate != Fate.MERGED, or_(pulls.c.closed.is_(None), pulls.c.closed <= when)
-        ).values(fate=Fate.CLOSED if closing else Fate.OPEN, closed=when if closing else None)
+        ).values(
+            fate=_closed_fate(pull) if closing else Fate.OPEN, closed=when if closing else None
+        )
     with database.write() as connection:
         return connection.execute(update).rowcount > 0
+
+
+def _closed_fate(pull: Json) -> Fate:
+    marker = markers.read(str(pull.get("body")))
+    return Fate.WITHDRAWN if marker and marker.closed else Fate.CLOSED
 
 
 def _number(holder: Json, key: str) -> int:

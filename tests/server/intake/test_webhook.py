@@ -9,6 +9,7 @@ from sqlalchemy.engine import Engine
 from sqlalchemy.exc import OperationalError
 from werkzeug.exceptions import RequestEntityTooLarge, Unauthorized
 
+from selfdebug.bot.github import markers
 from selfdebug.bot.server.database import tables
 from selfdebug.bot.server.intake.body import MAX_BYTES, MAX_DEPTH, signed_body
 from tests.support.github.events import SAMPLES
@@ -188,6 +189,9 @@ def test_the_fate_of_our_pull_request_is_recorded(site, repo, github, database_u
     repo.close(1)
     after(repo.pull_event(1, "closed"))
     assert after(reopened) == ("closed", True, True)
+    name, payload = repo.pull_event(1, "closed")
+    payload["pull_request"]["body"] = markers.stamp(markers.Marker(kind="pull", closed=True), "")
+    assert after((name, payload)) == ("withdrawn", True, True)
     repo.reopen(1)
     repo.merge(1)
     assert after(repo.pull_event(1, "closed")) == ("merged", True, True)
