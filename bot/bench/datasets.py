@@ -101,6 +101,12 @@ def _mbpp(row: Row) -> Problem:
     )
 
 
+def _mbpp_et(row: Row) -> Problem:
+    """Some of its generated asserts are not Python, such as `assert f(9) == No solution`."""
+    tests = [text for text in _texts(row, "test_list") if source.try_parse(text.strip())]
+    return _mbpp(row | {"test_list": tests})
+
+
 def _bigcodebench(row: Row) -> Problem:
     base = _completion(
         row,
@@ -114,7 +120,7 @@ SETS: dict[str, Callable[[Row], Problem]] = {
     "humaneval": _humaneval,
     "humaneval-et": _humaneval_et,
     "mbpp": _mbpp,
-    "mbpp-et": _mbpp,
+    "mbpp-et": _mbpp_et,
     "humanevalfix": _humanevalfix,
     "bigcodebench": _bigcodebench,
 }

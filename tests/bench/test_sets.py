@@ -144,6 +144,12 @@ def test_a_malformed_task_is_reported_with_its_line(tmp_path, change, cause):
         load("humaneval", data)
 
 
+def test_asserts_of_mbpp_et_that_are_not_python_are_left_out(tmp_path):
+    row = MBPP | {"test_list": [*ASSERTS, "assert double(0) == No solution"]}
+
+    assert load("mbpp-et", write(tmp_path, 1, row))[0].tests == tuple(ASSERTS)
+
+
 def test_another_set_is_not_taken_for_one_bad_line(tmp_path):
     with pytest.raises(SelfdebugError, match="name the set that this file holds"):
         load("humaneval", write(tmp_path, 1, MBPP))
