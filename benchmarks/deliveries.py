@@ -3,21 +3,23 @@
 Usage: python -m benchmarks.deliveries [--count N] [--rate N] [--postgres | --database-url URL]
 
 The flood is open loop: each delivery has its own time and connection, and its wait counts from
-that time. Between two deliveries the same bytes go to a bare Flask route under the same gunicorn
-settings. GitHub and the model are stand-ins. It needs Docker, and an empty database.
+that time. Every fifth also goes to a bare Flask route under the same gunicorn settings. GitHub and
+the model are stand-ins. It needs Docker, and an empty database.
 """
 
 import argparse
-import asyncio
 import gc
 import json
 import multiprocessing
 import os
 import random
+import selectors
+import socket
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -42,8 +44,10 @@ MAX_RATIO = 20
 MAX_SECONDS = 5
 """Half of what GitHub waits."""
 MAX_GROWTH = 1.1
+BARE_EVERY = 5
+"""More would take CPU from the server, and slow the bare route itself."""
 PATIENCE_SECONDS = 60
-DRAIN_SECONDS = 15
+DRAIN_SECONDS = 10
 TEST = """
 import unittest
 from calc import add
@@ -89,19 +93,38 @@ def requests_for(count: int, templates: list, secret: str) -> list[tuple[int, by
     return made
 
 
-async def post(port: int, happening: int, request: bytes, due: float) -> Answer:
-    status, reply = 0, {}
-    with suppress(OSError, EOFError, ValueError):
-        async with asyncio.timeout(PATIENCE_SECONDS):
-            reader, writer = await asyncio.open_connection("127.0.0.1", port)
-            try:
-                writer.write(request)
-                head = await reader.readuntil(b"\r\n\r\n")
-                length = int(head.lower().partition(b"content-length:")[2].split()[0])
-                status, reply = int(head[9:12]), json.loads(await reader.readexactly(length))
-            finally:
-                writer.close()
-    return Answer(happening, time.monotonic() - due, status, reply.get("job", ""))
+class Sender:
+    """Bare sockets, as asyncio's streams would take a fifth of the two cores from the server."""
+
+    def __init__(self) -> None:
+        self.answers = defaultdict(list)
+        self.open = selectors.DefaultSelector()
+
+    def post(self, port: int, happening: int, request: bytes, due: float) -> None:
+        connection = socket.socket()
+        # It holds a whole request, so that only a full listen queue can delay the next.
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 17)
+        connection.connect(("127.0.0.1", port))
+        connection.sendall(request)
+        self.open.register(connection, selectors.EVENT_READ, (port, happening, due, bytearray()))
+
+    def listen(self, seconds: float) -> None:
+        for key, _ in self.open.select(seconds):
+            with suppress(OSError):
+                if part := key.fileobj.recv(4096):
+                    key.data[-1].extend(part)
+                    if not part.endswith(b"}\n"):
+                        continue
+            self.close(key)
+
+    def close(self, key: selectors.SelectorKey) -> None:
+        port, happening, due, received = key.data
+        status, reply = 0, {}
+        with suppress(ValueError):
+            status, reply = int(received[9:12]), json.loads(received.partition(b"\r\n\r\n")[2])
+        seconds = time.monotonic() - due
+        self.answers[port].append(Answer(happening, seconds, status, reply.get("job", "")))
+        self.open.unregister(key.fileobj).fileobj.close()
 
 
 def flood(ports: list[int], rate: float, *recipe) -> tuple[datetime, list[list[Answer]]]:
@@ -109,17 +132,19 @@ def flood(ports: list[int], rate: float, *recipe) -> tuple[datetime, list[list[A
     requests = requests_for(*recipe)
     os.setsid()
     gc.disable()
-
-    async def send_all() -> list[list[Answer]]:
-        start, tasks = time.monotonic(), [[] for _ in ports]
-        for index, request in enumerate(requests):
-            for turn, port in enumerate(ports):
-                due = start + (index + turn / len(ports)) / rate
-                await asyncio.sleep(due - time.monotonic())
-                tasks[turn].append(asyncio.create_task(post(port, *request, due)))
-        return [await asyncio.gather(*each) for each in tasks]
-
-    return datetime.now(UTC), asyncio.run(send_all())
+    sender, began, start = Sender(), datetime.now(UTC), time.monotonic()
+    for index, request in enumerate(requests):
+        for turn, port in enumerate(ports if index % BARE_EVERY == 0 else ports[:1]):
+            due = start + (index + turn / 2) / rate
+            sender.listen(0)
+            while (left := due - time.monotonic()) > 0:
+                sender.listen(left)
+            sender.post(port, *request, due)
+    while sender.open.get_map() and time.monotonic() < due + PATIENCE_SECONDS:
+        sender.listen(1)
+    for key in list(sender.open.get_map().values()):
+        sender.close(key)
+    return began, [sender.answers[port] for port in ports]
 
 
 def web_megabytes(server: int) -> float:

@@ -2,8 +2,11 @@
 
 import gc
 import logging
+import os
+import random
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +17,7 @@ from gunicorn.arbiter import Arbiter  # type: ignore[import-untyped]
 
 from selfdebug.bot.errors import EnvironmentFault
 
-THREADS = 32
+THREADS = 64
 _GRACE_SECONDS = 15
 _COMPANION_GRACE_SECONDS = 40
 _RESTART_SECONDS = 5
@@ -46,7 +49,10 @@ class Companion:
             return
         if self._process:
             log.warning("The worker has died; starting another")
-        self._process = subprocess.Popen(self._command, stdin=subprocess.DEVNULL)
+        # Linux shares the CPU among sessions first, so repairs cannot use up the server's share.
+        self._process = subprocess.Popen(
+            self._command, stdin=subprocess.DEVNULL, start_new_session=True
+        )
         self._due = time.monotonic() + _RESTART_SECONDS
 
     def stop(self) -> None:
@@ -98,9 +104,16 @@ def run_server(
         "control_socket_disable": True,
         # Else each full collection walks all that was imported, while every request waits.
         "post_worker_init": lambda _: gc.freeze(),
+        "post_fork": lambda _, __: _keep_to_one_core(),
     }
     if companion:
         options["on_exit"] = lambda _: companion.stop()
     arbiter = _Arbiter(_Application(make, options))
     arbiter.companion = companion
     arbiter.run()
+
+
+def _keep_to_one_core() -> None:
+    """Threads take turns anyway, and on a busy machine a turn waits long to cross to another."""
+    if sys.platform == "linux":
+        os.sched_setaffinity(0, [random.choice([*os.sched_getaffinity(0)])])

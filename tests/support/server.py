@@ -61,9 +61,12 @@ class Process:
         return self.popen.poll() is None
 
     def signal(self, number):
-        """To its children too."""
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.pid, number)
+        """To its children too, of which a server's worker has a session of its own."""
+        own_worker = ["pgrep", "-P", str(self.pid), "-f", r"cli\.serve"]
+        workers = subprocess.run(own_worker, capture_output=True).stdout.split()
+        for group in (self.pid, *map(int, workers)):
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(group, number)
 
     def stop(self):
         """Sends SIGTERM to it alone, and gives its exit code."""

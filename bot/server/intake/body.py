@@ -90,14 +90,15 @@ def payload_in(body: bytes, mimetype: str) -> Json:
     try:
         # curl labels JSON as a form unless it is told otherwise.
         is_form = mimetype == "application/x-www-form-urlencoded" and body[:1] != b"{"
-        payload = json.loads(_form_field(body) if is_form else body, parse_constant=_no_number)
+        text = _form_field(body).encode() if is_form else body
+        payload = json.loads(text, parse_constant=_no_number)
     except RecursionError:
         raise BadRequest(_TOO_DEEP) from None
     except ValueError:
         payload = None
     if not isinstance(payload, dict):
         raise BadRequest("the body is no JSON object, nor a form with one in `payload`")
-    if _is_too_deep(payload):
+    if text.count(b"{") + text.count(b"[") > MAX_DEPTH and _is_too_deep(payload):
         raise BadRequest(_TOO_DEEP)
     return payload
 

@@ -1,7 +1,7 @@
 """Stores each delivery as a new job. It is all that an answer waits for; workers do the rest."""
 
-import queue
-import secrets
+import random
+import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from selfdebug.bot.server.database import Database
 from selfdebug.bot.server.database.tables import NEW, jobs
 from selfdebug.bot.server.jobs.delivery import Delivery
 
+_COMMIT_SECONDS = 0.015
+"""The least time between two commits. One costs as much CPU as a request, so a flood shares it."""
 _KNOWN = select(jobs.c.id, jobs.c.guid, jobs.c.content_key).where(
     jobs.c.guid.in_(bindparam("guids")) | jobs.c.content_key.in_(bindparam("keys"))
 )
@@ -34,21 +36,27 @@ class Inbox:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._insert = database.insert(jobs).on_conflict_do_nothing().returning(jobs.c.id)
-        self._waiting = queue.SimpleQueue[tuple[Json, Future[Accepted | Duplicate]]]()
+        self._insert = database.insert(jobs).on_conflict_do_nothing()
+        self._waiting: list[tuple[Json, Future[Accepted | Duplicate]]] = []
+        self._lock = threading.Lock()
         self._writer = ThreadPoolExecutor(1, "inbox")
+        self._due = 0.0
 
     def submit(self, delivery: Delivery) -> Accepted | Duplicate:
         """Returns once the job is committed."""
         answer = Future[Accepted | Duplicate]()
-        self._waiting.put(({"id": new_job_id(), "workflow": NEW, **vars(delivery)}, answer))
-        self._writer.submit(self._commit_waiting)
+        job = {"id": new_job_id(), "workflow": NEW, **vars(delivery)}
+        with self._lock:
+            if not self._waiting:  # Else a commit is already on its way for those.
+                self._writer.submit(self._commit_waiting)
+            self._waiting.append((job, answer))
         return answer.result()
 
     def _commit_waiting(self) -> None:
-        batch = [self._waiting.get() for _ in range(self._waiting.qsize())]
-        if not batch:
-            return
+        time.sleep(max(0, self._due - time.monotonic()))
+        self._due = time.monotonic() + _COMMIT_SECONDS
+        with self._lock:
+            batch, self._waiting = self._waiting, []
         # Two servers that insert the same keys in different orders would deadlock.
         batch.sort(key=lambda waiting: waiting[0]["content_key"])
         try:
@@ -63,21 +71,19 @@ class Inbox:
 
     def _store(self, connection: Connection, batch: list[Json]) -> list[Accepted | Duplicate]:
         """In two statements, since after each this thread waits for the interpreter's lock."""
-        added = set(connection.scalars(self._insert, batch))
+        connection.execute(self._insert, batch)
         by_guid: dict[str, str] = {}
         by_key: dict[str, str] = {}
-        if refused := [job for job in batch if job["id"] not in added]:
-            guids, keys = zip(*((job["guid"], job["content_key"]) for job in refused), strict=True)
-            for job_id, guid, key in connection.execute(_KNOWN, {"guids": guids, "keys": keys}):
-                by_guid[guid] = by_key[key] = job_id
+        guids, keys = zip(*((job["guid"], job["content_key"]) for job in batch), strict=True)
+        for job_id, guid, key in connection.execute(_KNOWN, {"guids": guids, "keys": keys}):
+            by_guid[guid] = by_key[key] = job_id
+        kept = (by_key.get(job["content_key"]) or by_guid[job["guid"]] for job in batch)
         return [
-            Accepted(job["id"])
-            if job["id"] in added
-            else Duplicate(by_key.get(job["content_key"]) or by_guid[job["guid"]])
-            for job in batch
+            Accepted(job_id) if job_id == job["id"] else Duplicate(job_id)
+            for job, job_id in zip(batch, kept, strict=True)
         ]
 
 
 def new_job_id() -> str:
     """They sort by age, since the engine orders the jobs of one transaction by id."""
-    return f"{time.time_ns() // 1000:013x}{secrets.token_hex(4)}"
+    return f"{time.time_ns() // 1000:013x}{random.getrandbits(32):08x}"

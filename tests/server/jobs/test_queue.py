@@ -85,6 +85,8 @@ def test_deliveries_that_wait_share_a_commit_and_none_is_answered_before_it(inbo
                 connection.exec_driver_sql("LOCK TABLE jobs")
             answers = [pool.submit(inbox.submit, red(run)) for run in range(1, 9)]
             assert not wait(answers, timeout=0.3).done
+            # With one for each delivery, a steady flood would pile them up for ever.
+            assert inbox._writer._work_queue.qsize() <= 1
         assert len({answer.result().job_id for answer in answers}) == 8
 
     assert len(commits) < 8
