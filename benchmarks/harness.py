@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from selfdebug.bot.bench.datasets import SETS, load, pick
+from selfdebug.bot.bench.datasets import SETS, in_one_environment, load, pick
 from selfdebug.bot.settings import Settings
 from selfdebug.bot.solve.feedback import summary
 from selfdebug.bot.solve.jsonl import Row, read_rows
@@ -45,7 +45,7 @@ def ours(
     samples: list[Sample], seconds: float, sandbox: Isolation
 ) -> tuple[list[Report], float, int]:
     """The time includes opening and closing the sandboxes."""
-    packages = frozenset[str]().union(*(problem.packages for problem, _ in samples))
+    packages = samples[0][0].packages
     settings = replace(Settings.from_environ(os.environ), isolation=sandbox)
     started = time.monotonic()
     with Lab(settings) as lab, ThreadPoolExecutor(lab.cores) as pool:
@@ -74,7 +74,7 @@ def main() -> None:
     args = parser.parse_args()
     if args.human_eval and args.set == "bigcodebench":
         parser.error("human-eval cannot run BigCodeBench")
-    problems = pick(load(args.set, args.file), args.limit, seed=0)
+    problems = in_one_environment(pick(load(args.set, args.file), args.limit, seed=0))
     rows = {str(row["task_id"]): row for _, row in read_rows(args.file)}
     some = pick(problems, args.wrong, seed=0)
     groups = {"reference": [(p, p.reference) for p in problems]}

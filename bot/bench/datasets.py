@@ -167,3 +167,9 @@ def _texts(row: Row, key: str) -> list[str]:
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
         raise _Malformed(f"`{key}` is {'not a list of texts' if key in row else 'missing'}")
     return value
+
+
+def in_one_environment(problems: list[Problem]) -> list[Problem]:
+    """Each gets the packages of all, as a set's tasks name hundreds of combinations."""
+    packages = frozenset[str]().union(*(problem.packages for problem in problems))
+    return [replace(problem, packages=packages) for problem in problems]

@@ -5,7 +5,7 @@ import shlex
 import threading
 import time
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import click
@@ -53,10 +53,7 @@ def run(plan: Plan, method: Method, settings: Settings) -> int:
     if plan.tune:
         config_of(plan.tune)
     everything = datasets.load(plan.name, plan.data)
-    problems = datasets.pick(everything, plan.limit, plan.seed)
-    # One environment serves the whole run: a set's tasks name hundreds of combinations.
-    packages = frozenset[str]().union(*(problem.packages for problem in problems))
-    problems = [replace(problem, packages=packages) for problem in problems]
+    problems = datasets.in_one_environment(datasets.pick(everything, plan.limit, plan.seed))
     folder = plan.out or settings.home / "bench" / f"{plan.name}-{new_record('').id}"
     what = identity(plan.name, everything, settings.model, method)
     resume = f"resume with --out {shlex.quote(str(folder))}"
@@ -155,7 +152,7 @@ def _show(scores: Scores, title: str, samples: list[Sample], seconds: float) -> 
     for k, after in scores.pass_at.items():
         passes.add_row(f"pass@{k}", str(scores.first_attempt_pass_at[k]), str(after))
     attempts = Table("Attempt", "Left", "Solved", "Of those", "So far", box=None, pad_edge=False)
-    for each in scores.attempts:
+    for each in (each for each in scores.attempts if each.unsolved):
         cells = each.attempt, each.unsolved, each.solved, f"{each.normalised:.1%}", each.so_far
         attempts.add_row(*map(str, cells))
     console.print(passes, "", attempts, "")
@@ -175,6 +172,8 @@ def _show(scores: Scores, title: str, samples: list[Sample], seconds: float) -> 
 def _decay(scores: Scores) -> str:
     if not (decay := scores.decay):
         return "No decay can be fitted: fewer than two attempts solved anything."
+    if not decay.rate:
+        return "No decay: later attempts solved as large a share as earlier ones."
     line = f"Decay: {decay.initial:.1f}% · exp(-{decay.rate:.2f} t), R² = {decay.r_squared:.2f}."
     if period := scores.fresh_start_after:
         line += f" Half is lost after {counted(period, 'attempt')}: `fresh_start_after: {period}`."

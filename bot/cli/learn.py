@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from selfdebug.bot.bench.datasets import SETS, load, pick
+from selfdebug.bot.bench.datasets import SETS, in_one_environment, load, pick
 from selfdebug.bot.cli import learn_runs
 from selfdebug.bot.cli.display import make_console, plain
 from selfdebug.bot.cli.learn_options import (
@@ -83,10 +83,7 @@ def collect_command(name: str, data: Path, out: Path, test_share: float, **flags
     settings = settings_from(flags["sandbox"], flags["model"], flags["base_url"])
     if not (settings.model or flags["teacher"] or flags["seed_bugs"]):
         raise click.UsageError("Give --model, --teacher or --seed-bugs.")
-    problems = pick(load(name, data), flags["limit"], None)
-    # One environment serves all, here and later: a set's tasks name hundreds of combinations.
-    packages = frozenset[str]().union(*(problem.packages for problem in problems))
-    problems = [replace(problem, packages=packages) for problem in problems]
+    problems = in_one_environment(pick(load(name, data), flags["limit"], None))
     with ExitStack() as held:
         model = _model(settings.model, settings, flags, held) if settings.model else None
         teacher = model
