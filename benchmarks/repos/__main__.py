@@ -113,7 +113,7 @@ def main():
         if part in arguments.only and part not in results:
             results[part] = function()
             save(results, arguments.out)
-    run_pass(bugs, ["search"], 1, arguments, results)
+    run_pass(bugs, ["search"], arguments.jobs, arguments, results)
     print(report.tables(results))
     if "report" in arguments.only:
         report.write(results, arguments.docs)

@@ -63,11 +63,9 @@ def _speed(results):
         measure = "Clearing a third time, with those tests collected, against the same testmon run"
         yield measure, f"median {median(again):.1f} times faster", "3 times"
     if repairs := having(results, "repair", "plain"):
-        one, two = (
-            median(repair[key] / (4 * plain["suite"] + 3) for repair, plain in repairs)
-            for key in ("seconds", "two_rounds")
-        )
-        figure = f"median {one:.2f}; {two:.2f} with a wrong round first"
+        used = [repair["seconds"] / (4 * plain["suite"] + 3) for repair, plain in repairs]
+        seconds = median(repair["seconds"] for repair, _ in repairs)
+        figure = f"median {median(used):.2f}; the median repair takes {seconds:.1f} s"
         yield "A whole repair, over 4 plain runs plus 3 s", figure, "1"
     if start := results.get("start"):
         yield "`selfdebug --help`", f"{start['help'] / start['python']:.1f} Python starts", "10"
@@ -94,7 +92,7 @@ def _soundness(results):
     for part, holds, measure, target in [
         ("culprit", lambda c: c["named"], "The culprit is named among 30 other commits", "all"),
         ("culprit", lambda c: c["narrowed"], "Only its harmful hunks are blamed", ""),
-        ("repair", lambda c: not c["shortfalls"], "The real fix is proven in round 2", "all"),
+        ("feedback", lambda c: not c["shortfalls"], "The real fix is proven in round 2", "all"),
         ("unconfigured", lambda c: c["reproduced"], "The failure reproduces with no config", ""),
         ("search", lambda c: c["same_effect"], "The search has the real fix's effect", "15%"),
     ]:

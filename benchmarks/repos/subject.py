@@ -26,7 +26,7 @@ ON_BENCH = {
     )
 }
 TIMED = ("repair", "plain", "reject", "clear")
-UNTIMED = ("recall", "aider", "verdicts", "missed", "culprit", "unconfigured")
+UNTIMED = ("recall", "aider", "verdicts", "missed", "culprit", "unconfigured", "feedback")
 
 
 @dataclass(frozen=True)
@@ -62,16 +62,17 @@ def measure(bug, work, tools, parts):
                 attempt(part, function, subject)
         attempt("search", _search, repairer, config, subject.truth, fix)
 
-    attempt("repair", _repair, bug, fix, root, config, settings)
+    attempt("repair", _repair, fix, root, config, settings)
     if wanted := {*ON_BENCH, "search"} & set(parts):
         with Repairer(root, config, settings) as repairer:
             record = repairer.run(Task(), config.overridden(budget={"minutes": 600}), on_bench)
             results |= {part: {"error": record.message} for part in wanted - results.keys()}
     attempt("unconfigured", _unconfigured, bug, root, settings)
+    attempt("feedback", _feedback, bug, fix, root, settings)
     return results, costs
 
 
-def _repair(bug, fix, root, config, settings):
+def _repair(fix, root, config, settings):
     """As a user waits for it, from the program's start to its exit, with the install done."""
     with Repairer(root, config, settings) as installer:
         installer._projects.site_for(Task()).rig  # noqa: B018
@@ -79,8 +80,12 @@ def _repair(bug, fix, root, config, settings):
     seconds, record, _ = program.fix(root, [as_reply(fix)], environ)
     if record["outcome"] != "fixed":
         raise RuntimeError(record["message"])
-    slower, record, prompts = program.fix(root, [bug.wrong_patch(), as_reply(fix)], environ)
-    return {"seconds": seconds, "two_rounds": slower, "shortfalls": bug.shortfalls(record, prompts)}
+    return {"seconds": seconds}
+
+
+def _feedback(bug, fix, root, settings):
+    _, record, prompts = program.fix(root, [bug.wrong_patch(), as_reply(fix)], settings.environ)
+    return {"shortfalls": bug.shortfalls(record, prompts)}
 
 
 def _search(repairer, config, truth, fix):
