@@ -30,7 +30,7 @@ import flask
 from sqlalchemy import func, select
 
 from selfdebug.bot.server.database.tables import NEW, jobs
-from selfdebug.bot.server.wsgi import listen, run_server
+from selfdebug.bot.server.wsgi import listen, lower_priority, run_server
 from tests.support.github import StandIn
 from tests.support.github.hooks import signed_headers
 from tests.support.images import base_image
@@ -227,7 +227,7 @@ def measure(site: Deployment, model: ScriptedModel, count: int, rate: float) -> 
         sender.submit(free_port)  # Its imports must not fall in the repairs' time.
         server = site.serve()
         if not site.settings.on_sqlite:
-            site.worker()
+            lower_priority(site.worker().pid)
         repos = 10 + int(count / rate)
         model.will_reply(*[FIX_ADD] * repos * 2)
         templates = start_repairs(site, repos)

@@ -9,7 +9,9 @@ from tests.support.shared import SHARED
 pytestmark = [pytest.mark.shared, pytest.mark.slow, pytest.mark.docker]
 
 
-@pytest.mark.parametrize("name", ["humanize-4.12.1-1", "voluptuous-0.15.2-1"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("humanize-4.12.1-1", marks=pytest.mark.extended), "voluptuous-0.15.2-1"]
+)
 def test_the_real_fix_is_proven_in_round_two(name, tmp_path):
     bug = load_bugs(SHARED / "corpus")[name]
 

@@ -17,7 +17,7 @@ PACKAGED = ["action", "bot", "sandbox"]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.extended)])
 def test_an_installed_copy_repairs_a_repo(source, selfdebug, model, stats, tmp_path):
     project, venv = tmp_path / "project", tmp_path / "venv"
     for name in PACKAGED:

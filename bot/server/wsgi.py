@@ -9,6 +9,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 from wsgiref.types import WSGIApplication
 
@@ -21,6 +23,7 @@ THREADS = 64
 _GRACE_SECONDS = 15
 _COMPANION_GRACE_SECONDS = 40
 _RESTART_SECONDS = 5
+_NICENESS = 10
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +39,15 @@ def listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
+def lower_priority(leader: int) -> None:
+    """Of a session that has just begun. Linux shares the CPU among sessions first."""
+    with suppress(OSError):
+        os.setpriority(os.PRIO_PROCESS, leader, os.nice(0) + _NICENESS)
+        Path(f"/proc/{leader}/autogroup").write_text(str(_NICENESS))
+
+
 class Companion:
-    """A child process that is started again when it dies."""
+    """A child process that gives way to the server, and is started again when it dies."""
 
     def __init__(self, command: Sequence[str]) -> None:
         self._command = command
@@ -49,10 +59,10 @@ class Companion:
             return
         if self._process:
             log.warning("The worker has died; starting another")
-        # Linux shares the CPU among sessions first, so repairs cannot use up the server's share.
         self._process = subprocess.Popen(
             self._command, stdin=subprocess.DEVNULL, start_new_session=True
         )
+        lower_priority(self._process.pid)
         self._due = time.monotonic() + _RESTART_SECONDS
 
     def stop(self) -> None:

@@ -113,6 +113,7 @@ def test_red_ci_ends_in_one_green_pr_though_publishing_is_killed(github, model, 
     assert_tidy(run)
 
 
+@pytest.mark.extended
 def test_a_command_on_an_issue_ends_in_a_pr_that_closes_it(github, model, tmp_path):
     bug = corpus_bug("xmltodict-0.14.0-1")
     repo = hosted(github, bug, tmp_path / "source")

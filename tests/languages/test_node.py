@@ -81,6 +81,7 @@ def test_a_package_is_repaired_after_a_cheat_and_a_wrong_patch(repair, model, tm
     assert record.proof.tests == ("mean.test.js::mean",)
 
 
+@pytest.mark.extended
 def test_an_issue_gets_a_new_test_file_which_ships_with_the_fix(repair, model, tmp_path):
     old = f'{ESM}test("runs", () => assert.ok(true));\n'
     repo = make_repo(tmp_path / "mean", MEAN | {"old.test.js": old})

@@ -181,6 +181,7 @@ def test_a_mirror_serves_without_its_token_and_no_sandbox_inherits_a_build(tmp_p
 
 
 @needs("cargo-nextest")
+@pytest.mark.extended
 def test_another_runner_is_repaired_through_junit_and_a_stale_report_does_not_count(
     repair, model, tmp_path
 ):

@@ -157,6 +157,7 @@ def test_a_new_package_needs_the_allow_list_and_a_failed_install_is_feedback(
     assert "the install fails" in model.prompts[-1] and "No solution" in model.prompts[-1]
 
 
+@pytest.mark.extended
 def test_old_versions_that_do_not_help_are_passed_over_and_a_models_pin_is_named(
     index, shop, model, repair
 ):
@@ -196,6 +197,7 @@ def test_a_stale_environment_can_be_given_the_red_runs_versions(index, shop, set
     ]
 
 
+@pytest.mark.extended
 def test_a_rebuild_compiles_the_patch_and_sees_no_other_code_of_it(shop, model, repair):
     code = "import table\n\n\ndef gross(net):\n    return net - net * table.TAX\n"
     write_files(shop, {"shop.py": code, "table.pxi": "TAX = 1 / 5\n"})

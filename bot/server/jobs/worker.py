@@ -2,14 +2,11 @@
 
 import gc
 import logging
-import os
 import secrets
 import signal
 import sys
 import threading
 import time
-from contextlib import suppress
-from pathlib import Path
 
 from selfdebug.bot.server.database import open_database
 from selfdebug.bot.server.github_app import load_app
@@ -21,13 +18,11 @@ from selfdebug.bot.server.jobs.steps import JobSteps
 from selfdebug.bot.server.settings import ServerSettings
 
 GRACE_SECONDS = 25
-_NICENESS = 10
 log = logging.getLogger(__name__)
 
 
 def run_worker(settings: ServerSettings) -> None:
     """Call it in a process's main thread. It returns after SIGTERM or SIGINT."""
-    _give_way()
     told: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
         # A handler may take no lock, which setting an Event does.
@@ -62,12 +57,3 @@ def run_worker(settings: ServerSettings) -> None:
             keeper.leave()
         except OUTAGES as error:
             log.warning("The worker could not sign off: %s", cause_of(error))
-
-
-def _give_way() -> None:
-    """GitHub waits ten seconds for a server on this machine, and a repair can wait longer."""
-    os.nice(_NICENESS)
-    # Linux weighs sessions against each other. One that we only joined is not ours to slow.
-    if os.getsid(0) == os.getpid():
-        with suppress(OSError):
-            Path("/proc/self/autogroup").write_text(str(_NICENESS))

@@ -111,7 +111,7 @@ def test_limits_hold_on_the_wire_and_the_worker_lives_as_long_as_the_server(gith
             assert whole.getresponse().status == 413
 
         [worker] = children(server, "cli.serve")
-        site.wait_for(lambda: os.getpriority(os.PRIO_PROCESS, worker) > os.nice(0))
+        assert os.getpriority(os.PRIO_PROCESS, worker) > os.nice(0)
         assert os.getsid(worker) == worker
         os.kill(worker, signal.SIGKILL)
         site.wait_for(lambda: set(children(server, "cli.serve")) - {worker})
