@@ -138,14 +138,12 @@ def tables(results):
 
 def _patches(results):
     labels = {True: "same effect", False: "another effect", None: "not labelled"}
-    yield "# The search's patches\n\nEach beside the real fix. Verdicts are model-labelled.\n"
+    yield "# The search's patches\n\nEach is held against the real fix; verdicts are model-labelled.\n"
     for name, case in results["cases"].items():
         if is_done(case, "search") and (found := case["search"])["patch"]:
             label = "identical" if found["identical"] else labels[found["same_effect"]]
             yield f"## {name}: {label}\n"
-            yield f"````diff\n{found['patch']}````\n"
-            if not found["identical"]:
-                yield f"The real fix:\n\n````diff\n{found['real_fix']}````\n"
+            yield f"````diff\n{found['patch']}\n````\n"
 
 
 def write(results, docs):
@@ -157,5 +155,5 @@ def write(results, docs):
         body += "\n![How many times faster selfdebug is than each rival](benchmarks.svg)\n"
     if having(results, "search"):
         (docs / "search-patches.md").write_text("\n".join(_patches(results)), "utf-8")
-        body += "\n[The search's patches](search-patches.md) are listed beside the real fixes.\n"
+        body += "\n[The search's patches](search-patches.md) are listed, each with its label.\n"
     page.write_text(before + BEGIN + body + END + rest.partition(END)[2], "utf-8")

@@ -1,6 +1,7 @@
 """One pass over one case, whose parts share an environment and a survey."""
 
 import os
+import re
 import time
 import traceback
 from dataclasses import dataclass, replace
@@ -60,7 +61,7 @@ def measure(bug, work, tools, parts):
         with bench.resources:
             for part, function in ON_BENCH.items():
                 attempt(part, function, subject)
-        attempt("search", _search, repairer, config, subject.truth, fix)
+        attempt("search", _search, repairer, config, subject.truth)
 
     attempt("repair", _repair, fix, root, config, settings)
     if wanted := {*ON_BENCH, "search"} & set(parts):
@@ -88,13 +89,15 @@ def _feedback(bug, fix, root, settings):
     return {"shortfalls": bug.shortfalls(record, prompts)}
 
 
-def _search(repairer, config, truth, fix):
+def _search(repairer, config, truth):
     record = repairer.repair(Task(), config.overridden(programmer="search"))
     if record.outcome is Outcome.ERROR:
         raise RuntimeError(f"{record.message}\n{record.details}")
     patch = record.diff if record.outcome is Outcome.FIXED else ""
     same = truth.equals(patch)
-    result = {"patch": patch, "real_fix": fix if patch else "", "seconds": record.seconds}
+    # The libraries' code has its own licences, so the results quote only the changed lines.
+    changed = re.findall(r"^(?:@@.*?@@|[+-](?!-- ).*)", patch, re.MULTILINE)
+    result = {"patch": "\n".join(changed), "seconds": record.seconds}
     return result | {"identical": same, "same_effect": same or None}
 
 
