@@ -138,7 +138,7 @@ def tables(results):
 
 def _patches(results):
     labels = {True: "same effect", False: "another effect", None: "not labelled"}
-    yield "# The search's patches\n\nEach is held against the real fix; verdicts are model-labelled.\n"
+    yield "# The search's patches\n\nChanged lines only. Verdicts are model-labelled.\n"
     for name, case in results["cases"].items():
         if is_done(case, "search") and (found := case["search"])["patch"]:
             label = "identical" if found["identical"] else labels[found["same_effect"]]
