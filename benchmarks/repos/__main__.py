@@ -28,7 +28,7 @@ def parse_arguments():
     add("--only", default=",".join(PARTS), metavar="PARTS", help=f"of: {', '.join(PARTS)}")
     add("--cases", default="", metavar="REGEX", help="only the cases whose id matches")
     add("--out", type=Path, default=Path("benchmarks/repos/results.json"), metavar="FILE")
-    add("--jobs", type=int, default=1, help="processes for the parts that are not timings")
+    add("--jobs", type=int, default=1, help="cases at once, for untimed parts and `search`")
     add("--work", type=Path, default=CACHE / "cases", help="where the red repos are kept")
     add("--tools", type=Path, default=CACHE, help="where aider and testmon are installed")
     add("--docs", type=Path, default=Path("docs"), help="where `report` writes")

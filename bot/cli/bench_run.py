@@ -152,9 +152,10 @@ def _show(scores: Scores, title: str, samples: list[Sample], seconds: float) -> 
     for k, after in scores.pass_at.items():
         passes.add_row(f"pass@{k}", str(scores.first_attempt_pass_at[k]), str(after))
     attempts = Table("Attempt", "Left", "Solved", "Of those", "So far", box=None, pad_edge=False)
-    for each in (each for each in scores.attempts if each.unsolved):
-        cells = each.attempt, each.unsolved, each.solved, f"{each.normalised:.1%}", each.so_far
-        attempts.add_row(*map(str, cells))
+    for each in scores.attempts:
+        if each.unsolved:
+            cells = each.attempt, each.unsolved, each.solved, f"{each.normalised:.1%}", each.so_far
+            attempts.add_row(*map(str, cells))
     console.print(passes, "", attempts, "")
     lines = [_decay(scores), f"The model saw {counted(scores.tests_seen, 'test')} as feedback."]
     if (unseen := scores.unseen).tests:

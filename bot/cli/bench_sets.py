@@ -35,7 +35,7 @@ def _command(name: str) -> click.Command:
     )
     @click.option(
         "--temperature",
-        type=click.FloatRange(0, 2),
+        type=options.Finite(0, 2),
         metavar="T",
         help="By default 0.2, or 0.8 with more than one sample.",
     )

@@ -14,23 +14,23 @@ from selfdebug.bot.bench.datasets import SETS, in_one_environment, load, pick
 from selfdebug.bot.cli import learn_runs
 from selfdebug.bot.cli.display import make_console, plain
 from selfdebug.bot.cli.learn_options import (
-    Finite,
     data_argument,
     local_option,
     number,
     out_option,
     reply_tokens_option,
     test_share_option,
-    timeout_option,
     training_options,
 )
 from selfdebug.bot.cli.learn_report import show_counts, show_figures, show_training
 from selfdebug.bot.cli.options import (
+    Finite,
     json_option,
     model_options,
     sandbox_option,
     settings_from,
 )
+from selfdebug.bot.cli.solve import timeout_option
 from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.github.addresses import origin_of
 from selfdebug.bot.learn import models

@@ -1,21 +1,11 @@
 """The flags that several commands of `selfdebug learn` share."""
 
-import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import click
 
-from selfdebug.bot.cli.options import Command, json_option
-from selfdebug.bot.solve.method import Method
-
-
-class Finite(click.FloatRange):
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if not math.isfinite(number := super().convert(value, param, ctx)):
-            self.fail(f"{value} is not a finite number.", param, ctx)
-        return number
+from selfdebug.bot.cli.options import Command, Finite, json_option
 
 
 def number(
@@ -40,14 +30,6 @@ local_option = click.option(
     "--local", is_flag=True, help="Load models from folders or the Hub, in place of an endpoint."
 )
 reply_tokens_option = number("--reply-tokens", 512, "The longest reply.")
-timeout_option = click.option(
-    "--timeout",
-    type=click.IntRange(1, 3600),
-    default=Method.timeout,
-    show_default=True,
-    metavar="SECONDS",
-    help="For a solution and all of its tests.",
-)
 
 
 def training_options(command: Command) -> Command:

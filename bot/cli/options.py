@@ -1,5 +1,6 @@
 """Flags and endings that several commands share."""
 
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -29,6 +30,13 @@ sandbox_option = click.option(
     default="auto",
     help="What isolates repo code. auto is Docker, else bubblewrap; none isolates nothing.",
 )
+
+
+class Finite(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not math.isfinite(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a finite number.", param, ctx)
+        return number
 
 
 def model_options(command: Command) -> Command:

@@ -27,6 +27,14 @@ if TYPE_CHECKING:
 MAX_FILE_BYTES = 1 << 20
 _FILE_NAME = re.compile(r"[\w./~-]+\.[a-z]{2,4}", re.ASCII)
 
+timeout_option = click.option(
+    "--timeout",
+    type=click.IntRange(1, 3600),
+    default=Method.timeout,
+    metavar="SECONDS",
+    help="For the code and all of its tests; 10 by default.",
+)
+
 
 def method_options(command: options.Command) -> options.Command:
     flags: list[Callable[[options.Command], options.Command]] = [
@@ -44,13 +52,7 @@ def method_options(command: options.Command) -> options.Command:
             metavar="N",
             help="Begin again after N failed attempts, or once they repeat. By default, never.",
         ),
-        click.option(
-            "--timeout",
-            type=click.IntRange(1, 3600),
-            default=Method.timeout,
-            metavar="SECONDS",
-            help="For the code and all of its tests; 10 by default.",
-        ),
+        timeout_option,
         click.option(
             "--reply-tokens",
             type=click.IntRange(min=64),

@@ -216,6 +216,12 @@ def read(body: str | None) -> Marker | None:
         return None
 
 
+def was_withdrawn(body: str | None) -> bool:
+    """Whether we closed this PR of ours. Unlike a person's closing, that is no verdict on it."""
+    marker = read(body)
+    return bool(marker and marker.closed)
+
+
 def stamp(marker: Marker, text: str) -> str:
     """A body that fits GitHub. The marker comes first, so nothing in `text` can pass for it."""
     head = render(marker) + "\n\n"

@@ -79,8 +79,7 @@ class Fates:
         if pull.merged:
             return Fate.MERGED
         # Not `pull.marker`: whoever exports is seldom the bot's account.
-        marker = markers.read(pull.body)
-        return Fate.UNKNOWN if pull.is_open or (marker and marker.closed) else Fate.CLOSED
+        return Fate.UNKNOWN if pull.is_open or markers.was_withdrawn(pull.body) else Fate.CLOSED
 
 
 def _task_of(record: RunRecord) -> str:

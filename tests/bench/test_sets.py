@@ -119,6 +119,7 @@ def test_an_interrupt_or_a_fault_loses_no_finished_sample(selfdebug, model, tmp_
 
     refused = selfdebug(*command[1:], "--samples", 2)
     assert "temperature 0.2, not 0.8; give that flag as it was" in refused.stderr
+    assert "nan is not a finite number" in selfdebug(*command[1:], "--temperature", "nan").stderr
 
     model.will_reply(*[RIGHT] * 4)
     report = bench(selfdebug, "humaneval", data, *out, "--samples", 2, "--temperature", 0.2)

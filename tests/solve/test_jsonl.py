@@ -18,6 +18,7 @@ TEXT = '{"a": "é"}\n\n{"a": 2}\n'
         gzip.compress(TEXT.encode()),
         '[{"a": "é"},\n\n{"a": 2}]'.encode(),
     ],
+    ids=["plain", "Windows", "UTF-16", "gzip", "array"],
 )
 @pytest.mark.parametrize("read", [read_rows, read_own_rows])
 def test_rows_come_with_their_lines_however_the_file_was_saved(tmp_path, data, read):

@@ -42,8 +42,7 @@ def record_fate(database: Database, payload: Json) -> bool:
 
 
 def _closed_fate(pull: Json) -> Fate:
-    marker = markers.read(str(pull.get("body")))
-    return Fate.WITHDRAWN if marker and marker.closed else Fate.CLOSED
+    return Fate.WITHDRAWN if markers.was_withdrawn(str(pull.get("body"))) else Fate.CLOSED
 
 
 def _number(holder: Json, key: str) -> int:
