@@ -25,6 +25,8 @@ class Result:
     reason: str
     message: str
     explanation: str
+    remedy: str
+    """What the patch is: "fix", or a mere "pin" of a dependency or "revert"."""
     patch: str
     """For `git apply`; empty unless the outcome is "fixed"."""
     json: str
@@ -68,6 +70,7 @@ def _result(record: RunRecord) -> Result:
         reason=str(record.reason),
         message=record.message,
         explanation=record.explanation,
+        remedy=str(record.remedy),
         patch=record.patch,
         json=to_json(record),
     )

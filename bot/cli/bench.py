@@ -27,16 +27,22 @@ def command() -> None:
 @click.argument("folder", type=click.Path(path_type=Path))
 @options.model_options
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the first N cases.")
+@options.sandbox_option
 @options.json_option
 def repos(
-    folder: Path, model: str | None, base_url: str | None, limit: int | None, as_json: bool
+    folder: Path,
+    model: str | None,
+    base_url: str | None,
+    limit: int | None,
+    sandbox: str,
+    as_json: bool,
 ) -> int:
     """Repair each red git repo in FOLDER, and report how it went.
 
     A NAME.diff beside the repo NAME holds its real fix, to compare with. No repo is changed. The
     exit code is 0, or 2 if a case ended in an error.
     """
-    settings = options.settings_from("auto", model, base_url)
+    settings = options.settings_from(sandbox, model, base_url)
     cases = find_cases(folder)[:limit]
     ratings: list[Rating] = []
     try:

@@ -50,7 +50,7 @@ def method_options(command: options.Command) -> options.Command:
             "--fresh-start-after",
             type=click.IntRange(min=0),
             metavar="N",
-            help="Begin again after N failed attempts, or once they repeat. By default, never.",
+            help="Begin again after N failed attempts; 0 only once they repeat. By default, never.",
         ),
         timeout_option,
         click.option(

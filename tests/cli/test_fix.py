@@ -202,5 +202,5 @@ def test_python_callers_get_the_same_repair(model, stats, isolation, monkeypatch
     result = api.fix(stats, model="scripted", base_url=model.url, sandbox=isolation)
 
     assert (result.outcome, json.loads(result.json)["patch"]) == ("fixed", result.patch)
-    assert f"+{RIGHT}" in result.patch
+    assert f"+{RIGHT}" in result.patch and result.remedy == "fix"
     assert api.fix(stats / "missing").outcome == "error"
