@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from selfdebug.bot.github import markdown, markers
-from selfdebug.bot.github.markers import Conditions, Kind, Marker, Spend
+from selfdebug.bot.github.markers import Conditions, Kind, Marker, Spend, Unopened
 from tests.support.records import make_record
 from tests.support.repos import git
 
@@ -33,6 +33,41 @@ def test_the_stored_formats_are_pinned():
     assert markers.read(f"A person's edit\r\n{STORED}\r\n\r\nText") == MARKER
     assert markers.branch_name("0123456789ab", "main") == "selfdebug/main-0123456789ab"
     assert markers.branch_name("0123456789ab", "a/B") == "selfdebug/a-b_f42815-0123456789ab"
+
+
+def test_a_stored_marker_with_every_field_opens_whole():
+    stored = (
+        '<!-- selfdebug:v1 {"answered":["a"],"base":"b","closed":true,"commit":"c",'
+        '"conditions":{"directory":"d","event":"push","job":"j","partial":true,"python":"3.12",'
+        '"test":"pytest","variables":["TZ=UTC"],"workflow":"ci.yml"},"digest":"g",'
+        '"fingerprint":"f","holds_fix":true,"kind":"pull","outcome":"fixed","settled":true,'
+        '"source":7,"spend":[{"day":"2030-01-02","dollars":0.5,"idle":true,"run":"r","tokens":12}],'
+        '"tests":["t[-\\u002d\\u003e]"],"tree":"e","unfinished":true,'
+        '"unopened":{"branch":"h","draft":true,"fingerprint":"u","into":"main","title":"T"},'
+        '"working":"w"} -->'
+    )
+
+    assert markers.read(stored) == replace(
+        MARKER,
+        conditions=Conditions(
+            test="pytest",
+            python="3.12",
+            variables=("TZ=UTC",),
+            directory="d",
+            workflow="ci.yml",
+            job="j",
+            event="push",
+            partial=True,
+        ),
+        spend=(replace(MARKER.spend[0], idle=True),),
+        outcome="fixed",
+        settled=True,
+        holds_fix=True,
+        unopened=Unopened(fingerprint="u", branch="h", into="main", title="T", draft=True),
+        digest="g",
+        working="w",
+        answered=("a",),
+    )
 
 
 def test_a_newer_marker_is_read_as_far_as_it_is_understood():

@@ -1,0 +1,19 @@
+"""`v1` holds what the first release wrote: never edit or regenerate it, but mend the reader."""
+
+from pathlib import Path
+
+V1 = Path(__file__).with_name("v1")
+
+
+def assert_kept(stored, now, place="the sample"):
+    """Every stored key and value is still there. A later release may add keys."""
+    if isinstance(stored, dict):
+        for key in stored.keys() - {"format_version"}:
+            assert key in now, f"{place} has lost `{key}`"
+            assert_kept(stored[key], now[key], f"{place}.{key}")
+    elif isinstance(stored, list):
+        assert len(now) == len(stored), place
+        for at, pair in enumerate(zip(stored, now, strict=True)):
+            assert_kept(*pair, f"{place}[{at}]")
+    else:
+        assert now == stored, place
