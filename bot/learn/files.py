@@ -8,8 +8,7 @@ from typing import TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from selfdebug.bot.drafts import writing
-from selfdebug.bot.errors import SelfdebugError
-from selfdebug.bot.solve.jsonl import Row, bad_line, read_own_rows
+from selfdebug.bot.solve.jsonl import Row, bad_line, check_version, read_own_rows
 
 T = TypeVar("T")
 FORMAT_VERSION = 1
@@ -36,11 +35,7 @@ def read_all(path: Path, adapter: TypeAdapter[T]) -> list[T]:
 
 
 def checked(row: Row, adapter: TypeAdapter[T], path: Path, number: int) -> T:
-    version = row.get("format_version", FORMAT_VERSION)
-    if not isinstance(version, int | float):
-        raise bad_line(path, number, "`format_version` is not a number")
-    if version != FORMAT_VERSION:
-        raise SelfdebugError(f"{path}, line {number}: its format is unknown; upgrade selfdebug")
+    check_version(row, FORMAT_VERSION, path, number)
     try:
         return adapter.validate_python(row)
     except ValidationError as invalid:

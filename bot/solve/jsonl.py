@@ -93,16 +93,28 @@ def _rows(text: str, path: Path, number: int = 1) -> Iterator[tuple[int, Row]]:
         yield number, row
 
 
+def check_version(row: Row, newest: int, path: Path, number: int) -> None:
+    """Call it first: in a newer format, anything else may look wrong."""
+    version = row.get("format_version", newest)
+    if not isinstance(version, int | float):
+        raise bad_line(path, number, "`format_version` is not a number")
+    if version > newest:
+        raise SelfdebugError(
+            f"{path}, line {number}: it has the newer format {version}; upgrade selfdebug"
+        )
+
+
 def changed_setting(
     stored: Mapping[str, object], given: Mapping[str, object], defaults: Mapping[str, object]
 ) -> str:
     """The first difference, as "model 'a', not 'b'", or nothing.
 
     A missing key reads as its default, so work can be resumed after a setting has been added.
+    The format's version is no setting; see `check_version`.
     """
     old, new = (json.loads(json.dumps({**defaults, **each})) for each in (stored, given))
     for key in (*given, *stored):
-        if old.get(key) != new.get(key):
+        if key != "format_version" and old.get(key) != new.get(key):
             return f"{key} {old.get(key)!r}, not {new.get(key)!r}"
     return ""
 
@@ -168,6 +180,8 @@ class Logbook:
             # A crash can tear only the last line. A lone line may be of some other file.
             is_torn = bool((whole or rows) and last) and not _is_json(last)
             rows += _rows(whole if is_torn else text, self.path, number)
+        if rows:
+            check_version(rows[0][1], FORMAT_VERSION, self.path, rows[0][0])
         # Settings with no work bind nobody: a first try often stops at a mistyped model.
         is_unused = len(rows) == 1 and rows[0][1].keys() == self._header.keys()
         if is_unused:

@@ -77,7 +77,7 @@ def test_a_replys_key_is_of_plain_values():
         ("{}", "`messages`: Field required"),
         (json.dumps({"messages": CHAT["messages"][:1]}), "must end with"),
         (json.dumps(CHAT | {"passed": 2}), "`passed`"),
-        (json.dumps(CHAT | {"format_version": 2}), "upgrade selfdebug"),
+        (json.dumps(CHAT | {"format_version": 2}), "newer format 2; upgrade selfdebug"),
         (json.dumps(CHAT | {"format_version": "1"}), "`format_version` is not a number"),
         (json.dumps(CHAT).replace("00e9", "d800"), "surrogate|unicode"),
     ],

@@ -52,6 +52,27 @@ def test_a_logbook_survives_a_torn_line_and_refuses_other_work(tmp_path):
         pass
 
 
+@pytest.mark.parametrize("work", ["", '{"n": 1}\n{"n": '], ids=["unused", "torn"])
+def test_a_newer_logbook_asks_for_an_upgrade_and_is_left_alone(tmp_path, work):
+    path, newer = tmp_path / "log.jsonl", jsonl.FORMAT_VERSION + 1
+    path.write_text(text := f'{{"format_version": {newer}, "model": "a"}}\n{work}')
+
+    refusal = pytest.raises(SelfdebugError, match=f"newer format {newer}; upgrade selfdebug$")
+    with refusal, Logbook(path, {"model": "b"}):
+        pass
+
+    assert path.read_text() == text
+
+
+def test_an_older_format_is_no_changed_setting(tmp_path, monkeypatch):
+    with Logbook(tmp_path / "log.jsonl", {}) as book:
+        book.add({"n": 1})
+    monkeypatch.setattr(jsonl, "FORMAT_VERSION", jsonl.FORMAT_VERSION + 1)
+
+    with Logbook(tmp_path / "log.jsonl", {}) as book:
+        assert book.rows == [(2, {"n": 1})]
+
+
 def test_only_outside_data_has_a_size_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(jsonl, "MAX_BYTES", 50)
     path, row = tmp_path / "log.jsonl", {"code": "x" * 100}

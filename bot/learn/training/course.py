@@ -6,9 +6,9 @@ import pickle
 import random
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import MISSING, asdict, dataclass, fields
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.learn.files import FORMAT_VERSION, stamp_of, write_rows
 from selfdebug.bot.learn.samples import Sample, digest, turns_of
 from selfdebug.bot.learn.training.policy import Policy
-from selfdebug.bot.solve.jsonl import Row, changed_setting, read_rows
+from selfdebug.bot.solve.jsonl import changed_setting, check_version, read_rows
 
 T = TypeVar("T")
 Figures = dict[str, float]
@@ -47,8 +47,15 @@ def batch_at(items: Sequence[T], step: int, size: int) -> list[T]:
 
 
 class Course:
-    def __init__(self, plan: Plan, data: Sequence[Sample], folder: Path, **options: object) -> None:
-        self._settings = {"format_version": FORMAT_VERSION, **options, **asdict(plan)}
+    def __init__(
+        self, plan: Plan, data: Sequence[Sample], folder: Path, stage: str, *options: Any
+    ) -> None:
+        """`options` are dataclasses. A new field needs a default, for folders that lack it."""
+        self._settings: dict[str, object] = {"format_version": FORMAT_VERSION, "stage": stage}
+        self._defaults: dict[str, object] = {}
+        for part in (*options, plan):
+            self._settings |= asdict(part)
+            self._defaults |= {f.name: f.default for f in fields(part) if f.default is not MISSING}
         self._settings |= {"model_written": stamp_of(plan.model), "data": digest(*map(_key, data))}
         self._claim = folder / "training.json"
         self._plan = plan
@@ -117,8 +124,9 @@ class Course:
             if folder.is_dir() and any(folder.iterdir()):
                 raise SelfdebugError(f"{folder} holds other files; name a new folder with --out")
             return
-        found: Row = next((row for _, row in read_rows(self._claim)), {})
-        if change := changed_setting(found, self._settings, {}):
+        number, found = next(read_rows(self._claim), (1, {}))
+        check_version(found, FORMAT_VERSION, self._claim, number)
+        if change := changed_setting(found, self._settings, self._defaults):
             raise SelfdebugError(
                 f"{folder} holds training with {change}; "
                 "use the same settings and data, or name a new folder with --out"

@@ -4,7 +4,7 @@ import copy
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
@@ -84,7 +84,7 @@ def reinforce(
     fixed = {sample.bug for sample in samples if sample.verified and sample.bug}
     if not fixed:
         raise SelfdebugError("the data has no verified fix to reward likeness to; collect more")
-    course = Course(plan, samples, out, stage="rl", **asdict(options))
+    course = Course(plan, samples, out, "rl", options)
     if course.is_finished:
         return course.history()
     explains = any(sample.kind is Kind.EXPLAINED for sample in samples)

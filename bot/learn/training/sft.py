@@ -17,7 +17,7 @@ def fine_tune(
     verified = [sample for sample in samples if sample.verified]
     if not verified:
         raise SelfdebugError("the data has no verified sample; collect more, or use a teacher")
-    course = Course(plan, verified, out, stage="sft")
+    course = Course(plan, verified, out, "sft")
     if course.is_finished:
         return course.history()
     policy = Policy(plan.model)

@@ -1,0 +1,60 @@
+"""Opens the folders in tests/formats. It trains nothing, but the code that it calls needs torch."""
+
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("torch", reason="training needs selfdebug[train]; .ci/run installs it")
+
+from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.learn.files import FORMAT_VERSION
+from selfdebug.bot.learn.samples import read_samples
+from selfdebug.bot.learn.training.course import Plan
+from selfdebug.bot.learn.training.ppo import Options, reinforce
+from selfdebug.bot.learn.training.sft import fine_tune
+from tests.formats.stored import V1
+
+PLAN = Plan(model="model", batch=2, learning_rate=0.001, lora=4, steps=1)
+
+
+@pytest.fixture(autouse=True)
+def folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for stage in ("sft", "rl"):
+        shutil.copytree(V1 / stage, stage)
+    Path("model").mkdir()
+    Path("model/model.safetensors").touch()
+    os.utime("model/model.safetensors", (10**9, 10**9))
+
+
+def train(stage, kind=Options, **options):
+    samples = [each for side in ("train", "test") for each in read_samples(V1 / "learn", side)]
+    if stage == "sft":
+        return fine_tune(samples, PLAN, Path(stage), print)
+    return reinforce(samples, PLAN, kind(embedder="model", kl=0.1, **options), Path(stage), print)
+
+
+@pytest.mark.parametrize("stage", ["sft", "rl"])
+def test_a_first_release_folder_is_known_as_the_same_training(stage):
+    assert train(stage) == json.loads((V1 / stage / "steps.json").read_text())["steps"]
+
+
+def test_an_option_that_was_added_later_reads_as_its_default():
+    @dataclass(frozen=True, kw_only=True)
+    class Later(Options):
+        entropy: int = 0
+
+    assert train("rl", Later) == train("rl")
+    with pytest.raises(SelfdebugError, match="holds training with entropy 0, not 1"):
+        train("rl", Later, entropy=1)
+
+
+def test_a_newer_folder_asks_for_an_upgrade():
+    Path("sft/training.json").write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
+
+    with pytest.raises(SelfdebugError, match=r"training\.json.*newer format.*upgrade selfdebug$"):
+        train("sft")
