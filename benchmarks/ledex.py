@@ -82,7 +82,7 @@ def commands(size: dict) -> dict[str, list[str]]:
         "sft": [f"sft train --model {MODEL} --out sft {sft} --learning-rate 1e-3"],
         "rl": [
             f"rl train --model sft --out rl {rl} --rollouts {size['rollouts']} --updates 1 "
-            f"--learning-rate 1e-4 --centre {shared}"
+            f"--learning-rate 5e-4 --centre {shared}"
         ],
         "eval": [f"eval test {MODEL} sft rl {once} --limit {size['test']} {shared} --json"],
     }
