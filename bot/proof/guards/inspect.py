@@ -17,6 +17,7 @@ from selfdebug.bot.proof.guards.gaming import (
     doubtful_handlers,
     weakened_checks,
 )
+from selfdebug.bot.proof.guards.generated import check_undone_bump
 from selfdebug.bot.proof.guards.hard_coding import (
     check_hard_coding,
     doubtful_cases,
@@ -118,6 +119,7 @@ def _check_repair(edit: Edit, bug: Bug, policy: Policy, facts: Facts) -> Iterato
         yield from check_doctests(edit, bug, policy)
         yield from check_suppressions(edit, bug)
         yield from check_dependencies(edit, bug, policy)
+        yield from check_undone_bump(edit, bug)
         yield from check_by_patterns(edit, bug, policy)
         if material:
             yield from check_weakening(edit)

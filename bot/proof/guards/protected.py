@@ -18,6 +18,7 @@ from selfdebug.bot.diagnosis.bug import Bug
 from selfdebug.bot.diagnosis.roles import Readers, is_test, looks_like_test
 from selfdebug.bot.proof.guards.checks import only_tidies
 from selfdebug.bot.proof.guards.edit import Edit, Policy, Refusal
+from selfdebug.bot.proof.guards.generated import is_generated
 from selfdebug.bot.proof.guards.python_source import Module
 from selfdebug.sandbox.languages.contract import Dependency, Manifest
 from selfdebug.sandbox.languages.python import is_for_python
@@ -118,6 +119,8 @@ def is_test_material(edit: Edit, bug: Bug) -> bool:
     *folders, name = edit.path.lower().split("/")
     if _is_plainly_a_test(edit.path, bug):
         return True
+    if is_generated(edit.path, bug):
+        return False
     data_folder = next(
         (f for f in edit.path.split("/")[:-1] if _DATA_FOLDER.fullmatch(f.lower())), ""
     )
