@@ -7,6 +7,7 @@ FORMAT_VERSION with a migration in the store.
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
+from typing import Any
 
 from selfdebug.bot.records.task import Cause, Task
 from selfdebug.sandbox.runner.checks import check_id
@@ -106,9 +107,32 @@ class Usage:
 
 
 @dataclass(frozen=True)
+class Tool:
+    """A function that a model is offered."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    """A JSON schema."""
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str
+    """JSON as the model wrote it, so it may be anything."""
+
+
+@dataclass(frozen=True)
 class Message:
     role: str
     content: str
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str = ""
+    """For the role `tool`, the call that this answers."""
+    state: str = field(default="", compare=False, repr=False)
+    """The model's reasoning, as JSON that its server wants back. No record keeps it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,6 +144,11 @@ class Exchange:
     usage: Usage
     seconds: float = 0
     model: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    """The rest of the reply."""
+    offered: tuple[Tool, ...] = ()
+    purpose: str = "fix"
+    """`fix`, `test` or `review`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -378,7 +378,7 @@ def test_model_that_refuses_chat_gets_the_responses_api(model, connect, streamed
     assert (reply.answer, reply.completion_tokens, reply.cached_tokens) == ("Hi", 70, 4)
     assert model.paths == ["/v1/chat/completions", "/v1/responses", "/v1/responses"]
     sent = model.requests[-1]
-    assert set(sent) == {"model", "input", "max_output_tokens", "stream", "store"}
+    assert set(sent) == {"model", "input", "max_output_tokens", "stream", "store", "include"}
     assert (sent["max_output_tokens"], sent["store"]) == (16_000, False)
 
 

@@ -21,6 +21,22 @@ def new_file(path, content, explanation="This adds the file that is missing."):
     return edit(path, "", content, explanation)
 
 
+@dataclass
+class Calls:
+    """A reply that calls tools. Add two to call both in one turn."""
+
+    functions: list
+    text: str = ""
+
+    def __add__(self, other):
+        return Calls(self.functions + other.functions, self.text + other.text)
+
+
+def call(name, /, saying="", **arguments):
+    """A reply that calls one tool, as in `call("shell", command="ls")`."""
+    return Calls([{"name": name, "arguments": json.dumps(arguments)}], saying)
+
+
 def _ended(text):
     return text if text.endswith("\n") or not text else text + "\n"
 
@@ -53,6 +69,7 @@ class ScriptedModel:
         self.usage = Totals()
         """The sum of the counts that the server reported."""
         self._window = None
+        self._tools_error = None
         self._queue = deque()
         self._lock = threading.Lock()
         self._closing = threading.Event()
@@ -88,8 +105,15 @@ class ScriptedModel:
         self._window = tokens, message
         return self
 
+    def refuses_tools(self, message="scripted does not support tools", status=400):
+        """From now on, refuse any request that offers tools, as Ollama does for some models."""
+        self._tools_error = status, message
+        return self
+
     def will_reply(self, *replies, finish_reason="stop", delay=0, usage=True, **message_fields):
-        """Queue replies: texts, or functions from the prompt's text to a text.
+        """Queue replies: texts, `call(...)`s, or functions from the prompt's text to either.
+
+        Tool calls are streamed if the request asks for a stream.
 
         `usage=False` leaves the token counts out; other keywords, such as `refusal`, join the
         reply's message.
@@ -99,15 +123,25 @@ class ScriptedModel:
             self._closing.wait(delay)
             text = reply(_prompt(body)) if callable(reply) else reply
             message = {"role": "assistant", "content": text, **message_fields}
+            reason = finish_reason
+            if isinstance(text, Calls):
+                message["content"] = text.text or None
+                message["tool_calls"] = [
+                    {"id": f"call_{len(self.requests)}_{n}", "type": "function", "function": one}
+                    for n, one in enumerate(text.functions)
+                ]
+                reason = "tool_calls" if reason == "stop" else reason
             completion = {
                 "id": f"scripted-{len(self.requests)}",
                 "object": "chat.completion",
                 "created": 0,
                 "model": body["model"],
-                "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
+                "choices": [{"index": 0, "message": message, "finish_reason": reason}],
             }
             if usage:
-                completion["usage"] = self._count(_prompt(body), text or "")
+                completion["usage"] = self._count(_prompt(body), _text(message))
+            if "tool_calls" in message and body.get("stream"):
+                return Response(_stream(completion), mimetype="text/event-stream")
             return Response(json.dumps(completion), mimetype="application/json")
 
         self._queue.extend(lambda body, reply=reply: answer(reply, body) for reply in replies)
@@ -137,6 +171,10 @@ class ScriptedModel:
             key = request.headers.get("Authorization", "").removeprefix("Bearer ")
             if self.api_key is not None and key != self.api_key:
                 return _error(401, f"Incorrect API key provided: {key}", code="invalid_api_key")
+            if self._tools_error and body.get("tools"):
+                return _error(*self._tools_error)
+            if problem := _unanswered(body.get("messages", ())):
+                return _error(400, problem)
             needed = len(_prompt(body)) // 4 + body.get("max_tokens", 0)
             if self._window and needed > self._window[0]:
                 return _error(400, self._window[1], code="context_length_exceeded")
@@ -159,7 +197,40 @@ class ScriptedModel:
 
 
 def _prompt(body):
-    return "\n\n".join(message["content"] for message in body.get("messages") or body["input"])
+    return "\n\n".join(map(_text, body.get("messages") or body["input"]))
+
+
+def _text(message):
+    parts = message.get("content") or message.get("output") or message.get("arguments") or ""
+    text = parts if isinstance(parts, str) else "".join(part["text"] for part in parts)
+    return text + "".join(one["function"]["arguments"] for one in message.get("tool_calls", ()))
+
+
+def _unanswered(messages):
+    """Real servers want each tool call answered at once, and no other answer."""
+    waiting = []
+    for message in [*messages, {"role": "end"}]:
+        if message["role"] == "tool" and message.get("tool_call_id") in waiting:
+            waiting.remove(message["tool_call_id"])
+        elif waiting or message["role"] == "tool":
+            return f"Each call needs one answer, right after it. Waiting: {waiting}"
+        else:
+            waiting = [one["id"] for one in message.get("tool_calls", ())]
+    return ""
+
+
+def _stream(completion):
+    [choice] = completion["choices"]
+    deltas = [{key: value for key, value in choice["message"].items() if key != "tool_calls"}]
+    for index, one in enumerate(choice["message"]["tool_calls"]):
+        name, arguments = one["function"]["name"], one["function"]["arguments"]
+        pieces = [one | {"function": {"name": name, "arguments": ""}}]
+        pieces += [{"function": {"arguments": part}} for part in (arguments[:5], arguments[5:])]
+        deltas += [{"tool_calls": [piece | {"index": index}]} for piece in pieces]
+    events = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+    events += [{"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}]
+    events += [{"choices": [], "usage": completion.get("usage")}]
+    return "".join(f"data: {json.dumps(event)}\n\n" for event in events) + "data: [DONE]\n\n"
 
 
 def _error(status, message, headers=None, **fields):

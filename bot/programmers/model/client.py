@@ -1,14 +1,16 @@
 """Calls any OpenAI-compatible model, within a budget."""
 
+import json
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from time import monotonic, sleep
-from typing import Any, Protocol
+from typing import Protocol
 
 from selfdebug.bot.config import Prices
 from selfdebug.bot.diagnosis.tokens import estimate_tokens
 from selfdebug.bot.errors import ModelError
+from selfdebug.bot.programmers.model.dialect import MIN_REPLY_TOKENS, THINKING_TOKENS, Dialect
 from selfdebug.bot.programmers.model.endpoint import (
     Completion,
     Endpoint,
@@ -19,117 +21,8 @@ from selfdebug.bot.programmers.model.endpoint import (
     read_reply,
 )
 from selfdebug.bot.recorder import Allowance, Meter, OutOfBudget
-from selfdebug.bot.records.run import Exchange, Message, Usage
+from selfdebug.bot.records.run import Exchange, Message, Tool, ToolCall, Usage
 from selfdebug.bot.redaction import redact
-
-MIN_REPLY_TOKENS = 64
-THINKING_TOKENS = 12_000
-"""Added to a reply's cap once the model is seen to reason, since that counts against the cap."""
-MAX_RAISED_TOKENS = 32_000
-"""Doubling the cap of a reply that was cut off stops here."""
-
-_SHRINK = 0.65
-_SILENT_WINDOWS = (2048, 4096, 8192, 16384, 32768)
-_SILENT_MARGIN = 16
-
-
-@dataclass
-class _Dialect:
-    """What one endpoint accepts, learnt from what it refuses and never from a model's name."""
-
-    limit_names: list[str] = field(default_factory=lambda: ["max_tokens", "max_completion_tokens"])
-    """Names for the reply's cap that have not been refused; the first is in use."""
-    takes_temperature: bool = True
-    takes_system_role: bool = True
-    takes_chat: bool = True
-    """If not, the Responses API is used."""
-    streams: bool = True
-    """A connection that is silent for minutes may be dropped on the way."""
-    reasons: bool = False
-    raised_cap: int = 0
-    reply_limit: int | None = None
-    prompt_room: int | None = None
-    """The longest prompt that is thought to fit, in estimated tokens."""
-
-    def reply_tokens(self, wanted: int) -> int:
-        wanted = max(wanted + THINKING_TOKENS * self.reasons, self.raised_cap)
-        return min(wanted, self.reply_limit or wanted)
-
-    def next_cap(self, wanted: int, limit: int) -> int:
-        """For a reply that was cut off at `limit`. A model that does not think may be rambling."""
-        most = MAX_RAISED_TOKENS if self.reasons else min(2 * wanted, MAX_RAISED_TOKENS)
-        cap = max(self.reply_tokens(wanted), min(2 * limit, most))
-        return min(cap, self.reply_limit or cap)
-
-    def request(self, prompt: Sequence[Message], limit: int, temperature: float) -> dict[str, Any]:
-        if not self.takes_system_role:
-            prompt = [Message("user", "\n\n".join(message.content for message in prompt))]
-        messages = [{"role": m.role, "content": m.content} for m in prompt]
-        request: dict[str, Any] = dict.fromkeys(self.limit_names[:1], limit)
-        if self.takes_temperature:
-            request["temperature"] = temperature
-        if self.streams:
-            request["stream"] = True
-        if not self.takes_chat:
-            return request | {"input": messages, "store": False}
-        if self.streams:
-            request["stream_options"] = {"include_usage": True}
-        return request | {"messages": messages}
-
-    def adapt(self, failure: ErrorResponse, limit: int) -> bool:
-        """Stop sending what the error names. False if it names nothing that is sent."""
-        if self.takes_chat and failure.refuses_chat:
-            self.takes_chat, self.limit_names, self.reasons = False, ["max_output_tokens"], True
-        elif self.streams and failure.refuses_streaming:
-            # Also if only `stream_options` is refused: a stream without it has no token counts.
-            self.streams = False
-        elif failure.kind not in (ErrorKind.REQUEST, ErrorKind.TRANSIENT):
-            return False
-        elif self.limit_names and failure.names(self.limit_names[0]):
-            if failure.reply_limit and failure.reply_limit < limit:
-                self.reply_limit = failure.reply_limit
-            else:
-                del self.limit_names[0]
-                self.reasons = True
-        elif self.takes_temperature and failure.names("temperature"):
-            self.takes_temperature = False
-        elif self.takes_system_role and failure.refuses_system_role:
-            self.takes_system_role = False
-        else:
-            return False
-        return True
-
-    def shrink(self, window: int | None, prompt_tokens: int, limit: int) -> bool:
-        """Make room after an overflow. True if a lower cap on the reply may be enough."""
-        share = max(MIN_REPLY_TOKENS, window // 4 if window else prompt_tokens // 2)
-        self.reply_limit = min(share, self.reply_limit or share)
-        if window and self.prompt_room is None:
-            self.prompt_room = window - self.reply_limit
-            if prompt_tokens > self.prompt_room:
-                return False
-            if limit > self.reply_limit:
-                return True
-        # Without a stated window, or when the estimate was too low, only trying can tell.
-        self.prompt_room = int(min(prompt_tokens, self.prompt_room or prompt_tokens) * _SHRINK)
-        return False
-
-    def observe(self, completion: Completion, prompt_tokens: int) -> None:
-        """Learn from a reply that came without an error."""
-        # More tokens than bytes of text is thinking that the server neither shows nor itemises.
-        unseen = (completion.completion_tokens or 0) > len(completion.content.encode())
-        thought = completion.thinking_tokens or completion.reasoning or unseen
-        if completion.finish_reason == "length" and (
-            thought or not completion.answer.strip() or "<think" in completion.content
-        ):
-            self.reasons = True
-        if completion.completion_tokens is None:
-            self.streams = False  # Some servers count tokens only in a plain reply.
-        # Ollama cuts a long prompt down to its window and says nothing.
-        counted = completion.prompt_tokens or 0
-        at_a_window = any(abs(counted - size) <= _SILENT_MARGIN for size in _SILENT_WINDOWS)
-        if at_a_window and counted < prompt_tokens * _SHRINK:
-            self.prompt_room = counted * 3 // 4
-
 
 MAX_CALL_SECONDS = 900
 MAX_WAIT_SECONDS = 120
@@ -141,6 +34,8 @@ _JITTER = 0.25
 _TOKENS_PER_MESSAGE = 8
 _MILLION = 1_000_000
 _MAX_QUOTED = 240
+_OPAQUE = ("encrypted_content", "signature", "thought_signature", "data", "id", "call_id")
+"""Fields of a model's reasoning that hold no text, and that masking would only damage."""
 
 _CAUSES_AND_REMEDIES = {
     ErrorKind.KEY: ("refused the API key", "set OPENAI_API_KEY to a key that may use {model}"),
@@ -173,6 +68,10 @@ class PromptTooLong(Exception):
     """`ModelClient.prompt_room` now says how much may fit."""
 
 
+class ToolsRefused(Exception):
+    """The server takes no tools, as `ModelClient.takes_tools` now says. Ask again with none."""
+
+
 class _NoAnswer(ModelError):
     """The call timed out, so the server may still charge for it."""
 
@@ -184,6 +83,19 @@ class StoredCall:
     seconds: float
     next_cap: int = 0
     """If the reply was cut off and a higher cap is possible, that cap."""
+
+
+@dataclass(frozen=True)
+class _Request:
+    prompt: tuple[Message, ...]
+    reply_tokens: int
+    temperature: float
+    offered: tuple[Tool, ...] = ()
+    purpose: str = "fix"
+
+    @property
+    def size(self) -> int:
+        return prompt_size(self.prompt, self.offered)
 
 
 class CallStore(Protocol):
@@ -221,12 +133,17 @@ class ModelClient:
         self._key = api_key.strip()
         self._prices = prices
         self._endpoint = Endpoint(base_url.strip(), self._key)
-        self._dialect = _Dialect()
+        self._dialect = Dialect()
 
     @property
     def prompt_room(self) -> int | None:
         """The longest prompt thought to fit the model's window; None until one has not."""
         return self._dialect.prompt_room
+
+    @property
+    def takes_tools(self) -> bool:
+        """True until the server refuses them."""
+        return self._dialect.takes_tools
 
     def close(self) -> None:
         self._endpoint.close()
@@ -238,8 +155,8 @@ class ModelClient:
     def check(self) -> None:
         """Make one tiny call. Raises ModelError if it fails."""
         try:
-            prompt = [Message("user", "Say OK.")]
-            self._call(prompt, 16, 0.2, lambda: _CHECK, lambda line: None, patient=False)
+            request = _Request((Message("user", "Say OK."),), 16, 0.2)
+            self._call(request, lambda: _CHECK, lambda line: None, patient=False)
         except (OutOfBudget, PromptTooLong) as error:
             raise ModelError(
                 f"{self._endpoint.address} did not answer a tiny prompt; check the server's log"
@@ -248,77 +165,110 @@ class ModelClient:
     def complete(
         self,
         prompt: Sequence[Message],
-        tools: Meter,
+        meter: Meter,
         *,
         reply_tokens: int,
         temperature: float,
         raise_cap: bool = False,
+        offered: Sequence[Tool] = (),
+        purpose: str = "fix",
     ) -> Completion:
-        """Ask, and log each call. Raises ModelError, OutOfBudget or PromptTooLong.
+        """Ask, and log each call. Raises ModelError, OutOfBudget, PromptTooLong or ToolsRefused.
 
         With `raise_cap`, a reply that is cut off is asked for again with a higher cap.
         """
-        sent = tuple(Message(message.role, self.redact(message.content)) for message in prompt)
+        sent = tuple(
+            replace(turn, content=self.redact(turn.content), tool_calls=self._masked(turn))
+            for turn in prompt
+        )
+        request = _Request(sent, reply_tokens, temperature, tuple(offered), purpose)
         while True:
-            tools.allowance()
+            meter.allowance()
             call = self._store.recall(self.model) if self._store else None
-            call = call or self._pay_for(sent, tools, reply_tokens, temperature)
-            tools.log(
-                Exchange(
-                    prompt=sent,
-                    reply=self.redact(call.completion.content or call.completion.refusal),
-                    usage=call.usage,
-                    seconds=call.seconds,
-                    model=self.model,
-                )
-            )
+            call = call or self._pay_for(request, meter)
+            meter.log(self._exchange(request, call))
             if not (raise_cap and call.next_cap):
                 return call.completion
             self._dialect.raised_cap = max(self._dialect.raised_cap, call.next_cap)
-            tools.say(f"The reply was cut off; asking again for up to {call.next_cap:,} tokens")
+            meter.say(f"The reply was cut off; asking again for up to {call.next_cap:,} tokens")
 
-    def _pay_for(
-        self, prompt: Sequence[Message], tools: Meter, reply_tokens: int, temperature: float
-    ) -> StoredCall:
-        store, size = self._store, _prompt_size(prompt)
+    def _exchange(self, request: _Request, call: StoredCall) -> Exchange:
+        return Exchange(
+            prompt=tuple(replace(turn, state="") for turn in request.prompt),
+            reply=self.redact(call.completion.content or call.completion.refusal),
+            tool_calls=self._masked(call.completion),
+            offered=request.offered,
+            purpose=request.purpose,
+            usage=call.usage,
+            seconds=call.seconds,
+            model=self.model,
+        )
+
+    def _masked(self, turn: Message | Completion) -> tuple[ToolCall, ...]:
+        return tuple(
+            ToolCall(call.id, self.redact(call.name), self._masked_json(call.arguments))
+            for call in turn.tool_calls
+        )
+
+    def _masked_json(self, text: str, opaque: Sequence[str] = ()) -> str:
+        """Masks each string inside: escapes would hide a secret, and a mask could eat a quote."""
+
+        def masked(value: object) -> object:
+            if isinstance(value, dict):
+                return {self.redact(k): v if k in opaque else masked(v) for k, v in value.items()}
+            if isinstance(value, list):
+                return list(map(masked, value))
+            return self.redact(value) if isinstance(value, str) else value
+
+        try:
+            document = json.loads(text)
+            clean = masked(document)
+        except (ValueError, RecursionError):
+            return self.redact(text)
+        return text if clean == document else json.dumps(clean)
+
+    def _pay_for(self, request: _Request, meter: Meter) -> StoredCall:
+        store, size = self._store, request.size
         # Any model may turn out to reason in mid-call, which raises the reply's cap.
-        longest = max(reply_tokens + THINKING_TOKENS, self._dialect.raised_cap)
-        affordable = self._affordable(size, tools.allowance())
+        longest = max(request.reply_tokens + THINKING_TOKENS, self._dialect.raised_cap)
+        affordable = self._affordable(size, meter.allowance())
         longest = min(longest, affordable)
         number = store.reserve(self.model, size + longest) if store else 0
         started, lost = monotonic(), Usage()
 
         def charge(part: Completion) -> None:
             nonlocal lost
-            usage, reply = self._usage(prompt, part), self.redact(part.content)
+            usage = self._usage(request, part)
             lost += usage
-            tools.log(Exchange(prompt=tuple(prompt), reply=reply, usage=usage, model=self.model))
+            meter.log(self._exchange(request, StoredCall(part, usage, 0)))
 
         try:
-            answer, limit = self._call(
-                prompt, reply_tokens, temperature, tools.allowance, tools.say, charge=charge
-            )
-        except (ModelError, PromptTooLong) as error:
+            answer, limit = self._call(request, meter.allowance, meter.say, charge=charge)
+        except (ModelError, PromptTooLong, ToolsRefused) as error:
             if store and not (isinstance(error, _NoAnswer) or lost.calls):
                 store.settle(number, None)
             raise
-        call = StoredCall(answer, self._usage(prompt, answer), monotonic() - started)
+        call = StoredCall(answer, self._usage(request, answer), monotonic() - started)
         if answer.finish_reason == "length":
-            cap = self._dialect.next_cap(reply_tokens, limit)
+            cap = self._dialect.next_cap(request.reply_tokens, limit)
             if min(cap, affordable - call.usage.tokens) > limit:
                 call = replace(call, next_cap=cap)
         if store:
-            content, refusal = self.redact(answer.content), self.redact(answer.refusal)
-            kept = Completion(content=content, refusal=refusal, finish_reason=answer.finish_reason)
-            call = replace(call, completion=kept)
-            store.settle(number, replace(call, usage=call.usage + lost))
+            kept = Completion(
+                content=self.redact(answer.content),
+                refusal=self.redact(answer.refusal),
+                finish_reason=answer.finish_reason,
+                tool_calls=self._masked(answer),
+                state=self._masked_json(answer.state, _OPAQUE),
+            )
+            store.settle(number, replace(call, completion=kept, usage=call.usage + lost))
+            # A later try sees the masked reply, so this one must act on the same.
+            call = replace(call, completion=replace(kept, state=answer.state))
         return call
 
     def _call(
         self,
-        prompt: Sequence[Message],
-        reply_tokens: int,
-        temperature: float,
+        request: _Request,
         allowance: Callable[[], Allowance],
         say: Callable[[str], None],
         *,
@@ -326,33 +276,34 @@ class ModelClient:
         charge: Callable[[Completion], None] = lambda part: None,
     ) -> tuple[Completion, int]:
         """The reply, and the cap that it was asked for with. `charge` gets a broken stream."""
-        size = _prompt_size(prompt)
+        dialect, size = self._dialect, request.size
         pauses = {kind: iter(seconds) for kind, seconds in _PAUSES.items()}
         brief = iter(_BRIEF_PAUSES)
         while True:
-            limit = min(
-                self._dialect.reply_tokens(reply_tokens), self._affordable(size, allowance())
-            )
-            request = self._dialect.request(prompt, limit, temperature)
-            result = self._send(request | {"model": self.model}, allowance)
+            if request.offered and not dialect.takes_tools:
+                raise ToolsRefused
+            limit = dialect.reply_tokens(request.reply_tokens)
+            limit = min(limit, self._affordable(size, allowance()))
+            body = dialect.request(request.prompt, request.offered, limit, request.temperature)
+            result = self._send(body | {"model": self.model}, allowance)
             if isinstance(result, Completion):
                 # Not every server admits that it stopped at the cap.
                 if result.completion_tokens == limit or result.finish_reason == "max_tokens":
                     result = replace(result, finish_reason="length")
-                self._dialect.observe(result, size)
+                dialect.observe(result, size)
                 return result, limit
             if (part := result.streamed) is not None:
                 # A plain reply is whole or is not paid for, and its errors are easier to read.
-                self._dialect.streams = False
-                if part.content or part.reasoning:
+                dialect.streams = False
+                if part.written or part.reasoning:
                     charge(part)
             kind = result.kind
             if kind is ErrorKind.FILTERED:
                 return Completion(refusal=result.message, prompt_tokens=0, completion_tokens=0), 0
             if kind is ErrorKind.OVERFLOW:
-                if not self._dialect.shrink(result.window, size, limit):
+                if not dialect.shrink(result.window, size, limit):
                     raise PromptTooLong
-            elif self._dialect.adapt(result, limit):
+            elif dialect.adapt(result, body, limit):
                 continue
             elif kind in pauses and (
                 pause := next(pauses[kind] if patient and result.status else brief, None)
@@ -434,13 +385,13 @@ class ModelClient:
             retryable=failure.kind in (ErrorKind.RATE, ErrorKind.TRANSIENT),
         )
 
-    def _usage(self, prompt: Sequence[Message], completion: Completion) -> Usage:
+    def _usage(self, request: _Request, completion: Completion) -> Usage:
         read, written = completion.prompt_tokens, completion.completion_tokens
         estimated = read is None or written is None
         if read is None:
-            read = _prompt_size(prompt)
+            read = request.size
         if written is None:
-            written = estimate_tokens(completion.reasoning + completion.content)
+            written = estimate_tokens(completion.reasoning + completion.written)
         prices = self._prices
         return Usage(
             prompt_tokens=read,
@@ -451,5 +402,8 @@ class ModelClient:
         )
 
 
-def _prompt_size(prompt: Sequence[Message]) -> int:
-    return sum(estimate_tokens(message.content) + _TOKENS_PER_MESSAGE for message in prompt)
+def prompt_size(prompt: Sequence[Message], offered: Sequence[Tool] = ()) -> int:
+    """In estimated tokens, as `ModelClient.prompt_room` is."""
+    texts = [turn.content for turn in prompt] + [json.dumps(asdict(tool)) for tool in offered]
+    texts += [call.name + call.arguments for turn in prompt for call in turn.tool_calls]
+    return sum(estimate_tokens(text) + _TOKENS_PER_MESSAGE for text in texts)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 
 from selfdebug.bot.errors import ModelError
+from selfdebug.bot.records.run import Message, ToolCall
 
 if TYPE_CHECKING:
     from openai import OpenAI
@@ -165,12 +167,24 @@ class Completion:
     finish_reason: str = ""
     refusal: str = ""
     reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    state: str = ""
+    """As in `Message`."""
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     """Includes thinking, shown or not."""
     cached_tokens: int = 0
     """The part of the prompt that the server read from its cache."""
     thinking_tokens: int = 0
+
+    @property
+    def message(self) -> Message:
+        """The turn to add to the conversation. It carries the reasoning to the next call."""
+        return Message("assistant", self.content, self.tool_calls, state=self.state)
+
+    @property
+    def written(self) -> str:
+        return self.content + "".join(call.name + call.arguments for call in self.tool_calls)
 
     @property
     def answer(self) -> str:
@@ -229,13 +243,79 @@ def _read_chat(parts: list[Any]) -> Completion | None:
     if not choices:
         return None
     messages = [_field(choice, "message") or _field(choice, "delta") for choice in choices]
+    calls = _merged_calls(messages)
     completion = Completion(
         content=_joined(messages, "content"),
+        tool_calls=tuple(_tool_call(call["id"], call) for call in calls),
+        state=_chat_state(messages, calls),
         finish_reason=str(_last(choices, "finish_reason") or ""),
         refusal=_joined(messages, "refusal"),
         reasoning=_joined(messages, "reasoning") or _joined(messages, "reasoning_content"),
     )
     return _with_usage(completion, _last(parts, "usage"), "prompt", "completion")
+
+
+def _merged_calls(messages: list[Any]) -> list[dict[str, Any]]:
+    """A stream sends each call in pieces, by index. Some servers give every call the same one."""
+    calls: list[dict[str, Any]] = []
+    for message in messages:
+        begun = len(calls)
+        for piece in _items(message, "tool_calls"):
+            index, name = _field(piece, "index"), _field(piece, "function", "name")
+            given = _field(piece, "id")
+            call = next((one for one in reversed(calls) if one["index"] == index), None)
+            is_whole = index is None and (len(calls) > begun or not given)
+            if call is None or (name and (is_whole or (given and given != call["given"]))):
+                # An answer names its call by id, and some servers send none, or one for all.
+                is_usable = given and all(one["id"] != str(given) for one in calls)
+                own = str(given) if is_usable else f"call_{secrets.token_hex(8)}"
+                call = {"index": index, "given": given, "id": own, "name": "", "arguments": ""}
+                calls.append(call)
+            call["name"] = call["name"] or name
+            call["arguments"] += _json_text(_field(piece, "function", "arguments"))
+            if extra := _field(piece, "extra_content"):
+                call["extra_content"] = extra
+    return calls
+
+
+def _tool_call(call_id: object, function: object) -> ToolCall:
+    name, arguments = _field(function, "name") or "", _json_text(_field(function, "arguments"))
+    return ToolCall(encodable(str(call_id)), encodable(str(name)), encodable(arguments) or "{}")
+
+
+def _json_text(value: object) -> str:
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value)
+
+
+def _chat_state(messages: list[Any], calls: list[dict[str, Any]]) -> str:
+    """Each server gets its reasoning back in the field in which it came."""
+    fields = {
+        "reasoning_content": _joined(messages, "reasoning_content"),  # DeepSeek, llama.cpp
+        "reasoning": _joined(messages, "reasoning"),  # Ollama, vLLM
+        "reasoning_details": _merged_details(messages),  # OpenRouter
+        "extra_content": _last(messages, "extra_content"),  # Gemini's thought signature
+    }
+    said = {name: value for name, value in fields.items() if value}
+    signed = {c["id"]: {"extra_content": c["extra_content"]} for c in calls if "extra_content" in c}
+    return _state({"message": said, "calls": signed}) if said or signed else ""
+
+
+def _merged_details(messages: list[Any]) -> list[dict[str, Any]]:
+    """A signature covers a whole block of thinking, which a stream sends in pieces."""
+    blocks: list[dict[str, Any]] = []
+    for piece in (one for message in messages for one in _items(message, "reasoning_details")):
+        name = str(_field(piece, "type")).removeprefix("reasoning.")
+        last = blocks[-1] if blocks else {}
+        goes_on = all(last.get(key) == _field(piece, key) for key in ("type", "index"))
+        if name in ("text", "summary") and goes_on and not last.get("signature"):
+            last |= {k: v for k, v in piece.items() if v} | {name: _joined([last, piece], name)}
+        elif isinstance(piece, dict):
+            blocks.append(dict(piece))
+    return blocks
+
+
+def _state(parts: dict[str, Any]) -> str:
+    return encodable(json.dumps(parts, ensure_ascii=False))
 
 
 def _read_response(parts: list[Any]) -> Completion | None:
@@ -244,12 +324,20 @@ def _read_response(parts: list[Any]) -> Completion | None:
     status = _field(response, "status")
     if status not in ("completed", "incomplete"):
         return None
-    messages = [item for item in _items(response, "output") if _field(item, "type") == "message"]
+    output = _items(response, "output")
+    messages, calls, thoughts = (
+        [item for item in output if _field(item, "type") == kind]
+        for kind in ("message", "function_call", "reasoning")
+    )
+    # The server stores nothing, so it knows a thought only by its encrypted content.
+    resumable = status == "completed" and all(one.get("encrypted_content") for one in thoughts)
     contents = [part for message in messages for part in _items(message, "content")]
     filtered = _field(response, "incomplete_details", "reason") == "content_filter"
     early = "content_filter" if filtered else "length"
     completion = Completion(
         content=_joined(contents, "text"),
+        tool_calls=tuple(_tool_call(call.get("call_id"), call) for call in calls),
+        state=_state({"output": output}) if thoughts and resumable else "",
         finish_reason="stop" if status == "completed" else early,
         refusal=_joined(contents, "refusal"),
     )
@@ -318,6 +406,13 @@ _REPLY_LIMIT = re.compile(
     r"(?i)(?:at most|less than or equal to|<=|maximum(?: value)?(?: is| of)?|\[1,| >) `?(\d{2,7})\b"
 )
 _SYSTEM_ROLE = re.compile(r"(?i)\bsystem'? (?:role|message|prompt)|'system'|developer instruction")
+_NO_TOOLS = re.compile(
+    r"(?i)(?:support|accept|unsupported|unrecognized|unexpected|unknown)\b.{0,60}"
+    r"\b(?:tools|tool[ _-](?:use|call|choice)|function[ _-]call)"
+    r"|\b(?:tools|tool[ _-](?:use|call\w*|choice)|function[ _-]call\w*)\b.{0,60}"
+    r"(?:requires --|unsupported|not (?:\w+ )?(?:supported|enabled|allowed|permitted))"
+)
+_STATE = re.compile(r"(?i)signature|encrypted|extra_content|\breasoning(?:_content|_details)?\b")
 _NO_QUOTA = re.compile(r"(?i)insufficient[_ ](?:quota|balance|credit)|credit balance")
 _DAILY_QUOTA = re.compile(r"(?i)per[ _-]?day|\bdaily\b")
 _TOO_LARGE = re.compile(r"(?i)request too large|context[ _-](?:length|size|window)")
@@ -400,6 +495,15 @@ class ErrorResponse:
     @property
     def refuses_system_role(self) -> bool:
         return self.param.endswith(".role") or bool(_SYSTEM_ROLE.search(self.message))
+
+    @property
+    def refuses_tools(self) -> bool:
+        named = self.param == "tools" or _NO_TOOLS.search(self.message)
+        return bool(named) and self.status in (400, 404, 422, 500, 501)
+
+    @property
+    def refuses_state(self) -> bool:
+        return self.status in (400, 422) and bool(_STATE.search(f"{self.param} {self.message}"))
 
     @property
     def refuses_chat(self) -> bool:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
@@ -187,7 +187,9 @@ def read_tasks(folder: Path, side: Side) -> dict[str, Problem]:
 
 def _chat(sample: Sample) -> dict[str, object]:
     """Weight 0 tells a fine-tuning service not to learn the wrong solution."""
-    turns: list[dict[str, object]] = [asdict(turn) for turn in sample.messages]
+    turns: list[dict[str, object]] = [
+        {"role": turn.role, "content": turn.content} for turn in sample.messages
+    ]
     for turn in turns[:-1]:
         if turn["role"] == "assistant":
             turn["weight"] = 0
