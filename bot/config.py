@@ -176,6 +176,10 @@ Globs = Annotated[
 Template = Annotated[str, Field(min_length=1), AfterValidator(_template)]
 Folder = Annotated[str, AfterValidator(_inside_repo)]
 Port = Annotated[str, Field(pattern=PORTS)]
+CommitKind = Literal["fixers", "lock_files", "all"]
+CommitKinds = Annotated[
+    tuple[CommitKind, ...], BeforeValidator(_read_words, CommitKind | list[CommitKind])
+]
 Count = Annotated[int, Field(ge=1)]
 Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -382,8 +386,10 @@ class Config(RecipeKeys):
     prices: Prices | None = None
     stronger_prices: Prices | None = None
     limits: Caps = Caps()
-    deliver: Literal["pr", "suggestion", "comment"] = "pr"
+    deliver: Literal["pr", "suggestion", "comment", "commit"] = "pr"
     """How a fix for red CI arrives."""
+    commit_kinds: CommitKinds = ("fixers", "lock_files")
+    """What `deliver: commit` puts straight onto a PR's branch: `fixers`, `lock_files` or `all`."""
     branches: Patterns = ()
     """Patterns of branches, besides the default one, whose red CI is repaired."""
     workflows: Names = ()

@@ -50,6 +50,8 @@ class Change:
     description: str = ""
     base: str = ""
     """The commit that the red tree differs from by this change alone."""
+    is_update: bool = False
+    """It moves dependencies to new versions, and the code is to follow them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,3 +88,5 @@ class Task:
     """What a maintainer asked for."""
     earlier_patch: str = ""
     """The diff that the guidance is about, when a patch is being revised."""
+    precedents: tuple[str, ...] = ()
+    """Similar fixes that were merged here, and what reviewers said of closed ones. Untrusted."""

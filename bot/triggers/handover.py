@@ -188,7 +188,7 @@ class Handover:
 
 def opens_pull(way: str, *, on_pull: bool = False) -> bool:
     """`way` is the config's `deliver`. With no PR to suggest on, a fix comes as one."""
-    return way == "pr" or (way == "suggestion" and not on_pull)
+    return way in ("pr", "commit") or (way == "suggestion" and not on_pull)
 
 
 def step_for(
