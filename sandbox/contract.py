@@ -198,6 +198,8 @@ class Completed:
     stopped: Stop | None = None
     report: bytes = b""
     """What the command wrote to `$SELFDEBUG_REPORT`, also when it was stopped. Untrusted."""
+    lost: bool = False
+    """It took the sandbox down. The next command finds the tree as the last reset left it."""
 
 
 class CommandRunner(Protocol):

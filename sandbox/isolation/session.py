@@ -178,6 +178,7 @@ class Session:
                 output=f"The command took its sandbox down.\n{lost}",
                 seconds=time.monotonic() - started,
                 stopped=stopped,
+                lost=True,
             )
 
     def _ask(self, payload: bytes, seconds: float) -> tuple[dict[str, Any], bytes]:

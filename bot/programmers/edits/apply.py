@@ -17,6 +17,7 @@ from selfdebug.bot.programmers.edits.draft import (
     checked,
     ending_with,
     existing,
+    lines_of,
     mentioned_paths,
 )
 from selfdebug.bot.programmers.edits.matching import (
@@ -221,6 +222,22 @@ def apply_edits(reply: str, tree: SourceTree, hints: Sequence[str] = ()) -> Chan
     if quoting:
         raise EditError("The reply changes nothing: its new text is the same as the old.")
     raise EditError("The reply holds no edit.\nSend the change as a search/replace block.")
+
+
+def replace_text(tree: SourceTree, path: str, old: str, new: str) -> Changes:
+    """One use of the editor. With no `old`, `new` goes at the end of the file, new or not."""
+    draft, path = Draft(tree, ()), tree.real(checked(path))
+    old, new = (text.replace("\r\n", "\n") for text in (old, new))
+    if not old.strip():
+        path = path if path in draft.paths else draft.create(path)
+        draft.write(path, [*draft.lines(path), *lines_of(new)], final_newline=True)
+    elif (text := tree.text(path) or "").count(old) == 1:
+        draft.write(path, lines_of(text.replace(old, new)))
+    else:
+        _apply_replacement(draft, path, lines_of(old), lines_of(new))
+    if changes := draft.changes():
+        return changes
+    raise EditError(f"The edit changes nothing: {path} has that text already.")
 
 
 def _through_links(edit: ReplyEdit, tree: SourceTree) -> ReplyEdit:

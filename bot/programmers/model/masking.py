@@ -2,11 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from os.path import commonprefix
 from typing import NamedTuple
 
-from selfdebug.bot.programmers.edits.apply import apply_edits
+from selfdebug.bot.programmers.edits.apply import apply_edits, replace_text
 from selfdebug.bot.programmers.edits.draft import EditError, lines_of
 from selfdebug.bot.redaction import MASK
 from selfdebug.bot.text import decode, line_opcodes, rewrite
@@ -16,6 +16,8 @@ from selfdebug.sandbox.languages.registry import language_for_path
 
 # Bytes that are not UTF-8 are shown as U+FFFD, and are put back as secrets are.
 _HIDDEN = re.compile(f"{re.escape(MASK)}|\ufffd+")
+_LONE_MASK = re.compile(rf"(?<!\*){re.escape(MASK)}(?!\*)")
+_LONGEST_NAME = 100
 _LAST_WORD = re.compile(r"\W*+(\w*+)")
 
 
@@ -30,16 +32,56 @@ def apply_to_masked(
     """Apply a reply to the files as the model saw them, then put the hidden text back."""
     if not _HIDDEN.search(reply):
         return apply_edits(reply, tree, hints)
+    return _restored(apply_edits(reply, _as_seen(tree, redact), hints), tree, redact)
 
+
+def replace_in_masked(
+    tree: SourceTree, path: str, old: str, new: str, redact: Callable[[str], str]
+) -> Changes:
+    """The same for one use of the editor."""
+    if not _HIDDEN.search(old + new):
+        return replace_text(tree, path, old, new)
+    return _restored(replace_text(_as_seen(tree, redact), path, old, new), tree, redact)
+
+
+def unmasked(
+    changes: Changes, tree: SourceTree, redact: Callable[[str], str], hidden: Collection[str] = ()
+) -> Changes:
+    """Files that a command wrote, with the hidden text back where it copied a mask.
+
+    `hidden` holds the names whose values the model has seen masked. Raises EditError.
+    """
+    seen: dict[str, File] = {}
+    for path, file in changes.items():
+        if file is None or not _HIDDEN.search(text := decode(file.data)):
+            continue
+        shown = {line.real: line.shown for line in _lines(tree.text(path) or "", redact)}
+        if any(_HIDDEN.search(line) for line in lines_of(text) if line not in shown):
+            text = "\n".join(shown.get(line, line) for line in text.split("\n"))
+            seen[path] = File(rewrite(file.data, text), file.executable)
+    return {**changes, **_restored(seen, tree, redact, hidden)}
+
+
+def masked_names(text: str) -> set[str]:
+    """The word before each mask."""
+    starts = (mask.start() for mask in _LONE_MASK.finditer(text))
+    return {_name(text[max(0, start - _LONGEST_NAME) : start]) for start in starts}
+
+
+def _as_seen(tree: SourceTree, redact: Callable[[str], str]) -> SourceTree:
     def masked(path: str) -> File | None:
         file, text = tree.file(path), tree.text(path)
         if file is None or text is None or (shown := redact(text)) == text:
             return file
         return File(shown.encode(), file.executable)
 
-    changes = dict(
-        apply_edits(reply, SourceTree(tree.paths, masked, tree.opaque, tree.links), hints)
-    )
+    return SourceTree(tree.paths, masked, tree.opaque, tree.links)
+
+
+def _restored(
+    seen: Changes, tree: SourceTree, redact: Callable[[str], str], hidden: Collection[str] = ()
+) -> Changes:
+    changes = dict(seen)
     before = {path: _lines(tree.text(path) or "", redact) for path in changes}
     # A line may move, to another file too.
     movable = [line for lines in before.values() for line in lines if line.shown != line.real]
@@ -49,7 +91,8 @@ def apply_to_masked(
         text = decode(file.data)
         lines = list(_unmask(path, before[path], lines_of(text), movable))
         added = set(lines).difference(line.real for line in before[path])
-        if any(MASK in line for line in added) and _can_only_be_a_mask(tree, redact):
+        names = {name for line in added for name in masked_names(line)}
+        if names and (not names.isdisjoint(hidden) or _can_only_be_a_mask(tree, redact)):
             raise _unknown_mask(path)
         if lines != lines_of(text) or any(line.shown != line.real for line in before[path]):
             original = tree.file(path) or file
@@ -141,7 +184,8 @@ def _likeness(one: str, other: str) -> int:
 
 def _can_only_be_a_mask(tree: SourceTree, redact: Callable[[str], str]) -> bool:
     """False where the code has `***` of its own, or where nothing was hidden."""
-    if any(MASK in (tree.text(path) or "") for path in tree.paths if language_for_path(path)):
+    code = (tree.text(path) or "" for path in tree.paths if language_for_path(path))
+    if any(map(_LONE_MASK.search, code)):
         return False
     texts = (tree.text(path) or "" for path in tree.paths)
     return any(redact(text).count(MASK) > text.count(MASK) for text in texts)
