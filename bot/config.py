@@ -178,7 +178,8 @@ Folder = Annotated[str, AfterValidator(_inside_repo)]
 Port = Annotated[str, Field(pattern=PORTS)]
 CommitKind = Literal["fixers", "lock_files", "all"]
 CommitKinds = Annotated[
-    tuple[CommitKind, ...], BeforeValidator(_read_words, CommitKind | list[CommitKind])
+    tuple[CommitKind, ...],
+    BeforeValidator(lambda value: _read_words(value) or value, CommitKind | list[CommitKind]),
 ]
 Count = Annotated[int, Field(ge=1)]
 Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -389,7 +390,7 @@ class Config(RecipeKeys):
     deliver: Literal["pr", "suggestion", "comment", "commit"] = "pr"
     """How a fix for red CI arrives."""
     commit_kinds: CommitKinds = ("fixers", "lock_files")
-    """What `deliver: commit` puts straight onto a PR's branch: `fixers`, `lock_files` or `all`."""
+    """What `deliver: commit` may put on a PR's branch: any of `fixers`, `lock_files`, `all`."""
     branches: Patterns = ()
     """Patterns of branches, besides the default one, whose red CI is repaired."""
     workflows: Names = ()

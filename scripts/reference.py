@@ -130,7 +130,7 @@ def _plain_forms(field: Schema, key: str) -> list[Schema]:
         case "string":
             return [{"type": _SCALAR} | ({"pattern": _PATTERNS[key]} if key in _PATTERNS else {})]
         case "array":
-            return [{"type": "array", "items": _plain_forms(field["items"], key)[0]}]
+            return [{"type": "array", "items": _forms(field["items"], {}, key)[0]}]
         case "object":
             return [{"type": "object", "additionalProperties": {"type": _SCALAR}}]
         case "boolean":
