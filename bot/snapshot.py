@@ -3,8 +3,9 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from selfdebug.bot.credentials import is_credential_file
@@ -14,6 +15,13 @@ from selfdebug.bot.text import decode
 from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.contract import Changes, File
 from selfdebug.sandbox.files import temporary_folder
+
+_PLAIN = {"GIT_DIR": ".", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+_AUTHOR = {
+    f"GIT_{role}_{key}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for key, value in {"NAME": "sandbox", "EMAIL": "sandbox@sandbox.invalid"}.items()
+}
 
 
 @dataclass(frozen=True)
@@ -65,8 +73,7 @@ class PatchMaker:
 
     def _diff(self, old: str, new: str, path: str, *options: str) -> bytes:
         # In the bare store, no setting or attribute of the user's can alter the format.
-        plain = {"GIT_DIR": ".", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-        return Git(self.store, plain).run("diff-tree", "-r", *options, old, new, "--", path)
+        return Git(self.store, _PLAIN).run("diff-tree", "-r", *options, old, new, "--", path)
 
     def _entry(self, path: str, file: File | None) -> bytes:
         if file is None:
@@ -91,6 +98,8 @@ def _ascii_hunk_header(line: bytes) -> bytes:
 
 MAX_FILES = 200_000
 MAX_BYTES = 2 * 1024**3
+HISTORY_DEPTH, MAX_HISTORY_DEPTH = 200, 2000
+"""The commits that a sandbox gets: more than the first only to reach the nearest tag."""
 
 _SWITCHED_OFF = ("core.splitIndex", "core.safecrlf", "core.sparseCheckout", "index.sparse")
 _SUBMODULE = "160000"
@@ -108,6 +117,47 @@ class Snapshot:
     patches: PatchMaker
     left_out: tuple[str, ...] = ()
     """Untracked files that look like credentials."""
+
+    @cached_property
+    def history(self) -> Path:
+        """A `.git` for the sandbox: the commit's own recent history and tags, and nothing else.
+
+        Uncommitted work is committed on top, as CI would see it.
+        """
+        real, store = self.patches.git, self.patches.store
+        folder = store.with_name("history")
+        private = Git(store, _PLAIN)
+        hashes = private.text("rev-parse", "--show-object-format")
+        private.run("init", "--bare", "--template=", f"--object-format={hashes}", str(folder))
+        git, branch = Git(folder, _PLAIN), real.maybe("symbolic-ref", "HEAD") or "refs/heads/main"
+        parents = []
+        if self.commit:
+            since_tag = real.maybe("rev-list", "--count", f"{self.version}..{self.commit}")
+            wanted_depth = max(HISTORY_DEPTH, int(since_tag or 0) + 1)
+            # A partial clone may lack older files, and then has only the commit itself to give.
+            for depth in (min(wanted_depth, MAX_HISTORY_DEPTH), 1):
+                with suppress(GitError):
+                    Git(real.folder).with_env(GIT_DIR=str(folder)).run(
+                        *("-c", "protocol.file.allow=always", "-c", "protocol.version=2", "fetch"),
+                        *("--keep", "--no-write-fetch-head", "--no-recurse-submodules"),
+                        *(f"--depth={depth}", ".", f"{self.commit}:{branch}"),
+                    )
+                    parents = ["-p", self.commit]
+                    break
+        base = self.patches.base
+        if self.uncommitted or not parents:
+            known = f"^{self.commit}^{{tree}}\n" if parents else ""
+            wanted = f"{base}\n{known}".encode()
+            private.run("pack-objects", "--revs", str(folder / "objects/pack/pack"), stdin=wanted)
+            work = git.with_env(**_AUTHOR).text("commit-tree", *parents, "-m", "Work", base)
+            git.run("update-ref", branch, work)
+        git.run("symbolic-ref", "HEAD", branch)
+        git.run("pack-refs", "--all")
+        git.run("read-tree", base)
+        git.run("config", "core.bare", "false")
+        # Submodules' files are in place, where `git submodule update` would want to clone.
+        git.run("config", "submodule.active", ":(exclude)*")
+        return folder
 
 
 def find_root(path: Path) -> Path:

@@ -81,8 +81,10 @@ class Source:
     """A private copy of the tree under repair, without `.git`. Sandboxes only read it."""
     origin: Path | None = None
     """The user's own checkout, whose `.venv` may serve. None for a clone that we made."""
+    history: Path | None = None
+    """A throw-away `.git` for that tree, with no remote, hook or credential."""
     version: str = ""
-    """The nearest git tag, for builds that read their version from one."""
+    """The nearest git tag. An install is not reused past it, as builds read their version there."""
     cache_scope: str = ""
     """Names the repo. Cached environments are never shared between scopes."""
 
@@ -134,6 +136,55 @@ def services_problem(services: Sequence[Service]) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Progress:
+    """What a job's steps have told the runner so far."""
+
+    env: Mapping[str, str] = field(default_factory=dict)
+    path: tuple[str, ...] = ()
+    """The latest first."""
+    outputs: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """By the steps' `key`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """One step of a CI job. In its texts, WORKSPACE and RUNNER_TEMP stand for the real folders."""
+
+    name: str
+    script: str = ""
+    shell: str = "bash -e {0}"
+    directory: str = ""
+    """From the repo's root."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    key: str = ""
+    """Under which later steps find its outputs."""
+    skip: str = ""
+    """Why it is not run."""
+    lacks: str = ""
+    """What it has in CI and not here. If it fails here, that is taken to be why."""
+    may_fail: bool = False
+    origin: str = ""
+    at_run_time: "Callable[[Progress], Step | None] | None" = field(
+        default=None, compare=False, repr=False
+    )
+    """The step with earlier steps' outputs filled in; None if its condition is then false."""
+
+    @property
+    def id(self) -> str:
+        is_short = 0 < len(self.script) <= 200 and "\n" not in self.script.strip()
+        return check_id(self.script if is_short else self.name, self.directory)
+
+
+WORKSPACE = "/github/workspace"
+RUNNER_TEMP = "/github/temp"
+
+
+def check_id(command: str, directory: str) -> str:
+    """Part of a fingerprint, and so a stored format."""
+    return f"check: {' '.join(command.split())}" + (f" (in {directory})" if directory else "")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Recipe:
     """How to install and test a repo. An empty field is worked out from the repo's files."""
 
@@ -153,6 +204,8 @@ class Recipe:
     """Shell commands that rewrite files, such as a formatter."""
     junit: str = ""
     """A pattern of the JUnit XML files that `test` writes, for a runner that we do not know."""
+    steps: tuple[Step, ...] = ()
+    """A CI job, which is run in place of `setup`. With `test`, that replaces the job's tests."""
     language: str = field(default="", compare=False)
     """The name of the project's language. It is always worked out, and never configured."""
 

@@ -36,11 +36,11 @@ def is_ignored(name: str) -> bool:
     return name.rpartition("/")[2] in (".git", "__pycache__")
 
 
-def copy_tree(source: Path, target: Path) -> int:
+def copy_tree(source: Path, target: Path, skip: Callable[[str], bool] = is_ignored) -> int:
     """Copy a tree so that any user can read it, and return the memory it would take, in bytes."""
     make_folder(target)
     size = 0
-    for name, status in walk(source, is_ignored):
+    for name, status in walk(source, skip):
         _copy_entry(source / name, target / name, status)
         size += status.st_size + 4096
     return size

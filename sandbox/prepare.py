@@ -190,6 +190,7 @@ class Preparation:
         for name, path in [*products.items(), *project.products.items()]:
             files.add_file(path, base, name)
             size += path.lstat().st_size + 4096
+        stage.put_git(base)
         return Installed(
             stage=stage,
             recipe=recipe,
@@ -216,6 +217,7 @@ class Preparation:
             tools=tools,
             system=host_mounts(interpreter, masks, others) if is_isolated else (),
             kit=kit,
+            history=self._history(),
         )
 
     def _image_stage(self, image: "Image") -> Stage:
@@ -233,7 +235,14 @@ class Preparation:
             masks=masks,
             system=(*bytecode, *masked_mounts(self.kit.mirrors.folders, masks)),
             kit=replace(self.kit, tools=None),
+            history=self._history(),
         )
+
+    def _history(self) -> Path | None:
+        if not self.source.history:
+            return None
+        files.copy_tree(self.source.history, self.work / "history")
+        return self.work / "history"
 
     def _masks(self) -> Masks:
         home, cache = self.pythons.home, self.options.cache

@@ -63,6 +63,8 @@ class TestResult:
     """It ran more than its coverage shows, as in another process."""
     check: bool = False
     """This stands for a whole command that is judged by its exit code."""
+    step: str = ""
+    """The id of the job's step that gave this result."""
 
 
 class InOrder(list[str]):

@@ -1,6 +1,7 @@
 """What installs and test runs have in common: an isolation, an interpreter, and their mounts."""
 
 import os
+import re
 import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,12 +20,15 @@ HOME = "/sandbox/home"
 VENV = "/opt/sandbox/venv"
 TOOLS = "/opt/sandbox/tools"
 BASE = "/opt/sandbox/base"
+OBJECTS = "/opt/sandbox/objects"
 STORE = "/opt/sandbox/store"
 """Dependencies outside the virtual environment. Only the install may write here."""
 CACHE = "/cache"
 """The build cache. Each sandbox has its own, which a reset keeps."""
 EXCHANGE = "/run/sandbox"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+LOCALE = re.compile(r"TZ|LANG|LANGUAGE|LC_[A-Z]+")
+"""The caller's variables that reach the sandbox."""
 _COMPILED: dict[str, dict[Path, bytes]] = {}
 
 
@@ -39,10 +43,20 @@ class Stage:
     image: str = ""
     image_env: dict[str, str] = field(default_factory=dict)
     kit: Kit
+    history: Path | None = None
+    """Our copy of the source's `.git`."""
 
     @property
     def is_isolated(self) -> bool:
         return self.launcher.isolation != Isolation.NONE
+
+    def put_git(self, tree: Path) -> None:
+        """Gives a tree its `.git`. The objects are not copied, but shared and read-only."""
+        if self.history:
+            copy_tree(self.history, tree / ".git", lambda name: name == "objects")
+            objects = OBJECTS if self.is_isolated else self.history / "objects"
+            alternates = make_folder(tree / ".git/objects/info") / "alternates"
+            write_file(alternates, os.fsencode(f"{objects}\n"))
 
     def supervisor(self, tools: str) -> tuple[str, ...]:
         return self.program("selfdebug_supervisor", tools)
@@ -65,6 +79,7 @@ class Stage:
             "TMPDIR": temp,
             "USER": "sandbox",
             "LANG": "C.UTF-8",
+            **{k: v for k, v in self.options.host_env.items() if LOCALE.fullmatch(k)},
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
             "UV_PROJECT_ENVIRONMENT": venv,
             "UV_PYTHON": f"{venv}/bin/python",
@@ -81,6 +96,8 @@ class Layout:
         self._masks = stage.masks
         self._shown: dict[Path, str] = {}
         self.tools = self.put(stage.tools, TOOLS)
+        if stage.history:
+            self.put(stage.history / "objects", OBJECTS)
 
     @property
     def mounts(self) -> tuple[Mount, ...]:

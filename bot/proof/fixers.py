@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Sequence
 from selfdebug.bot.diagnosis.reproduction import Reproduction
 from selfdebug.bot.patch import Author, Patch
 from selfdebug.sandbox.checks import last_call
-from selfdebug.sandbox.contract import Changes, File
+from selfdebug.sandbox.contract import Changes, File, check_id
 from selfdebug.sandbox.results import TestResult
-from selfdebug.sandbox.runner.checks import REWRITES, check_id, watch
+from selfdebug.sandbox.runner.checks import REWRITES, watch
 
 
 def fixers_patch(

@@ -10,7 +10,7 @@ from enum import StrEnum
 from typing import Any
 
 from selfdebug.bot.records.task import Cause, Task
-from selfdebug.sandbox.runner.checks import check_id
+from selfdebug.sandbox.contract import check_id
 
 FORMAT_VERSION = 1
 

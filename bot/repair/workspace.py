@@ -181,6 +181,7 @@ class Workspace:
         source = Source(
             folder=self.snapshot.folder,
             origin=self._root if self._own_checkout else None,
+            history=self.snapshot.history,
             version=self.snapshot.version,
             cache_scope=self._cache_scope,
         )

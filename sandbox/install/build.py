@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,15 +17,12 @@ from selfdebug.sandbox.install.cache import READY
 from selfdebug.sandbox.install.store import backdate
 from selfdebug.sandbox.isolation.launch import LaunchSpec
 from selfdebug.sandbox.isolation.session import SandboxPaths, Session, merge_env, running
-from selfdebug.sandbox.languages.python.manifests import BUILD_FILES
 from selfdebug.sandbox.stage import EXCHANGE, HOME, ROOT, VENV, Layout, Stage
 
 INSTALL_MEMORY_MB = 8192
 INSTALL_PROCESSES = 1024
 OUTPUT_KEPT = 8000
 _SETUP_ADVICE = "give commands that work as `setup` in .github/selfdebug.yml"
-UNTAGGED_VERSION = "0.1.0"
-READS_GIT = re.compile(rb"scm|vcs|version(eer|ingit)|dynamic.version|pbr|\bgit\b(?!\+|hub|lab)")
 STAGING = re.compile(r"(^|/)build/(lib|bdist|temp)[^/]*$")
 
 # The same seeds as `python -m venv` gives, from the interpreter's own wheels where it has them.
@@ -40,13 +36,6 @@ if uv --version; then
 else
     "$1" -m venv $2 "$VIRTUAL_ENV" && { pip install uv || true; }
 fi
-"""
-MAKE_HISTORY = """
-command -v git || exit 127
-export GIT_CONFIG_NOSYSTEM=1
-git config --global user.name sandbox && git config --global user.email sandbox@sandbox.invalid &&
-    cd "$1" && git init -q && git add -A -f && git commit -q --allow-empty -m Source &&
-    { git tag -a -m Source -- "$2" || git tag -a -m Source "$3"; }
 """
 
 
@@ -98,15 +87,15 @@ class Builder:
         with files.temporary_folder(self.work) as folder:
             files.copy_tree(self.source.folder, folder / "repo")
             self.access.localise_tree(folder / "repo")
+            self.stage.put_git(folder / "repo")
             with self._installer(folder, target) as session:
-                env = self._make_history(session, setup)
                 if any("--group" in command for command in setup):
                     # Dependency groups are newer than the pip that most interpreters bring.
                     session.run(["uv", "pip", "install", "--no-config", "pip>=25.1"])
                 for command in setup:
                     self.stage.options.say(f"Installing: {self._shown(command)}")
                     self.access.begin_step()
-                    done = session.run(["/bin/sh", "-ec", self.access.localise(command)], env=env)
+                    done = session.run(["/bin/sh", "-ec", self.access.localise(command)])
                     self._check(done, f"The setup step `{self._shown(command)}`", command)
                 store.warm_up(session, self.stage.kit, self.stage.options.say)
             for built in target.iterdir():
@@ -178,28 +167,12 @@ class Builder:
         own = {name: self.access.localise(value) for name, value in self.recipe.env.items()}
         return spec, paths, self.access.with_proxy(merge_env(env, own))
 
-    def _make_history(self, session: Session, setup: tuple[str, ...]) -> dict[str, str]:
-        """Give a build that reads git one tagged commit, or else the variables that stand in."""
-        texts = [command.encode(errors="replace") for command in setup]
-        for name, _ in files.walk(self.source.folder, lambda name: name.count("/") > 3):
-            if name.rpartition("/")[2] in BUILD_FILES:
-                texts.append(files.read_small(self.source.folder / name))
-        if not any(map(READS_GIT.search, texts)):
-            return {}
-        number = re.search(r"\d+(\.\d+){0,4}", self.source.version[:200])
-        tag = self.source.version if number else UNTAGGED_VERSION
-        script = ["/bin/sh", "-c", MAKE_HISTORY, "sh", session.root, tag, UNTAGGED_VERSION]
-        if session.run(script).exit_code == 0:
-            return {}
-        names = ("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION", "PBR_VERSION")
-        return dict.fromkeys(names, number[0] if number else UNTAGGED_VERSION)
-
     def _keep_products(self, tree: Path, products: Path) -> None:
         def skip(name: str) -> bool:
             return files.is_ignored(name) or bool(STAGING.search(name))
 
-        for name, status in files.walk(tree, skip):
-            if not stat.S_ISDIR(status.st_mode) and not os.path.lexists(self.source.folder / name):
+        for name, _ in files.walk(tree, skip):
+            if not os.path.lexists(self.source.folder / name):
                 files.add_file(tree / name, products, name)
 
     def _check(self, done: Completed, step: str, command: str = "") -> None:

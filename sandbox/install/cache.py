@@ -112,7 +112,7 @@ def _age(folder: Path) -> float:
         return float("inf")
 
 
-FORMAT = 2
+FORMAT = 3
 BUILDS = re.compile(r"\b(?:run|make|just|tsc|generate)\b|(?:yarn|pnpm) build|\.sh\b")
 
 

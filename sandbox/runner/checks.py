@@ -17,6 +17,7 @@ from selfdebug.sandbox.contract import (
     Sandbox,
     SandboxError,
     Stop,
+    check_id,
 )
 from selfdebug.sandbox.languages.python.tests import wrapped
 from selfdebug.sandbox.results import Frame, Status, SuiteRun, TestResult, plain
@@ -138,11 +139,6 @@ _CRASH = re.compile(
     r"|^Error: |: E902 |: error: Error importing plugin|^Broken \d+ paths"
 )
 _MYPY_ERROR = re.compile(r"(?m): error: .*$")
-
-
-def check_id(command: str, directory: str) -> str:
-    """Part of a fingerprint, and so a stored format."""
-    return f"check: {' '.join(command.split())}" + (f" (in {directory})" if directory else "")
 
 
 def judge(command: str, watched: Watched, root: str, directory: str) -> tuple[TestResult, str]:

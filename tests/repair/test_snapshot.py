@@ -140,3 +140,34 @@ def test_all_hunks_joined_give_the_patch_back(old, new):
     tree, changes = SourceTree.of({"f.py": old}), {"f.py": File(new)}
 
     assert join_hunks(split_hunks(changes, tree), changes, tree) == changes
+
+
+def test_the_sandbox_gets_the_commits_own_history_and_nothing_private(tmp_path):
+    repo = make_repo(tmp_path, {"a.py": "1\n"})
+    git(repo, "tag", "--annotate", "--message=One", "v1")
+    red = commit(repo, {"a.py": "2\n"})
+    later = commit(repo, {"a.py": "3\n"})
+    git(repo, "tag", "v2")
+    git(repo, "remote", "add", "origin", "https://me:hunter2@example.invalid/a.git")
+    with take_snapshot(repo, commit=red) as snapshot:
+        history = snapshot.history
+        assert git(history, "describe").startswith("v1-1-g")
+        assert later not in git(history, "cat-file", "--batch-all-objects", "--batch-check")
+        assert git(history, "tag") == "v1" and not (history / "hooks").exists()
+        assert not any(b"hunter2" in data for data in state(history).values())
+    write_files(repo, {"new.py": "", "prod.env": "KEY=1"})
+    with take_snapshot(repo) as snapshot:
+        assert git(snapshot.history, "ls-tree", "--name-only", "HEAD").split() == ["a.py", "new.py"]
+        assert git(snapshot.history, "rev-parse", "HEAD~") == later
+        git(snapshot.history, "fsck")
+
+
+def test_a_long_history_is_cut_but_reaches_the_nearest_tag(tmp_path, monkeypatch):
+    monkeypatch.setattr(snapshots, "HISTORY_DEPTH", 2)
+    repo = make_repo(tmp_path, {})
+    for number in range(5):
+        commit(repo, {"a.py": str(number)})
+    git(repo, "tag", "v1", "HEAD~3")
+    with take_snapshot(repo) as snapshot:
+        assert git(snapshot.history, "rev-list", "--count", "HEAD") == "4"
+        assert git(snapshot.history, "describe", "--tags").startswith("v1-3-g")

@@ -8,8 +8,9 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from selfdebug.bot.snapshot import take_snapshot
 from selfdebug.sandbox.contract import File, SandboxError
-from tests.support.repos import write_files
+from tests.support.repos import git, make_repo, write_files
 from tests.support.sandboxes import EVERY, make_wheel, prepared, python, says
 
 PASSWORD = "index-password"
@@ -154,16 +155,20 @@ def test_whatever_decides_an_install_builds_a_new_one(isolation, tmp_path, offli
     assert is_built(env={"FLAVOUR": "other"})
 
 
-@pytest.mark.parametrize(("version", "tag"), [("v2.5.1", "v2.5.1"), ("", "0.1.0")])
-def test_a_build_that_reads_git_gets_a_throwaway_history(
-    isolation, tmp_path, offline, version, tag
-):
-    setup, source = ("git describe --dirty > built",), {"version": version}
-    with (
-        prepared(isolation, tmp_path, setup=setup, source=source, host_env=offline) as environment,
-        environment.open() as sandbox,
-    ):
-        assert says(sandbox, "cat built; test ! -e .git") == tag
+def test_the_install_and_the_tests_see_a_checkout(isolation, tmp_path, offline):
+    repo = make_repo(tmp_path / "repo", {"a.py": ""})
+    git(repo, "tag", "v2.5.1")
+    setup = ("git describe --tags --dirty > built; mkdir data",)
+    with take_snapshot(repo) as snapshot:
+        more = {"source": {"history": snapshot.history}, "host_env": offline | {"TZ": "Asia/Tokyo"}}
+        with (
+            prepared(isolation, tmp_path, {"a.py": ""}, setup=setup, **more) as environment,
+            environment.open() as sandbox,
+        ):
+            script = "cat built; test -d data; git ls-files; echo $TZ; git tag mine"
+            assert says(sandbox, script).split() == ["v2.5.1", "a.py", "Asia/Tokyo"]
+            sandbox.reset({})
+            assert says(sandbox, "git tag") == "v2.5.1"
 
 
 def test_links_and_modes_that_an_install_leaves_are_harmless(isolation, tmp_path, offline):
