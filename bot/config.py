@@ -375,6 +375,8 @@ class Config(RecipeKeys):
     """Room in the prompt for errors and code."""
     reply_tokens: Count | None = None
     """Room for one reply, hidden reasoning included. By default half of `context_tokens`."""
+    review: bool = True
+    """Let the model, in a fresh context, try cases of its own on each patch that passes."""
     edit_tests: bool = False
     """When the programmer finds that a test is out of date, let it change that test in a draft."""
     protect: Globs = ()

@@ -44,6 +44,50 @@ class Patch:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Call:
+    """One call to a changed function, on one tree. Repo code reports it, so it is untrusted."""
+
+    function: str
+    key: str
+    """A digest of the arguments."""
+    call: str
+    varied: bool = False
+    """No test made it: it is a variation of a call that one did."""
+    result: str
+    """A digest of what it gave, and of the lists and dicts that it was given."""
+    state: str
+    """The same, and of all other arguments too."""
+    shown: str
+    error: str = ""
+    crashed: bool = False
+    """The error is of a kind that bugs cause, and no `raise` statement made it."""
+    lines: tuple[int, ...] = ()
+
+
+Pair = tuple[Call, Call]
+"""The same call, without a patch and with it."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The old and the new code, side by side, by the tests that led to each call."""
+
+    passing: tuple[Pair, ...] = ()
+    failing: tuple[Pair, ...] = ()
+
+    @property
+    def crashes(self) -> list[Pair]:
+        """Variations that used to return, and now fail in a way that no call did before."""
+        pairs = (*self.passing, *self.failing)
+        known = {old.error for old, _ in pairs}
+        return [
+            (old, new)
+            for old, new in pairs
+            if new.varied and new.crashed and not old.error and new.error not in known
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Hunk:
     path: str
     start: int = 0

@@ -15,7 +15,7 @@ from rich.text import Text
 from selfdebug.bot.recorder import Observer
 from selfdebug.bot.records.run import Outcome, Proof, RunRecord
 from selfdebug.bot.records.store import RunStore
-from selfdebug.bot.records.wording import cost, proof_rows
+from selfdebug.bot.records.wording import cost, proof_rows, review_lists
 from selfdebug.bot.sanitize import counted, printable, single_line
 from selfdebug.bot.settings import data_folder
 
@@ -64,7 +64,7 @@ def show_record(console: Console, record: RunRecord, *, in_full: bool = False) -
 
 
 def _sections(record: RunRecord, in_full: bool) -> Iterator[RenderableType]:
-    if record.doubts:
+    if record.needs_review:
         yield Group(*(plain(f"Needs review: {doubt}", "yellow") for doubt in record.doubts))
     if record.title:
         yield plain(record.title, "bold")
@@ -76,6 +76,8 @@ def _sections(record: RunRecord, in_full: bool) -> Iterator[RenderableType]:
         yield coloured_diff(record.diff)
     if record.proof:
         yield _proof(record.proof)
+    for heading, points in review_lists(record.review) if record.review else ():
+        yield Group(plain(f"{heading}:", "bold"), *(plain(f"  {point}") for point in points))
     if record.caveats:
         yield Group(*(plain(f"Note: {caveat}", "yellow") for caveat in record.caveats))
     if record.remaining:
@@ -120,7 +122,7 @@ def show_how_to_apply(console: Console, record: RunRecord, root: Path | None) ->
         # Rich would turn tabs into spaces. A lone CR could hide text, but one before LF cannot.
         console.file.write("\r\n".join(map(printable, record.tested_patch.split("\r\n"))))
         return
-    lead = "Once you have reviewed it, to apply it" if record.doubts else "To apply it"
+    lead = "Once you have reviewed it, to apply it" if record.needs_review else "To apply it"
     # From a folder below the root, `git apply` silently skips the files outside it.
     git = "git" if root in (None, Path.cwd()) else f"git -C {shlex.quote(str(root))}"
     command = f"selfdebug runs {record.id} --patch | {git} apply"

@@ -345,7 +345,7 @@ def publish_fix(
             tests=proof.tests + proof.also_fixed,
             conditions=target.conditions or Conditions.of(record),
             source=target.source,
-            needs_review=bool(record.unreviewed_patch),
+            needs_review=record.needs_review,
             spend=(Spend.of(record),),
         )
         text = views.pull_request_body(
@@ -362,7 +362,7 @@ def publish_fix(
             base=target.base,
             title=title[: markdown.MAX_TITLE],
             text=text,
-            draft=bool(record.caveats or record.unreviewed_patch),
+            draft=bool(record.caveats) or record.needs_review,
             marker=marker,
         )
         return _Proposer(remote, proposal, config.pull_request).deliver(existing)

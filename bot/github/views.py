@@ -2,16 +2,17 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from selfdebug.bot.github import markdown as md
-from selfdebug.bot.records.run import Outcome, Proof, Reason, Remedy, Round, RunRecord
-from selfdebug.bot.records.wording import check_commands, suite_count
+from selfdebug.bot.records.run import Outcome, Proof, Reason, Remedy, Review, Round, RunRecord
+from selfdebug.bot.records.wording import check_commands, review_lists, suite_count
 from selfdebug.bot.sanitize import counted
 
 MAX_PATCH = 30_000
 _NAMES_SHOWN = 5
 _ROUNDS_SHOWN = 20
+_POINTS_SHOWN = 15
 _CI_NOTE = (
     "CI may not have run here: GitHub holds back or skips workflows for what `GITHUB_TOKEN` "
     "pushes. To start it, approve the waiting run, or close and reopen this pull request. "
@@ -100,7 +101,7 @@ def replay_command(record: RunRecord, branch: str, base: str) -> str:
 
 
 def _offer(record: RunRecord) -> str:
-    if record.unreviewed_patch:
+    if record.needs_review:
         return "selfdebug has a patch that needs review"
     return f"selfdebug has a proven {record.remedy}"
 
@@ -155,9 +156,26 @@ def _proof(record: RunRecord) -> list[str]:
     ]
     return [
         claims,
-        "Two heuristics, for code that games the tests and for secrets, found nothing.",
+        "No rule found a secret, or code that games the test runner.",
         "\n".join(f"- {label}: {_names(names)}" for label, names in asides if names),
+        *(_review(record.review) if record.review else ()),
     ]
+
+
+def _review(review: Review) -> Iterator[str]:
+    for heading, points in review_lists(review):
+        lines = [f"- {md.inline(point, 800)}" for point in points[:_POINTS_SHOWN]]
+        if more := points[_POINTS_SHOWN:]:
+            lines.append(f"- and {len(more):,} more, in the run record")
+        yield f"**{heading}:**\n\n" + "\n".join(lines)
+    scripts = [
+        f"{md.code(case.name)}\n\n{md.block(case.command, 'sh', 1500)}"
+        + (f"\n\n{md.block(case.output, limit=600)}" if case.output else "")
+        for case in review.cases
+        if not case.result.passes
+    ]
+    if scripts:
+        yield md.details("The cases that fail; read one before you run it", *scripts[:_NAMES_SHOWN])
 
 
 def _suite_claim(proof: Proof) -> tuple[str, str]:
@@ -183,6 +201,10 @@ def _suite_claim(proof: Proof) -> tuple[str, str]:
 def _tests_claim(proof: Proof) -> tuple[str, str]:
     added = _names(proof.added_tests, in_table=True)
     added = added and f"; the test added in {added} is model-written"
+    if regression := _names(proof.regression_tests, in_table=True):
+        added += (
+            f"; the regression tests in {regression} are model-written, and no claim needs them"
+        )
     if proof.edited_tests:
         edited = _names(proof.edited_tests, in_table=True)
         return "⚠️ Tests were edited", f"{edited} changed, as `edit_tests` allows{added}"

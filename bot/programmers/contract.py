@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from selfdebug.bot.diagnosis.bug import Bug
-from selfdebug.bot.patch import Patch
+from selfdebug.bot.patch import Comparison, Patch
 from selfdebug.bot.recorder import Meter
 from selfdebug.bot.records.run import Round
 from selfdebug.sandbox.contract import Changes, Completed
@@ -56,6 +56,11 @@ class Tools(ModelTools, Protocol):
         test_seconds: float | None = None,
     ) -> Generator[Trial, None, None]:
         """Brief trials that stop at a failure: on all cores, in order. Close it when done."""
+
+    def compare(
+        self, changes: Changes, passing: Collection[str], failing: Collection[str]
+    ) -> Comparison:
+        """The old and the new code side by side, on the calls that these tests make."""
 
     def objection(self, changes: Changes) -> str:
         """Why the guards would refuse a patch; empty if they would not."""

@@ -64,12 +64,7 @@ class Scratch:
         """Run a command at the repo's root. Returns what to tell the model, masked and cut."""
         seconds = min(COMMAND_SECONDS, self._red.meter.allowance().seconds)
         sandbox = self._sandbox or self._open()
-        done = sandbox.run(
-            ["sh", "-c", _SHELL, "sh", sandbox.root],
-            env=_VARIABLES,
-            request=command.encode(errors="replace"),
-            seconds=seconds,
-        )
+        done = run_script(sandbox, command, seconds)
         notes = [_ending(done, seconds)]
         try:
             if done.lost:
@@ -215,6 +210,12 @@ class Scratch:
         if done.exit_code or not isinstance(answer, dict):
             raise _Broken(done.output)
         return answer
+
+
+def run_script(sandbox: Sandbox, script: str, seconds: float) -> Completed:
+    """At the repo's root, in bash if there is one."""
+    argv, request = ["sh", "-c", _SHELL, "sh", sandbox.root], script.encode(errors="replace")
+    return sandbox.run(argv, env=_VARIABLES, request=request, seconds=seconds)
 
 
 def _ending(done: Completed, seconds: float) -> str:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
+from selfdebug.bot.ci.test_names import match_tests
 from selfdebug.bot.diagnosis.baseline import Baseline
 from selfdebug.bot.diagnosis.causes import Group
 from selfdebug.bot.diagnosis.reproduction import Reproduction
@@ -19,11 +20,13 @@ from selfdebug.bot.patch import Author, Patch, uncovered_hunks
 from selfdebug.bot.proof import rejection
 from selfdebug.bot.proof.affected import affected_tests, importers_of
 from selfdebug.bot.proof.breaks import apparent_breaks, blame, confirm_breaks, not_green
+from selfdebug.bot.proof.guards.additions import added_tests, without_added_tests
 from selfdebug.bot.proof.guards.checks import only_tidies
 from selfdebug.bot.proof.guards.edit import edits_of
 from selfdebug.bot.proof.guards.protected import changes_examples
 from selfdebug.bot.proof.rejection import Rejection
 from selfdebug.bot.records.run import Proof
+from selfdebug.bot.records.task import Task
 from selfdebug.bot.sanitize import counted
 from selfdebug.sandbox.contract import Changes, SandboxError
 from selfdebug.sandbox.languages.registry import framework_of
@@ -152,11 +155,12 @@ def prove(
 
     def still_passes(part: Changes) -> bool:
         # The list only informs, so no error here may cost a proven patch.
+        red.meter.say("Undoing one hunk, to see whether a test covers it")
         with suppress(SandboxError, OSError):
             return time.monotonic() < deadline and prover.passes(part, gained)
         return False
 
-    needed, uncovered = uncovered_hunks(patch.changes, red.bug.tree, still_passes)
+    needed, uncovered = uncovered_hunks(prover.source, red.bug.tree, still_passes)
     proof = replace(result.proof, hunks_needed=needed, hunks_unneeded=uncovered)
     return replace(result, proof=proof)
 
@@ -169,11 +173,12 @@ class _Prover:
         self.runner, self.baseline, self.bug = red.runner, red.baseline, red.bug
         self.patches, self.say = red.snapshot.patches, red.meter.say
         self._vetoes, self._budget = vetoes, budget
+        self.source = without_added_tests(changes, red.bug)
+        """The patch without the tests that it adds."""
         self._is_split = False
         """The suite ran in a way that turns pytest-cov off."""
 
     def passes(self, part: Changes, gained: Group) -> bool:
-        self.say("Undoing one hunk, to see whether a test covers it")
         run = self.runner.run(part, self.baseline.selection(gained), test_seconds=self._patience)
         if not_green(run, gained):
             return False
@@ -208,6 +213,8 @@ class _Prover:
                 suite = joined(suite, runner.run(changes, self.baseline.selection(fixed)))
             if red := not_green(suite, fixed):
                 return rejection.still_failing(suite, red)
+            if failing := self._failing_additions(suite):
+                return rejection.adds_failing_tests(suite, failing)
             if breaks.judge(apparent_breaks(before, suite), self._company(suite)):
                 return rejection.regressed(suite, breaks.broken)
             # A coverage threshold may be missed for want of tests, so that is a doubt and no break.
@@ -217,7 +224,14 @@ class _Prover:
             for run in repeats:
                 if red := not_green(run, fixed):
                     return rejection.still_failing(run, red)
+        if self.source != changes and not self.passes(self.source, fixed):
+            return rejection.leans_on_its_tests()
         return self._proven(changes, fixed, suite, breaks)
+
+    def _failing_additions(self, suite: SuiteRun) -> set[str]:
+        """They must pass outright: nothing excuses a new test as flaky."""
+        files, known = added_tests(self._changes, self.bug), self.baseline.suite.results
+        return {test.id for test in suite.failures if test.path in files and test.id not in known}
 
     def _run_suite(self, breaks: _Breaks, runner: TestRunner) -> SuiteRun:
         """As CI runs it: in one command and in its own order, unless that takes too long."""
@@ -286,7 +300,7 @@ class _Prover:
     def _proven(self, own: Changes, fixed: Group, suite: SuiteRun, breaks: _Breaks) -> Proven:
         changes, baseline = {**self.runner.issue_test, **own}, self.baseline
         flaky = (breaks.judged - breaks.anyway).union(baseline.flaky)
-        edits = edits_of(own, self.bug.tree)
+        edits = edits_of(self.source, self.bug.tree)
         tests = [e for e in edits if is_test(e.path, self.bug)]
         tests += [e for e in edits if e not in tests and changes_examples(e)]
         tidied = {edit.path for edit in tests if only_tidies(edit, self.bug)}
@@ -310,6 +324,7 @@ class _Prover:
             flaky=tuple(sorted(flaky)),
             files=tuple(sorted(changes)),
             added_tests=tuple(sorted(self.runner.issue_test)),
+            regression_tests=added_tests(own, self.bug),
             edited_tests=tuple(sorted({edit.path for edit in tests} - tidied)),
             tidied_tests=tuple(sorted(tidied)),
             hunks_needed=0,
@@ -318,6 +333,7 @@ class _Prover:
         doubts = list(_doubts(proof, suite, self.runner.rebuilds.leaves_out(changes)))
         if self._has_threshold and self._is_split and not doubts:
             doubts.append("The suite ran in parts, so its coverage threshold was not checked.")
+        doubts += _unloaded(suite, baseline.suite, self.bug.task)
         return Proven(
             changes=changes,
             proof=proof,
@@ -339,6 +355,16 @@ def _doubts(proof: Proof, suite: SuiteRun, unbuilt: list[str]) -> Iterator[str]:
         yield "A step of the test command other than its tests fails."
     if unbuilt:
         yield f"It changes {', '.join(unbuilt)}, and the environment was not rebuilt from that."
+
+
+def _unloaded(suite: SuiteRun, before: SuiteRun, task: Task) -> Iterator[str]:
+    """CI's log or report names every module that fails to load there, so it loads the others."""
+    modules = {test.id for test in suite.failures if test.collection} & before.failed
+    if task.reported and (names := sorted(modules - match_tests(task.reported, modules))):
+        yield (
+            f"CI loads {counted(len(names), 'test module')} that did not load here, so the patch "
+            f"may break tests unseen: {', '.join(names[:3])}."
+        )
 
 
 def _caveats(proof: Proof, fixed: Group, suite: SuiteRun) -> Iterator[str]:

@@ -67,6 +67,17 @@ def regressed(run: SuiteRun, broken: Collection[str]) -> Rejection:
     return _reject(Verdict.REGRESSED, headline, run, broken)
 
 
+def adds_failing_tests(run: SuiteRun, tests: Collection[str]) -> Rejection:
+    headline = f"{counted(len(tests), 'test')} that it adds failed"
+    return _reject(Verdict.REGRESSED, headline, run, tests)
+
+
+def leans_on_its_tests() -> Rejection:
+    summary = "the tests pass only beside those that the patch adds"
+    feedback = f"{summary.capitalize()}. The change to the source must be enough by itself."
+    return Rejection(Verdict.STILL_FAILING, summary, feedback)
+
+
 def ends_badly(run: SuiteRun, headline: str) -> Rejection:
     return _reject(Verdict.REGRESSED, headline, run, ())
 

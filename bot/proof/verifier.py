@@ -55,6 +55,7 @@ class Verifier:
         self._red, self._others = red, others
         self._budget = config.budget.proof_seconds
         self._rejected: list[tuple[Changes, int, Rejection]] = []
+        self._proven: list[tuple[Changes, Proven]] = []
         self._vetoes: dict[str, None] = {}
         """Tests that turned a patch down, and so are likely to turn down the next."""
         self._is_first = True
@@ -101,7 +102,10 @@ class Verifier:
             tidy = replace(patch, changes=polished(patch.changes, self._red))
             if tidy.changes != patch.changes:
                 result = self._refusal(tidy) or self._failed_install(tidy)
-        return Ruling(patch, self._diff(patch), result) if result else tidy
+        if result:
+            return Ruling(patch, self._diff(patch), result)
+        known = (proven for changes, proven in self._proven if changes == tidy.changes)
+        return next((Ruling(tidy, self._diff(tidy), proven) for proven in known), tidy)
 
     def _repeat(self, patch: Patch) -> Rejection | None:
         for changes, earlier, verdict in self._rejected:
@@ -180,7 +184,10 @@ class Verifier:
 
     def _prove(self, patch: Patch, fixed: Group) -> Proven | Rejection:
         proven = prove(self._red, patch, fixed, vetoes=list(self._vetoes), budget=self._budget)
-        return proven if isinstance(proven, Rejection) else self._others.prove(proven)
+        result = proven if isinstance(proven, Rejection) else self._others.prove(proven)
+        if isinstance(result, Proven):
+            self._proven.append((patch.changes, result))
+        return result
 
     def _expect_proof(self) -> None:
         baseline = self._red.baseline

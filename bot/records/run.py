@@ -218,6 +218,8 @@ class Proof:
     files: tuple[str, ...]
     added_tests: tuple[str, ...] = ()
     """Files in which the model wrote a test that reproduces the issue."""
+    regression_tests: tuple[str, ...] = ()
+    """Files in which the patch adds tests of its own. It also passes without them."""
     edited_tests: tuple[str, ...] = ()
     """Existing test files that the patch changes, which takes `edit_tests: true`."""
     tidied_tests: tuple[str, ...] = ()
@@ -230,6 +232,46 @@ class Proof:
     """`path:line` of each hunk that no test covers: the tests pass with it undone."""
     tree: str
     """The git hash of the tree that was tested."""
+
+
+class CaseResult(StrEnum):
+    HOLDS = "holds"
+    """It passes with and without the patch."""
+    FIXED = "fixed"
+    NOT_FIXED = "not_fixed"
+    """It fails with and without the patch."""
+    REGRESSED = "regressed"
+
+    @property
+    def passes(self) -> bool:
+        return self in (CaseResult.HOLDS, CaseResult.FIXED)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """A check that the reviewer wrote, and that selfdebug ran on both trees."""
+
+    name: str
+    command: str
+    result: CaseResult
+    output: str = ""
+    """With the patch, if it fails."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Review:
+    """What the second look found, beside the record's doubts."""
+
+    differences: tuple[str, ...] = ()
+    """Calls on which the old and the new code differ, one sentence each."""
+    cases: tuple[Case, ...] = ()
+    cleared: tuple[str, ...] = ()
+    """Doubts that the reviewer cleared, each with its reason."""
+    note: str = ""
+    """Why the reviewer did not finish."""
+
+    def named(self, result: CaseResult) -> list[str]:
+        return [case.name for case in self.cases if case.result is result]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -283,6 +325,7 @@ class RunRecord:
     caveats: tuple[str, ...] = ()
     """What a reviewer should know that does not weaken the proof. Any makes the PR a draft."""
     proof: Proof | None = None
+    review: Review | None = None
     cause: Cause | None = None
     """What was repaired, or attempted."""
     remaining: tuple[Cause, ...] = ()
@@ -309,5 +352,12 @@ class RunRecord:
         """The exact patch that passed the tests, whether or not it needs review."""
         return self.patch or self.unreviewed_patch
 
+    @property
+    def needs_review(self) -> bool:
+        """A patch passes the tests, but a doubt stays."""
+        return self.reason is Reason.NEEDS_REVIEW
+
     def without_patch(self) -> "RunRecord":
-        return replace(self, patch="", unreviewed_patch="", diff="", doubts=(), proof=None)
+        return replace(
+            self, patch="", unreviewed_patch="", diff="", doubts=(), proof=None, review=None
+        )

@@ -1,6 +1,6 @@
 """What every view of a record says in the same words."""
 
-from selfdebug.bot.records.run import Proof, Usage
+from selfdebug.bot.records.run import CaseResult, Proof, Review, Usage
 from selfdebug.bot.sanitize import counted
 
 
@@ -34,6 +34,8 @@ def proof_rows(proof: Proof) -> list[tuple[str, str]]:
         touched = f"except, as allowed, {', '.join(proof.edited_tests)}"
     if proof.added_tests:
         touched += f"; a model-written test is added in {', '.join(proof.added_tests)}"
+    if proof.regression_tests:
+        touched += f"; model-written regression tests in {', '.join(proof.regression_tests)}"
     size = f"{counted(proof.hunks_needed, 'hunk')} needed" + _aside(proof.hunks_dropped, "dropped")
     if proof.hunks_unneeded:
         size += f"; no test covers {', '.join(proof.hunks_unneeded)}"
@@ -45,8 +47,24 @@ def proof_rows(proof: Proof) -> list[tuple[str, str]]:
         ("Nothing that ran broke" if proof.suite_unrun else "Nothing else broke", suite),
         ("Tests untouched", touched),
         ("It is small", size),
-        ("Heuristics", "found nothing that games the tests, and no secret"),
+        ("No rule refused it", "none found a secret, or code that games the test runner"),
     ]
+
+
+def review_lists(review: Review) -> list[tuple[str, list[str]]]:
+    """Headings, each with its points. The points are untrusted text."""
+    holding = len(review.named(CaseResult.HOLDS))
+    checked = [f"Now passes: {name}" for name in review.named(CaseResult.FIXED)]
+    if holding:
+        checked.append(f"Passing with and without the patch: {counted(holding, 'case')}")
+    lists = [
+        ("Not fixed by this patch (model-written cases)", review.named(CaseResult.NOT_FIXED)),
+        ("What changed in behaviour", list(review.differences)),
+        ("Also checked on both trees (model-written cases)", checked),
+        ("Doubts that the reviewer, a model, cleared", list(review.cleared)),
+        ("Review", [review.note] if review.note else []),
+    ]
+    return [(heading, points) for heading, points in lists if points]
 
 
 def _aside(number: int, what: str) -> str:

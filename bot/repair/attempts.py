@@ -2,10 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 
 from selfdebug.bot.recorder import Recorder
 from selfdebug.bot.records.run import Reason, Round, Verdict
 from selfdebug.bot.sanitize import counted
+
+FURTHER_ROUNDS = 3
+"""After the first patch that passes."""
+_PASSED = (Verdict.PROVEN, Verdict.NEEDS_REVIEW)
 
 
 @dataclass(frozen=True)
@@ -30,8 +35,13 @@ class Attempts:
     def __iter__(self) -> Iterator[tuple[Sequence[Round], bool]]:
         for number in range(1, self._rounds + 1):
             history, fresh = self._recorder.record.rounds, False
-            if self._period is not None:
-                if [past.verdict for past in history[-2:]] == [Verdict.REPEATED] * 2:
+            verdicts = [past.verdict for past in history]
+            if since := list(dropwhile(lambda verdict: verdict not in _PASSED, verdicts)):
+                # A patch has passed, and is only being improved.
+                if len(since) > FURTHER_ROUNDS or since[-1] is Verdict.REPEATED:
+                    return
+            elif self._period is not None:
+                if verdicts[-2:] == [Verdict.REPEATED] * 2:
                     self.stop = Stop(Reason.REPEATS, "The programmer keeps sending the same patch")
                     return
                 fresh = needs_fresh_start(history, self._period)

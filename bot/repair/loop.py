@@ -1,4 +1,4 @@
-"""A repair from top to bottom: reproduce, propose, verify, end."""
+"""A repair from top to bottom: reproduce, propose, verify, look again, end."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -9,15 +9,15 @@ from selfdebug.bot.diagnosis.baseline import nothing_to_repair
 from selfdebug.bot.diagnosis.causes import as_cause
 from selfdebug.bot.diagnosis.history.regression import find_regression, label_pin_or_revert
 from selfdebug.bot.diagnosis.reproduction import Reproduction
-from selfdebug.bot.patch import Author, Patch
+from selfdebug.bot.errors import ModelError
+from selfdebug.bot.patch import Patch
 from selfdebug.bot.programmers.choose import choose_programmer, open_programmer
 from selfdebug.bot.programmers.contract import Declined, Programmer, Unusable
 from selfdebug.bot.proof import rejection
 from selfdebug.bot.proof.fixers import fixers_patch
-from selfdebug.bot.proof.guards.inspect import caveats_about
-from selfdebug.bot.proof.guards.intent import caveats_on_intent
 from selfdebug.bot.proof.proof import Proven
 from selfdebug.bot.proof.rejection import Rejection
+from selfdebug.bot.proof.second_look import Passed, SecondLook
 from selfdebug.bot.proof.verifier import Ruling, Verifier
 from selfdebug.bot.recorder import OutOfBudget, Recorder
 from selfdebug.bot.records.run import Candidate, Outcome, Reason, Remedy, RunRecord, Verdict
@@ -27,6 +27,7 @@ from selfdebug.bot.repair.issue_test import reproduce_issue
 from selfdebug.bot.repair.tools import SandboxTools
 from selfdebug.bot.repair.workspace import Workspace
 from selfdebug.bot.sanitize import counted, single_line
+from selfdebug.sandbox.contract import SandboxError
 
 _HEADLINES = {
     Remedy.FIX: "Fixed {}",
@@ -66,22 +67,30 @@ def repair(workspace: Workspace, task: Task, config: Config | None = None) -> Ru
         # What costs no token comes first: the repo's own fixers, then a look at its history.
         tidied = fixers_patch(red, verifier.objection_to_fixers, defaults=config.fixers is None)
         if tidied and (passed := _offer(tidied, verifier, recorder)):
-            return record_patch(recorder, red, tidied, passed)
+            return record_patch(recorder, red, passed)
         red, fallback = find_regression(red, for_search=choice.kind == "search")
         recorder.update(findings=red.bug.findings)
 
-        # Propose and verify, round after round.
+        # Propose, verify and look again, round after round. Nothing loses a patch that passed.
+        reviewer = None
+        if choice.model and config.review:
+            reviewer = resources.enter_context(workspace.reviewer(choice.model, red, config))
+        look = SecondLook(red, reviewer, listens=choice.kind != "search")
         try:
-            ending = _rounds(programmer, red, verifier, recorder, config)
+            ending = _rounds(programmer, red, verifier, look, recorder, config)
         except OutOfBudget as spent:
             ending = Stop(Reason.BUDGET, f"Stopped: {spent}")
-        if isinstance(ending, RunRecord):
-            return ending
+        except (ModelError, SandboxError) as error:
+            if not look.best:
+                raise
+            recorder.warn(f"Keeping the patch that passed: {error}")
+        if look.best:
+            return record_patch(recorder, red, look.best)
 
         # End. A pin or a revert is better than nothing, unless the test is what is wrong.
         may_fall_back = ending.reason is not Reason.TEST_OUTDATED
         if fallback and may_fall_back and (passed := _offer(fallback, verifier, recorder)):
-            return record_patch(recorder, red, fallback, passed)
+            return record_patch(recorder, red, passed)
         _give_up(recorder, red, ending)
     return recorder.record
 
@@ -90,9 +99,11 @@ def _rounds(
     programmer: Programmer,
     red: Reproduction,
     verifier: Verifier,
+    look: SecondLook,
     recorder: Recorder,
     config: Config,
-) -> RunRecord | Stop:
+) -> Stop:
+    """Why the rounds ended, which matters only if `look` has no patch."""
     tools = SandboxTools(red, verifier.policy, recorder)
     # An issue's test is frozen, whatever the programmer thinks of it.
     may_edit_tests = config.edit_tests and not red.runner.issue_test
@@ -116,12 +127,16 @@ def _rounds(
         )
         if isinstance(best.result, Proven):
             patch = label_pin_or_revert(replace(best.patch, changes=best.result.changes), red)
-            return record_patch(recorder, red, patch, best.result)
-        best.result.record(recorder)  # The next round finds its feedback in `history`.
+            passed = look.at(patch, best.result, round_number=len(history) + 1)
+            passed.record(recorder)
+            if not passed.feedback:
+                break
+        else:
+            best.result.record(recorder)  # The next round finds its feedback in `history`.
     return attempts.stop
 
 
-def _offer(patch: Patch, verifier: Verifier, recorder: Recorder) -> Proven | None:
+def _offer(patch: Patch, verifier: Verifier, recorder: Recorder) -> Passed | None:
     """A patch that is no programmer's. It takes a round only if it passes."""
     [ruling] = verifier.verify([patch])
     if isinstance(ruling.result, Rejection):
@@ -130,7 +145,9 @@ def _offer(patch: Patch, verifier: Verifier, recorder: Recorder) -> Proven | Non
     recorder.begin_round("rounds", free=True)  # Even if the budget is spent.
     recorder.update_round(explanation=patch.explanation, diff=ruling.diff)
     recorder.update(programmer=patch.author.value, model="")
-    return ruling.result
+    passed = Passed.as_it_is(patch, ruling.result)
+    passed.record(recorder)
+    return passed
 
 
 def _suggest(patch: Patch, verifier: Verifier, recorder: Recorder) -> Stop:
@@ -162,10 +179,10 @@ def _as_candidates(rulings: Sequence[Ruling]) -> tuple[Candidate, ...]:
     )
 
 
-def record_patch(recorder: Recorder, red: Reproduction, patch: Patch, proven: Proven) -> RunRecord:
+def record_patch(recorder: Recorder, red: Reproduction, passed: Passed) -> RunRecord:
     """End with a patch that passed: as a fix or, if a doubt stays, in need of review."""
+    patch, proven, doubts = passed.patch, passed.proven, passed.doubts
     proof, record, bug = proven.proof, recorder.record, red.bug
-    doubts = (*patch.doubts, *proven.doubts)
     group = next(group for group in bug.failures if group[0].id in proof.tests)
     left = ([t for t in group if t.id in proof.already_failing] for group in red.baseline.groups)
     remaining = tuple(as_cause(group) for group in left if group)
@@ -175,14 +192,12 @@ def record_patch(recorder: Recorder, red: Reproduction, patch: Patch, proven: Pr
     message = headline.format(counted(len(proof.tests), noun))
     if remaining:
         message += f"; {counted(len(remaining), 'other cause')} of failure left"
-    if record.rounds:
-        verdict = Verdict.NEEDS_REVIEW if doubts else Verdict.PROVEN
-        recorder.update_round(verdict=verdict, summary=single_line(next(iter(doubts), "proven")))
+    if passed.unmet:
+        message += f"; {counted(len(passed.unmet), 'related case')} not fixed"
 
-    own = {path: file for path, file in proven.changes.items() if path not in red.runner.issue_test}
-    on_intent = () if patch.author is Author.FIXERS else caveats_on_intent(own, bug)
     exact = red.snapshot.patches.patch(proven.changes)
-    exchanges = record.rounds[-1].exchanges if record.rounds else ()
+    calls = (exchange for past in record.rounds[: passed.round] for exchange in past.exchanges)
+    models = [exchange.model for exchange in calls if exchange.purpose != "review"]
     return recorder.finish(
         Outcome.NOT_FIXED if doubts else Outcome.FIXED,
         Reason.NEEDS_REVIEW if doubts else Reason.PROVEN,
@@ -190,13 +205,14 @@ def record_patch(recorder: Recorder, red: Reproduction, patch: Patch, proven: Pr
         title=single_line(patch.title or _default_title(proven), 100),
         explanation=patch.explanation,
         remedy=patch.remedy,
-        model=exchanges[-1].model if exchanges else record.model,
+        model=models[-1] if models else record.model,
         patch="" if doubts else exact,
         unreviewed_patch=exact if doubts else "",
         doubts=doubts,
         diff=red.snapshot.patches.diff(proven.changes),
-        caveats=(*patch.caveats, *proven.caveats, *caveats_about(own, bug), *on_intent),
+        caveats=(*patch.caveats, *proven.caveats),
         proof=proof,
+        review=passed.review,
         cause=record.cause if bug.task.issue and record.cause else as_cause(group),
         remaining=remaining,
         flaky=proof.flaky,
@@ -204,7 +220,8 @@ def record_patch(recorder: Recorder, red: Reproduction, patch: Patch, proven: Pr
 
 
 def _default_title(proven: Proven) -> str:
-    changed = [path for path in proven.proof.files if path not in proven.proof.added_tests]
+    written = {*proven.proof.added_tests, *proven.proof.regression_tests}
+    changed = sorted(proven.proof.files, key=written.__contains__)
     test = proven.proof.tests[0].partition("[")[0].rpartition("::")[2]
     return f"Fix {changed[0]} so that {test} passes"
 

@@ -5,8 +5,10 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 from selfdebug.bot.diagnosis.reproduction import Reproduction
+from selfdebug.bot.patch import Comparison
 from selfdebug.bot.proof.guards.edit import Policy
 from selfdebug.bot.proof.guards.inspect import inspect_patch
+from selfdebug.bot.proof.side_by_side import compare, in_sandbox
 from selfdebug.bot.recorder import Allowance, Meter
 from selfdebug.bot.records.run import Exchange
 from selfdebug.sandbox.contract import Changes, Completed
@@ -50,6 +52,12 @@ class SandboxTools:
             for trial in trials:
                 yield trial
                 self.allowance()
+
+    def compare(
+        self, changes: Changes, passing: Collection[str], failing: Collection[str]
+    ) -> Comparison:
+        self.allowance()
+        return compare(changes, self._red.bug.tree, passing, failing, in_sandbox(self._red))
 
     def objection(self, changes: Changes) -> str:
         refusals = inspect_patch(changes, self._red.bug, self._policy)

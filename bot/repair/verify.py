@@ -13,6 +13,7 @@ from selfdebug.bot.patch import Author, Patch
 from selfdebug.bot.proof import rejection
 from selfdebug.bot.proof.guards.inspect import inspect_new_test
 from selfdebug.bot.proof.rejection import Rejection
+from selfdebug.bot.proof.second_look import SecondLook
 from selfdebug.bot.proof.verifier import Verifier
 from selfdebug.bot.recorder import Observer, Recorder
 from selfdebug.bot.records.run import Outcome, Reason, RunRecord
@@ -69,9 +70,9 @@ def _verify(workspace: Workspace, patch: Patch, recorder: Recorder) -> Rejection
     with closing(red.warm):
         verifier = Verifier(red, policy, workspace.config, workspace.other_projects(Task()))
         [ruling] = verifier.verify([patch])
-    if isinstance(ruling.result, Rejection):
-        return ruling.result
-    record_patch(recorder, red, patch, ruling.result)
+        if isinstance(ruling.result, Rejection):
+            return ruling.result
+        record_patch(recorder, red, SecondLook(red).at(patch, ruling.result))
     return None
 
 

@@ -4,7 +4,7 @@ import errno
 import tempfile
 import traceback
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -22,10 +22,11 @@ from selfdebug.bot.diagnosis.history.last_green import last_green, with_history
 from selfdebug.bot.diagnosis.reproduction import Reproduction
 from selfdebug.bot.diagnosis.suspects import rank_suspects
 from selfdebug.bot.errors import SelfdebugError
-from selfdebug.bot.programmers.model.client import CallStore
+from selfdebug.bot.programmers.model.client import CallStore, ModelClient
 from selfdebug.bot.programmers.model.endpoint import preload
 from selfdebug.bot.proof.guards.edit import Policy
 from selfdebug.bot.proof.other_projects import OtherProjects
+from selfdebug.bot.proof.reviewer import Reviewer
 from selfdebug.bot.recorder import Observer, OutOfBudget, Recorder
 from selfdebug.bot.records.run import Outcome, Reason, Setting
 from selfdebug.bot.records.store import RunStore, new_record
@@ -172,6 +173,13 @@ class Workspace:
             secrets=self.settings.secrets,
             reads_intent=recorder.record.programmer != "search",
         )
+
+    @contextmanager
+    def reviewer(self, model: str, red: Reproduction, config: Config) -> Iterator[Reviewer]:
+        url, key = self.settings.base_url, self.settings.api_key
+        client = ModelClient(model, url, key, config.prices, self.secrets, self.calls)
+        with closing(client), closing(Reviewer(client, red)) as reviewer:
+            yield reviewer
 
     def other_projects(self, task: Task) -> OtherProjects:
         return self._projects.besides(self._projects.project_for(task))

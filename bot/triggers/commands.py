@@ -427,7 +427,9 @@ def revise(job: Job, pull: Pull, marker: Marker) -> Handover:
     order = job.order(start.commit, config, task, target)
     [done] = job.run(replace(order, job=failed, merge_into=start.merge_into)).repairs
     # A patch that needs review replaces no proven one, and goes onto no person's commit.
-    if not done.record.proof or (done.record.doubts and (start.on_top or not marker.needs_review)):
+    if not done.record.proof or (
+        done.record.needs_review and (start.on_top or not marker.needs_review)
+    ):
         job.notes.append("The pull request stays as it was.")
         return job.finish(done.record)
     return job.finish(done.record, done.target)

@@ -227,7 +227,7 @@ def status_marker(thread: Thread, record: RunRecord) -> Marker:
         outcome=str(record.outcome or ""),
         settled=record.outcome not in (None, Outcome.ERROR) and not cut_short,
         holds_fix=record.proof is not None,
-        needs_review=record.reason is Reason.NEEDS_REVIEW,
+        needs_review=record.needs_review,
         digest=thread.digest,
         answered=thread.answers,
     )

@@ -24,7 +24,7 @@ BODY = """\
 | ✅ The tests were not touched | no existing test, fixture or config changed |
 | ✅ It is small | 1 file; 1 hunk that the tests fail without |
 
-Two heuristics, for code that games the tests and for secrets, found nothing.
+No rule found a secret, or code that games the test runner.
 
 Replay the proof:
 

@@ -1,14 +1,11 @@
 """An edit that passes the tests is still judged by what it does to other calls."""
 
-import subprocess
-import sys
-
 import pytest
 
 from selfdebug.bot.programmers.contract import Declined
 from selfdebug.bot.programmers.search.candidates import Candidate
 from selfdebug.bot.programmers.search.code import Code
-from selfdebug.bot.programmers.search.differential import Behaviour, compare
+from selfdebug.bot.programmers.search.differential import Behaviour, weigh
 from selfdebug.bot.programmers.search.edits import Template, splice
 from selfdebug.bot.records.run import Reason
 from selfdebug.sandbox.contract import File
@@ -21,7 +18,8 @@ def behaviour(source, old, new, *checks):
     bench, start = QuickBench(source, *checks), source.index(old)
     edit = splice(Template.NAME, 1, (start, start + len(old)), new)
     candidate = Candidate(path=PATH, code=Code(source), edit=edit, suspicion=1, fit=1)
-    return compare(candidate, File(bench.source), list(bench.checks), [], bench)
+    changes = {PATH: File(candidate.text.encode())}
+    return weigh(candidate, bench.compare(changes, list(bench.checks), []))
 
 
 def test_an_edit_that_changes_nothing_for_the_passing_tests_is_trusted():
@@ -93,18 +91,6 @@ def test_it_declines_when_all_that_passes_is_a_check_made_dead():
     assert isinstance(declined, Declined)
     assert "seems only to fit them" in declined.explanation
     assert "no call reaches line 3 any more" in declined.explanation
-
-
-def test_a_call_that_would_write_a_file_is_stopped(tmp_path):
-    script = (
-        "from selfdebug.bot.programmers.search.side_by_side import Twins\n"
-        "def save(name):\n    open(name, 'w').close()\n"
-        "Twins(range(99)).beside(save)(save)('kept')"
-    )
-
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-
-    assert [path.name for path in tmp_path.iterdir()] == ["kept"]
 
 
 @pytest.mark.slow

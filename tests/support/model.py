@@ -70,6 +70,8 @@ class ScriptedModel:
         """The sum of the counts that the server reported."""
         self._window = None
         self._tools_error = None
+        self.reviewer = None
+        """Once `will_review` is called, the scripted model that answers the reviewer."""
         self._queue = deque()
         self._lock = threading.Lock()
         self._closing = threading.Event()
@@ -147,6 +149,13 @@ class ScriptedModel:
         self._queue.extend(lambda body, reply=reply: answer(reply, body) for reply in replies)
         return self
 
+    def will_review(self, *replies, **how):
+        """Queue replies for the reviewer. With none, its calls are refused and not counted."""
+        self.reviewer = self.reviewer or ScriptedModel()
+        self.reviewer.usage = self.usage
+        self.reviewer.will_reply(*replies, **how)
+        return self
+
     def will_fail(self, status, message="Scripted failure", *, times=1, headers=None, **fields):
         """Queue an HTTP error; `fields`, such as `code` and `param`, join its error object."""
         self._queue.extend([lambda body: _error(status, message, headers, **fields)] * times)
@@ -163,6 +172,11 @@ class ScriptedModel:
         return self.will_send(start + lines + end, content_type="text/event-stream")
 
     def _answer(self):
+        if not _prompt(request.get_json()).startswith("You review a patch"):
+            return self._next_answer()
+        return self.reviewer._next_answer() if self.reviewer else _error(400, "None is scripted")
+
+    def _next_answer(self):
         body = request.get_json()
         with self._lock:
             self.requests.append(body)

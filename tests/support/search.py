@@ -1,6 +1,7 @@
 """A workbench that runs a one-module repo's tests in this process, as search needs hundreds."""
 
 import sys
+import tempfile
 import traceback
 from dataclasses import replace
 from textwrap import dedent
@@ -9,7 +10,9 @@ from unittest import mock
 from selfdebug.bot.diagnosis.causes import group_by_cause
 from selfdebug.bot.diagnosis.suspects import rank_suspects
 from selfdebug.bot.programmers.search.programmer import SearchProgrammer
+from selfdebug.bot.proof.side_by_side import compare
 from selfdebug.bot.recorder import Allowance
+from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.results import Frame, Status, SuiteRun, TestResult
 from selfdebug.sandbox.runner.warm import Trial, Way
 from tests.support.bugs import TESTS, case_of
@@ -55,6 +58,14 @@ class QuickBench:
     def first_failures(self, candidates, tests, *, test_seconds=None):
         for changes in candidates:
             yield self.trial(changes, tests, fail_fast=True)
+
+    def compare(self, changes, passing, failing):
+        def observe(instrumented, tests):
+            with tempfile.NamedTemporaryFile() as log:
+                self._run(instrumented(log.name)[PATH].data, tests, False)
+                return log.read()
+
+        return compare(changes, SourceTree.of({PATH: self.source}), passing, failing, observe)
 
     def objection(self, changes):
         return "refused" if self.refuses(changes[PATH].data) else ""

@@ -11,7 +11,7 @@ from selfdebug.bot.diagnosis.bug import Bug
 from selfdebug.bot.diagnosis.loosening import Loosens
 from selfdebug.bot.programmers.contract import Tools
 from selfdebug.bot.programmers.search.candidates import MIN_MERIT, Candidate, CandidateQueue
-from selfdebug.bot.programmers.search.differential import Behaviour, compare
+from selfdebug.bot.programmers.search.differential import Behaviour, weigh
 from selfdebug.bot.programmers.search.vouching import Grounds, dictation, grounds_for, loosening_by
 from selfdebug.bot.records.run import Round
 from selfdebug.bot.text import rewrite
@@ -118,9 +118,10 @@ class _Trials:
         ]
         return not (others and self._try(changes, others[:_MAX_COVERING], tools).failed)
 
-    def compare(self, candidate: Candidate, file: File, tools: Tools) -> Behaviour:
+    def compare(self, candidate: Candidate, changes: Changes, tools: Tools) -> Behaviour:
         failing = [test.id for test in self._group[:_MAX_COMPARED]]
-        return compare(candidate, file, self._covering(candidate, _MAX_COMPARED), failing, tools)
+        passing = self._covering(candidate, _MAX_COMPARED)
+        return weigh(candidate, tools.compare(changes, passing, failing))
 
     def confirm(self, candidate: Candidate, changes: Changes, tools: Tools) -> int | None:
         """How many other tests pass, of all that may reach the edit; None if it breaks one."""
@@ -323,7 +324,7 @@ class Search:
             elif self._loosens(candidate):
                 vetted = replace(unvetted, progress=Progress.LOOSENS)
             else:
-                behaviour = self.trials.compare(candidate, self._file(candidate), tools)
+                behaviour = self.trials.compare(candidate, self.changes_of(candidate), tools)
                 merit = unvetted.merit * behaviour.trust
                 progress = Progress.PASSED if merit >= MIN_MERIT else Progress.DOUBTED
                 vetted = Attempt(candidate, progress, behaviour, merit)

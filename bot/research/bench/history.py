@@ -18,7 +18,7 @@ from selfdebug.bot.diagnosis.test_code import tests_of
 from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.git import Git
 from selfdebug.bot.recorder import Observer, Recorder
-from selfdebug.bot.records.run import Outcome, Reason, RunRecord
+from selfdebug.bot.records.run import Outcome, RunRecord
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.repair.loop import repair
 from selfdebug.bot.repair.workspace import Workspace
@@ -136,7 +136,7 @@ class History:
             held_out=tuple(sorted(case.held_out)),
             green=bool(patch),
             right=bool(patch) and not failing,
-            needs_review=record.reason is Reason.NEEDS_REVIEW,
+            needs_review=record.needs_review,
             failing=tuple(sorted(failing)),
             repair=rating_of(commit[:10], record),
         )

@@ -51,6 +51,7 @@ class Pages:
             "diff_lines": diff_lines,
             "duration": _duration,
             "proof_rows": wording.proof_rows,
+            "review_lists": wording.review_lists,
             "trigger": lambda event: _TRIGGER_OF.get(event, event),
             "words": lambda name: name.replace("_", " "),
         }

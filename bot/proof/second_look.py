@@ -1,0 +1,174 @@
+"""Asks whether a patch that passes is also right: signals, old code beside new, and a reviewer."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from selfdebug.bot.diagnosis.reproduction import Reproduction
+from selfdebug.bot.patch import Author, Comparison, Pair, Patch
+from selfdebug.bot.proof import side_by_side
+from selfdebug.bot.proof.cases import describe
+from selfdebug.bot.proof.guards.additions import without_added_tests
+from selfdebug.bot.proof.guards.signals import Doubt, signals
+from selfdebug.bot.proof.proof import Proven
+from selfdebug.bot.proof.reviewer import Opinion, Reviewer
+from selfdebug.bot.recorder import Recorder
+from selfdebug.bot.records.run import CaseResult, Review, Verdict
+from selfdebug.bot.sanitize import counted, single_line
+from selfdebug.sandbox.contract import SandboxError
+
+MOST_RETURNS = 2
+"""How often a patch that passes goes back to the programmer."""
+_SHOWN = 8
+_DOUBTED = 3
+
+_AGAIN = (
+    "Mend the cause of each, and submit the whole patch again. If a case is wrong, or the "
+    "behaviour is intended, leave it and say why at the end of your explanation; the patch may "
+    "then be the same. The explanation becomes the pull request's, so keep it complete."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Passed:
+    """A patch that is proven, and what a second look made of it."""
+
+    patch: Patch
+    proven: Proven
+    doubts: tuple[str, ...]
+    review: Review | None = None
+    feedback: str = ""
+    """What the programmer could still mend."""
+    round: int = 0
+    """In which the programmer sent it."""
+
+    @classmethod
+    def as_it_is(cls, patch: Patch, proven: Proven) -> "Passed":
+        return cls(patch=patch, proven=proven, doubts=(*patch.doubts, *proven.doubts))
+
+    @property
+    def unmet(self) -> set[str]:
+        return set(self.review.named(CaseResult.NOT_FIXED)) if self.review else set()
+
+    def record(self, recorder: Recorder) -> None:
+        """As the end of the current round."""
+        left = f"proven, but {counted(len(self.unmet), 'case')} not fixed"
+        recorder.update_round(
+            verdict=Verdict.NEEDS_REVIEW if self.doubts else Verdict.PROVEN,
+            summary=single_line(next(iter(self.doubts), left if self.unmet else "proven")),
+            feedback=self.feedback,
+        )
+
+
+class SecondLook:
+    """Looks at each patch that passes, and keeps the best."""
+
+    def __init__(
+        self, red: Reproduction, reviewer: Reviewer | None = None, *, listens: bool = False
+    ) -> None:
+        """`listens` says that the programmer can use feedback."""
+        self._red, self._reviewer = red, reviewer
+        self._returns = MOST_RETURNS if listens else 0
+        self._seen: list[Passed] = []
+        self._comparison = Comparison()
+        self.best: Passed | None = None
+
+    def at(self, patch: Patch, proven: Proven, *, round_number: int = 0) -> Passed:
+        """With feedback only if the patch should go back."""
+        earlier = self._seen[-1] if self._seen else None
+        is_repeat = earlier is not None and earlier.proven.changes == proven.changes
+        if earlier and is_repeat and earlier.patch.explanation == patch.explanation:
+            return replace(earlier, feedback="")
+        passed = replace(self._look(patch, proven, is_repeat), round=round_number)
+        self._seen.append(passed)
+        if not (self.best and _is_worse(passed, self.best)):
+            self.best = passed
+        is_last = is_repeat or len(self._seen) > self._returns
+        return replace(passed, feedback="") if is_last else passed
+
+    def _look(self, patch: Patch, proven: Proven, is_repeat: bool) -> Passed:
+        red = self._red
+        own = {p: file for p, file in proven.changes.items() if p not in red.runner.issue_test}
+        if not is_repeat:
+            self._comparison = Comparison()
+            # An error here may not cost a proven patch.
+            with suppress(SandboxError):
+                source = without_added_tests(own, red.bug)
+                self._comparison = side_by_side.of_patch(source, proven.proof.tests, red)
+        raised = (*signals(own, red.bug), *doubts_from(self._comparison))
+        differences = differences_in(self._comparison)
+
+        opinion = Opinion()
+        if self._reviewer and patch.author is Author.PROGRAMMER:
+            opinion = self._reviewer.review(replace(patch, changes=own), raised, differences)
+        cleared = {d.text: why for d in raised if (why := opinion.cleared.get(d.text))}
+        broken = (case.name for case in opinion.cases if case.result is CaseResult.REGRESSED)
+        stated = (*(doubt.text for doubt in raised if doubt.text not in cleared), *opinion.doubts)
+        doubts = [f"A reviewer's case passed before, and fails now: {name}" for name in broken]
+        review = Review(
+            differences=differences,
+            cases=opinion.cases,
+            cleared=tuple(f"{text} The reviewer: {why}" for text, why in cleared.items()),
+            note=opinion.note,
+        )
+        return Passed(
+            patch=patch,
+            proven=proven,
+            doubts=(*patch.doubts, *proven.doubts, *doubts, *stated),
+            review=review,
+            feedback=_feedback(stated, opinion),
+        )
+
+
+def _is_worse(later: Passed, best: Passed) -> bool:
+    # A case that was written since says nothing of the earlier patch.
+    known = {case.name for case in best.review.cases} if best.review else set()
+    return (len(later.doubts), len(later.unmet & known)) > (len(best.doubts), len(best.unmet))
+
+
+def _feedback(doubts: Sequence[str], opinion: Opinion) -> str:
+    failing = [describe(case) for case in opinion.cases if not case.result.passes]
+    if not (doubts or failing):
+        return ""
+    parts = ["The patch passes the tests. A second look found more."]
+    if doubts:
+        parts.append("Doubts, any of which keeps it from counting as a fix:")
+        parts.append("\n".join(f"- {doubt}" for doubt in doubts))
+    if failing:
+        parts += ["A reviewer wrote these cases, which fail with the patch:", *failing]
+    if opinion.advice:
+        parts.append(f"The reviewer's notes:\n{opinion.advice}")
+    return "\n\n".join([*parts, _AGAIN])
+
+
+def doubts_from(seen: Comparison) -> Iterator[Doubt]:
+    """One for each function. A reviewer may find that the change is meant."""
+    changed = [p for p in seen.passing if not p[0].varied and p[0].result != p[1].result]
+    crashed = [pair for pair in seen.crashes if pair in seen.passing]
+    for lead, pairs in (
+        ("A call that a passing test makes comes out differently", changed),
+        ("A variation of a passing test's call now crashes", crashed),
+    ):
+        first = {pair[0].function: pair for pair in reversed(pairs)}
+        for pair in list(first.values())[:_DOUBTED]:
+            yield Doubt(f"{lead}: {_sentence(pair)}", about_values=True)
+
+
+def differences_in(seen: Comparison) -> tuple[str, ...]:
+    pairs = [pair for pair in (*seen.passing, *seen.failing) if pair[0].state != pair[1].state]
+    # Real calls first, then those whose difference can be read.
+    pairs.sort(key=lambda p: (p[0].varied, p[0].shown == p[1].shown, p[0].error == p[1].error))
+    return tuple(dict.fromkeys(map(_sentence, pairs)))[:_SHOWN]
+
+
+def _sentence(pair: Pair) -> str:
+    call, old, new = (_quoted(text) for text in (pair[0].call, pair[0].shown, pair[1].shown))
+    if old == new:
+        return f"{call} leaves its result or its arguments in another state."
+    was = f"raised {_quoted(pair[0].error)}" if pair[0].error else f"gave {old}"
+    now = f"raises {_quoted(pair[1].error)}" if pair[1].error else f"gives {new}"
+    return f"{call} {was}, and now {now}."
+
+
+def _quoted(text: str) -> str:
+    return "`" + single_line(text, 200).replace("`", "'") + "`"
