@@ -171,4 +171,4 @@ def _sentence(pair: Pair) -> str:
 
 
 def _quoted(text: str) -> str:
-    return "`" + single_line(text, 200).replace("`", "'") + "`"
+    return "`" + single_line(text, 300).replace("`", "'") + "`"

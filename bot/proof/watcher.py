@@ -33,10 +33,11 @@ MAX_STEPS = 40_000
 MAX_PARTS = 3000
 MAX_ITEMS = 50
 MAX_LINES = 150
-MAX_SHOWN = 160
+MAX_SHOWN = 200
 PLAIN = (dict, list, set, bytearray)
 EFFECTS = ("os.", "shutil.", "socket.", "subprocess.")
 ADDRESS = re.compile(r"(?: at)? 0x[0-9a-fA-F]{6,}")
+LAST_WORD = re.compile(r"[^\s'\",()]*$")
 # Not a division by zero: right code too has arguments for which it is not defined.
 BUG_ERRORS = (TypeError, AttributeError, LookupError, NameError, RecursionError)
 
@@ -226,13 +227,18 @@ def is_crash(error: BaseException) -> bool:
 
 def show(value: Any) -> str:
     short = reprlib.Repr()
-    short.maxstring = short.maxother = MAX_SHOWN // 2
-    return ADDRESS.sub("", short.repr(value))[:MAX_SHOWN]
+    short.maxstring = short.maxother = MAX_PARTS
+    return cut(ADDRESS.sub("", short.repr(value)), MAX_SHOWN // 2)
+
+
+def cut(text: str, length: int) -> str:
+    """Never inside a word: a part of a secret could not be masked."""
+    return text if len(text) <= length else LAST_WORD.sub("", text[:length]) + "..."
 
 
 def show_call(name: str, given: Any) -> str:
     values = [*map(show, given[0]), *(f"{key}={show(value)}" for key, value in given[1].items())]
-    return f"{name.rpartition(':')[2]}({', '.join(values)[:MAX_SHOWN]})"
+    return f"{name.rpartition(':')[2]}({cut(', '.join(values), MAX_SHOWN)})"
 
 
 def variations(given: Any) -> Iterator[Any]:

@@ -87,6 +87,12 @@ def test_a_new_attribute_and_a_helper_that_answers_differently_are_none_either()
     assert look(old, new.replace("_half(x))", "_half(x)[0])"), "f(6)", "Box(1)") == ([], ())
 
 
+def test_a_long_value_is_never_cut_inside_a_word_which_might_be_a_secret():
+    [doubt], _ = look(returning("1"), returning("2"), "f('word ' * 17 + 'hunter2' * 9)")
+
+    assert "word ...)`" in doubt and "hunter" not in doubt
+
+
 def test_a_trial_call_that_would_write_a_file_is_stopped(tmp_path):
     script = (
         "from selfdebug.bot.proof.watcher import Watcher\n"
