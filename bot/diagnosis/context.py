@@ -121,6 +121,9 @@ def _spans(lines: frozenset[int]) -> Iterator[range]:
 # Suspect code, with the small definitions that it depends on.
 
 _LEADERS = 3
+_MOST_LEADS = 6
+_LEAD_TOKENS = 600
+_TINY_FILE_TOKENS = 200
 _WORTH_SHOWING = 0.02
 """As a share of the best suspect's score. Code below it would only distract."""
 _FIRST_SHARE = 0.6
@@ -163,6 +166,20 @@ def suspect_code(bug: Bug, sources: Sources, tokens: int) -> str:
     return code and guess + code
 
 
+def _leads(bug: Bug, sources: Sources, tokens: int) -> str:
+    """For a model that can read on: where the suspects are, and the code of the first alone."""
+    least = _WORTH_SHOWING * bug.suspects[0].score if bug.suspects else 0
+    suspects = [suspect for suspect in bug.suspects[:_MOST_LEADS] if suspect.score >= least]
+    places = (f"{s.path}:{s.first_line}-{s.last_line} {s.name[:60]}".strip() for s in suspects)
+    listed = _block("\n".join(map(printable, places)), tokens // 2)
+    tokens -= estimate_tokens(listed + "\n\n")
+    packer = _Packer(bug, sources, min(tokens, 2 * _LEAD_TOKENS))
+    _add_named_files(bug, sources, packer.excerpts, _LEAD_TOKENS)
+    for suspect in suspects[:1]:
+        packer.add_first(suspect)
+    return "\n\n".join(filter(None, [listed, packer.excerpts.render()]))
+
+
 def _add_named_files(bug: Bug, sources: Sources, excerpts: Excerpts, tokens: int) -> None:
     """Templates and the like that the failing tests or their helpers name: coverage misses them."""
     tests = failing_tests(bug, sources, _TEST_TOKENS_READ)
@@ -198,6 +215,14 @@ class _Packer:
         if rank == 0:  # Its docstring says what it should do.
             self.excerpts.add(path, unit.lines_with_headers, self._tokens // 3)
         return self.excerpts.add_unit(path, unit, suspect.line_scores, self._most(rank))
+
+    def add_first(self, suspect: Suspect) -> None:
+        """All of a tiny file, else the suspect with its docstring, else its best windows."""
+        path, unit, excerpts = suspect.path, self._unit(suspect), self.excerpts
+        whole = range(1, len(self._sources.lines(path)) + 1)
+        if not excerpts.add(path, whole, _TINY_FILE_TOKENS):
+            excerpts.add(path, unit.lines_with_headers, _LEAD_TOKENS)
+            excerpts.add_unit(path, unit, suspect.line_scores, _LEAD_TOKENS)
 
     def add_surroundings(self, suspect: Suspect, most: int) -> None:
         """What it uses, its docstring, its file's imports, and all of a small file."""
@@ -305,8 +330,8 @@ _SET_UP = ("setUp", "setUpClass", "setup_method", "setup_class", "setup")
 _FIXTURE = re.compile(r"^[ \t]*@[\w.]*fixture\b", re.MULTILINE)
 
 
-def failing_tests(bug: Bug, sources: Sources, tokens: int) -> str:
-    """The tests of the first group, the helpers in their tracebacks, and then their inputs."""
+def failing_tests(bug: Bug, sources: Sources, tokens: int, *, fill: bool = True) -> str:
+    """The tests of the first group, the helpers in their tracebacks, and with `fill` the inputs."""
     tests = tests_of(bug, bug.failures[0], sources) if bug.failures else {}
     wanted = {
         (path, unit): dict.fromkeys(sorted(lines), 1.0)
@@ -317,7 +342,7 @@ def failing_tests(bug: Bug, sources: Sources, tokens: int) -> str:
     excerpts = Excerpts(sources, tokens)
     for (path, unit), interest in shown:
         excerpts.add_unit(path, unit, interest, tokens * 2 // 3 if len(wanted) > 1 else tokens)
-    for (path, unit), interest in shown[:1]:
+    for (path, unit), interest in shown[:1] if fill else ():
         _add_inputs(bug, sources, excerpts, (path, unit), interest)
         excerpts.add_imports(path)
     return excerpts.render()
@@ -457,6 +482,8 @@ _MOST_OTHER_GROUPS = 8
 _VALUES_SHARE = 0.04
 _OUTLINE_SHARE = 0.03
 _ROOMY = 3000
+MOST_NOTES_TOKENS = 10_000
+_NOTES, _VALUES = "The repo's AGENTS.md", "Local variables at the failure"
 _ADDRESS = re.compile(r"(?<= at 0x)[0-9a-f]{6,16}\b|(?<= id=')\d{8,20}(?=')")
 _GOAL = (
     "The failures are grouped by likely cause. The goal is to turn one whole group green, "
@@ -467,8 +494,12 @@ Writer = Callable[[int], str]
 """Writes a section's body within so many tokens."""
 
 
-def pack_context(bug: Bug, tokens: int) -> str:
-    """Each section may use a share of the budget, and the suspect code gets all that is left."""
+def pack_context(bug: Bug, tokens: int, *, fill: bool = True, whole_notes: bool = False) -> str:
+    """Each section may use a share of the budget, and the suspect code gets all that is left.
+
+    Without `fill` the suspects are only listed, but for the first. With `whole_notes`, AGENTS.md
+    comes on top of the budget.
+    """
     sources = Sources(bug.tree)
     room = tokens
 
@@ -485,15 +516,27 @@ def pack_context(bug: Bug, tokens: int) -> str:
     # A small budget goes mostly to the error, as nothing can be done without it.
     error_share = 0.2 if tokens >= 2000 else 0.4
     issue_share = 0.15 if bug.failures else 0.35
-    notes = section("The repo's AGENTS.md", 0.08, lambda n: _agent_notes(bug, n))
+    if whole_notes:
+        notes = _agent_notes(bug, MOST_NOTES_TOKENS)
+        notes = notes and f"## {_NOTES}\n{notes}"
+    else:
+        notes = section(_NOTES, 0.08, lambda n: _agent_notes(bug, n))
     before = [
         section("Issue", issue_share, lambda n: _issue(bug, n)),
         section("Test command", 0.08, lambda n: _block(bug.test_command, min(n, 100), "sh")),
         section("Failing tests", error_share, lambda n: _first_group(bug, n)),
         section("Other groups of failures", 0.07, lambda n: _other_groups(bug, n)),
-        section("Source of the failing tests", 0.18, lambda n: failing_tests(bug, sources, n)),
+        section(
+            "Source of the failing tests",
+            0.18 if fill else 0.5,
+            lambda n: failing_tests(bug, sources, n, fill=fill),
+        ),
         section("An existing test file, as a model", 0.12, lambda n: model_test(bug, sources, n)),
     ]
+    if not fill:
+        code = section("Suspects, by a rough ranking", 1, lambda n: _leads(bug, sources, n))
+        values = section(_VALUES, _VALUES_SHARE / 3, lambda n: _local_values(bug, sources, n))
+        return "\n\n".join(filter(None, [notes, *before, code, values]))
     files = section("Files", 0.02, lambda n: _file_list(bug, n))
     # Values may differ from run to run, so they come last, and their length moves nothing else.
     for_values = min(room, int(tokens * _VALUES_SHARE)) if _frames_with_values(bug) else 0
@@ -506,7 +549,7 @@ def pack_context(bug: Bug, tokens: int) -> str:
         lambda n: _outline_of_the_rest(bug, sources, lines_shown(code), n),
     )
     room = for_values
-    values = section("Local variables at the failure", 1, lambda n: _local_values(bug, sources, n))
+    values = section(_VALUES, 1, lambda n: _local_values(bug, sources, n))
     return "\n\n".join(filter(None, [notes, *before, code, rest, files, values]))
 
 
@@ -566,7 +609,11 @@ def _agent_notes(bug: Bug, tokens: int) -> str:
     """The root's AGENTS.md, then those on the way to the first suspect."""
     folders = PurePosixPath(bug.suspects[0].path if bug.suspects else "file").parents
     notes = (bug.tree.text(str(folder / "AGENTS.md")) for folder in reversed(folders))
-    return _block("\n\n".join(filter(None, notes)), tokens, "markdown")
+    text = "\n\n".join(filter(None, notes))
+    is_cut = estimate_tokens(fence(text, "markdown")) > tokens
+    cut = f"Cut to {tokens:,} tokens:\n" if is_cut else ""
+    block = _block(text, tokens - estimate_tokens(cut), "markdown")
+    return block and cut + block
 
 
 def _file_list(bug: Bug, tokens: int) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from selfdebug.bot.config import Config, Prices
 from selfdebug.bot.errors import ConfigError
@@ -12,6 +12,9 @@ from selfdebug.bot.programmers.model.client import CallStore, ModelClient
 from selfdebug.bot.programmers.team import Ladder
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.settings import Settings
+
+if TYPE_CHECKING:
+    from selfdebug.bot.programmers.model.checkpoint import Checkpoints
 
 _NAME_A_MODEL = "name one with --model, SELFDEBUG_MODEL or the key `model`"
 
@@ -41,6 +44,7 @@ def open_programmer(
     settings: Settings,
     secrets: tuple[str, ...],
     store: CallStore | None,
+    checkpoints: "Checkpoints | None" = None,
 ) -> Iterator[Programmer]:
     # Imported here, since a repair needs only one of them and each slows the start.
     if choice.kind == "search":
@@ -54,16 +58,22 @@ def open_programmer(
 
         def programmer(model: str, prices: Prices | None) -> Programmer:
             client = ModelClient(model, settings.base_url, settings.api_key, prices, secrets, store)
-            return ModelProgrammer(
+            agent = ModelProgrammer(
                 clients.enter_context(closing(client)),
                 context_tokens=config.context_tokens,
+                fills_context="context_tokens" in config.model_fields_set,
                 edit_tests=config.edit_tests,
                 reply_tokens=config.reply_tokens,
                 candidates=config.candidates,
+                checkpoints=checkpoints,
             )
+            return clients.enter_context(closing(agent))
 
         first = programmer(choice.model, config.prices)
         if config.stronger_model in ("", choice.model):
             yield first
         else:
-            yield Ladder(first, programmer(config.stronger_model, config.stronger_prices))
+            resumed = checkpoints.resumed if checkpoints else None
+            has_climbed = resumed is not None and resumed.model == config.stronger_model
+            strong = programmer(config.stronger_model, config.stronger_prices)
+            yield Ladder(first, strong, has_climbed)

@@ -1,14 +1,15 @@
 """What the rounds ask of a programmer, and what a programmer may run."""
 
-from collections.abc import Collection, Generator, Iterable, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from selfdebug.bot.diagnosis.bug import Bug
 from selfdebug.bot.patch import Comparison, Patch
+from selfdebug.bot.programmers.scratch import Scratch
 from selfdebug.bot.recorder import Meter
 from selfdebug.bot.records.run import Round
-from selfdebug.sandbox.contract import Changes, Completed
+from selfdebug.sandbox.contract import Changes
 from selfdebug.sandbox.runner.warm import Trial
 
 
@@ -31,8 +32,11 @@ Proposal = Patch | Declined | Unusable
 class ModelTools(Meter, Protocol):
     """The tools that a model uses."""
 
-    def run_python(self, code: str) -> Completed:
-        """Run a snippet on the bug's tree, in the sandbox."""
+    def scratch(self, redact: Callable[[str], str], changes: Changes) -> Scratch:
+        """A shell on the bug's tree plus `changes`. Close it when done."""
+
+    def check(self, changes: Changes) -> tuple[bool, str]:
+        """Whether a patch passes the guards and a quick run of the tests, and that in words."""
 
 
 class Tools(ModelTools, Protocol):
@@ -67,7 +71,7 @@ class Tools(ModelTools, Protocol):
 
 
 class Programmer(Protocol):
-    """Everything it needs to carry on is in `history`, so that a stored run can be resumed."""
+    """It serves one repair, and may remember its earlier rounds."""
 
     def propose(
         self, bug: Bug, history: Sequence[Round], tools: Tools, *, fresh_start: bool

@@ -9,46 +9,52 @@ from selfdebug.bot.diagnosis.bug import Bug
 from selfdebug.bot.errors import ModelError
 from selfdebug.bot.patch import Patch
 from selfdebug.bot.programmers.contract import Declined, ModelTools, Programmer, Proposal, Tools
+from selfdebug.bot.programmers.scratch import Scratch
 from selfdebug.bot.recorder import Allowance, OutOfBudget
 from selfdebug.bot.records.run import Exchange, Round, Usage
-from selfdebug.sandbox.contract import Cancelled, Completed
+from selfdebug.sandbox.contract import Cancelled, Changes
 
 CHEAP_TESTS = 2
 
 
-@dataclass(frozen=True)
+@dataclass
 class Ladder:
     cheap: Programmer
     strong: Programmer
+    has_climbed: bool = False
 
     def propose(
         self, bug: Bug, history: Sequence[Round], tools: Tools, *, fresh_start: bool
     ) -> Proposal:
-        if not fresh_start and not self._has_climbed(history):
+        if not (fresh_start or self.has_climbed):
             proposal = self.cheap.propose(bug, history, tools, fresh_start=False)
             if not isinstance(proposal, Declined) or proposal.test_outdated:
                 return proposal
-        tools.say("Asking the stronger model")
-        return self.strong.propose(bug, history, tools, fresh_start=fresh_start)
+        return self._climb(tools).propose(bug, history, tools, fresh_start=fresh_start)
 
     def write_test(self, bug: Bug, history: Sequence[Round], tools: Tools) -> Proposal:
-        if len(history) < CHEAP_TESTS and not self._has_climbed(history):
+        if len(history) < CHEAP_TESTS and not self.has_climbed:
             proposal = self.cheap.write_test(bug, history, tools)
             if not isinstance(proposal, Declined):
                 return proposal
-        tools.say("Asking the stronger model")
-        return self.strong.write_test(bug, history, tools)
+        return self._climb(tools).write_test(bug, history, tools)
 
-    @staticmethod
-    def _has_climbed(history: Sequence[Round]) -> bool:
-        models = {exchange.model for past in history for exchange in past.exchanges}
-        return len(models) > 1 or any(past.fresh_start for past in history)
+    def _climb(self, tools: Tools) -> Programmer:
+        tools.say("Asking the stronger model")
+        self.has_climbed = True
+        return self.strong
 
 
 def best_of(
-    attempt: Callable[[ModelTools, int], Proposal], count: int, tools: ModelTools
+    attempt: Callable[[ModelTools, int], Proposal],
+    count: int,
+    tools: ModelTools,
+    cancel: Callable[[], None],
 ) -> Proposal:
-    """Make `count` attempts at once. Each gets an equal share of the budget, so the caps hold."""
+    """Make `count` attempts at once. Each gets an equal share of the budget, so the caps hold.
+
+    `cancel` ends the commands that they are running.
+    """
     left, lock, stop = tools.allowance(), threading.Lock(), threading.Event()
     share = replace(
         left, tokens=left.tokens // count, dollars=left.dollars and left.dollars / count
@@ -69,8 +75,10 @@ def best_of(
     with ThreadPoolExecutor(count) as pool:
         try:
             proposals = [proposal for proposal in pool.map(one, range(count)) if proposal]
-        finally:
+        except BaseException:
             stop.set()
+            cancel()
+            raise
     if not proposals:
         if errors:
             raise errors[0]
@@ -90,9 +98,12 @@ class _Share:
     stop: threading.Event
     spent: Usage = field(default_factory=Usage)
 
-    def run_python(self, code: str) -> Completed:
+    def scratch(self, redact: Callable[[str], str], changes: Changes) -> Scratch:
+        return self.tools.scratch(redact, changes)
+
+    def check(self, changes: Changes) -> tuple[bool, str]:
         with self.lock:
-            return self.tools.run_python(code)
+            return self.tools.check(changes)
 
     def allowance(self) -> Allowance:
         if self.stop.is_set():

@@ -10,7 +10,6 @@ from markdown_it import MarkdownIt
 from selfdebug.bot.diagnosis.context import lines_shown, pack_context
 from selfdebug.bot.diagnosis.suspects import rank_suspects
 from selfdebug.bot.diagnosis.tokens import estimate_tokens
-from selfdebug.bot.programmers.model.prompt import PromptInputs, build_prompt
 from selfdebug.bot.records.task import Issue, Task
 from tests.support.bugs import TESTS, case_of, failure, ran
 
@@ -116,27 +115,6 @@ def test_another_process_packs_the_same_bytes():
 
     assert b"def total" in one
     assert one == other
-
-
-def test_each_round_starts_as_the_first_did():
-    case = case_of(FILES, [FAILED], coverage=ran(test_it=[BUG_LINE]))
-    case = replace(case, suspects=rank_suspects(case))
-
-    def prompt(*looked_up):
-        brief = PromptInputs(
-            goal="fix",
-            bug=case,
-            history=(),
-            fresh_start=False,
-            edit_tests=False,
-            context_tokens=3000,
-        )
-        return build_prompt(brief, looked_up, turns_left=2, room=None, redact=str)
-
-    first, later = prompt(), prompt("FIND: total")
-
-    assert first[0] == later[0]
-    assert all(each[1].content.startswith(pack_context(case, 3000)) for each in (first, later))
 
 
 def test_a_huge_function_is_shown_round_its_likeliest_line():

@@ -8,8 +8,6 @@ from hypothesis import strategies as st
 
 from selfdebug.bot.diagnosis.context import pack_context
 from selfdebug.bot.diagnosis.suspects import rank_suspects
-from selfdebug.bot.programmers.model.answer import LookUp
-from selfdebug.bot.programmers.model.lookups import RepoReader
 from selfdebug.sandbox.languages.registry import outline_of
 from tests.support.bugs import case_of, failure
 
@@ -134,17 +132,3 @@ def test_the_prompt_holds_the_test_and_what_it_calls_two_files_away(language, na
     assert BUG in code
     assert f"```{language}\n" in code
     assert "f70()" not in code
-
-
-@pytest.mark.parametrize(
-    ("language", "symbol"),
-    [("rust", "util::join"), ("go", "shop.join"), ("typescript", "join()"), ("java", "Util#join")],
-)
-def test_a_symbol_is_looked_up(language, symbol):
-    librarian = RepoReader(case_of(PROJECTS[language][0]), None, str)
-
-    answer = librarian.answer(LookUp("SYMBOL", symbol), 500)
-
-    assert BUG in answer
-    assert "f149" not in answer
-    assert "Nothing is defined" not in answer

@@ -9,14 +9,15 @@ from selfdebug.bot.diagnosis.tokens import estimate_tokens
 from selfdebug.bot.errors import ModelError
 from selfdebug.bot.patch import Patch
 from selfdebug.bot.programmers.contract import Declined, Unusable
+from selfdebug.bot.programmers.model.agent import STEPS
 from selfdebug.bot.programmers.model.client import ModelClient
 from selfdebug.bot.programmers.model.programmer import ModelProgrammer
-from selfdebug.bot.programmers.model.prompt import LOOK_UP_TURNS, PromptInputs, build_prompt, render
+from selfdebug.bot.programmers.model.prompt import Brief, build_opening, render
 from selfdebug.bot.records.run import Round, Verdict
 from selfdebug.bot.records.task import Issue, Task
 from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.results import Frame, Status, TestResult
-from tests.support.model import ScriptedModel, edit, new_file
+from tests.support.model import ScriptedModel, call, edit, new_file
 from tests.support.tools import RecordingBench
 
 KEY = "k3y-0f-the-operator"
@@ -26,6 +27,9 @@ FIXED = b"def add(a, b):\n    return a + b\n"
 TEST = "from calc import add\n\n\ndef test_add():\n    assert add(1, 2) == 3\n"
 SHAPES = "SIDES = 4\n\n\nclass Box:\n    def area(self):\n        return self.w * self.h\n"
 FIX = edit("calc.py", "    return a - b", "    return a + b", "It subtracts.")
+TIMES = edit("calc.py", "    return a - b", "    return a * b", "It multiplies.")
+EDIT = call("edit", path="calc.py", old="a - b", new="a + b")
+SUBMIT = call("submit", title="Add", explanation="It subtracts.")
 FAILURE = TestResult(
     id="test_calc.py::test_add",
     status=Status.FAILED,
@@ -71,7 +75,7 @@ def model():
 
 @pytest.fixture
 def bench():
-    return RecordingBench()
+    return RecordingBench(bug=make_case())
 
 
 @pytest.fixture
@@ -83,7 +87,8 @@ def programmer(model):
 @pytest.fixture
 def propose(programmer, bench):
     def propose(case=None, history=(), fresh_start=False):
-        return programmer.propose(case or make_case(), history, bench, fresh_start=fresh_start)
+        bench.bug = case or make_case()
+        return programmer.propose(bench.bug, history, bench, fresh_start=fresh_start)
 
     return propose
 
@@ -159,18 +164,6 @@ def test_outdated_test_comes_with_the_suggested_edit(model, propose):
     assert bare == Declined(explanation="The docs say so.", test_outdated=True)
 
 
-def test_history_is_the_last_attempt_and_a_line_for_each_before(model, propose):
-    model.will_reply(FIX, FIX)
-
-    propose()
-    propose(history=[attempt(1, "*"), attempt(2, "/")])
-
-    first, later = model.prompts
-    assert all(text in later for text in ("Idea 1 -> summary 1", "a / b", "feedback 2"))
-    assert not any(text in later for text in ("a * b", "feedback 1", "Reasoning"))
-    assert later.startswith(first.removesuffix(render("ask_fix")))
-
-
 def test_fresh_start_shows_only_the_one_liners(model, propose):
     model.will_reply(FIX)
 
@@ -182,12 +175,14 @@ def test_fresh_start_shows_only_the_one_liners(model, propose):
 
 
 def test_edit_that_builds_on_the_last_attempt_is_accepted(model, propose):
-    model.will_reply(edit("calc.py", "    return a * b", "    return a + b"))
+    model.will_reply(TIMES, edit("calc.py", "    return a * b", "    return a + b"))
+    propose()
     assert propose(history=[attempt(1, "*")]).changes["calc.py"].data == FIXED
 
 
 def test_undoing_the_last_attempt_is_no_patch(model, propose):
-    model.will_reply(edit("calc.py", "    return a * b", "    return a - b"))
+    model.will_reply(TIMES, edit("calc.py", "    return a * b", "    return a - b"))
+    propose()
     assert "changes nothing" in propose(history=[attempt(1, "*")]).feedback
 
 
@@ -200,64 +195,13 @@ def test_guidance_and_earlier_patch_cannot_leave_their_fences(model, propose):
     assert "`````diff\n+x = '````'\n`````" in model.prompts[0]
 
 
-@pytest.mark.parametrize(
-    ("request_", "shown"),
-    [
-        ("OPEN: lib/shapes.py", SHAPES),
-        ("OPEN: `shapes.py:4-5`", "lines 4-5 of 6\nclass Box:\n    def area(self):\n`"),
-        ("```\nOPEN: lib\n```", "OPEN: lib\n\nlib/shapes.py"),
-        ("OPEN: ../outside.txt", "is outside the repo"),
-        ("SYMBOL: Box.area", "lines 5-6 of 6\n    def area(self):\n        return self.w"),
-        ("SYMBOL: SIDES", "lines 1-1 of 6\nSIDES = 4"),
-        ("FIND: self.w *", "lib/shapes.py:6: return self.w * self.h"),
-        ("FIND: (a+)+$", "No file holds that text."),
-        ("RUN:\n```python\ndef add(a, b):\n    return 0\n```", "what the snippet printed"),
-    ],
-)
-def test_look_up_is_answered_within_the_round(model, propose, bench, request_, shown):
-    model.will_reply(f"I need to see more.\n\n{request_}", FIX)
-
-    assert propose().changes["calc.py"].data == FIXED
-    assert shown in model.prompts[1].partition("## What you looked up")[2]
-    assert len(bench.exchanges) == 2
-    assert len(bench.snippets) == request_.startswith("RUN")
-
-
-def test_the_model_is_told_how_many_turns_of_look_ups_are_left(model, propose):
-    model.will_reply("FIND: add", "FIND: Box", FIX)
-
-    propose()
-
-    assert "left in this attempt" not in model.prompts[0]
-    assert "left in this attempt: 2 of 3" in model.prompts[1]
-    assert "left in this attempt: 1 of 3" in model.prompts[2]
-
-
-def test_the_model_is_told_how_to_keep_a_hunk_that_no_test_needs(model, propose):
-    model.will_reply(FIX)
-
-    propose()
-
-    assert "name its function or file in your explanation" in str(model.requests[0])
-
-
-def test_look_ups_are_bounded_in_number_and_size(model, propose, bench):
-    greedy = "\n".join(f"OPEN: big.py:{n}-90000" for n in range(1, 50))
-    model.will_reply(*[greedy] * (LOOK_UP_TURNS + 2))
-
-    proposal = propose(make_case({"big.py": "value = 1\n" * 90_000}))
-
-    assert isinstance(proposal, Unusable)
-    assert len(model.requests) == LOOK_UP_TURNS + 1
-    assert render("no_more_look_ups") in model.prompts[-1]
-    assert estimate_tokens(model.prompts[-1]) < estimate_tokens(model.prompts[0]) + 8300
-
-
 def test_secrets_are_not_sent_and_survive_an_edit_beside_them(model, propose):
     source = f'def add(a, b):\n    log("{TOKEN}", "{KEY}")\n    return a - b\n'
     seen = '    log("***", "***")\n    return a - b'
-    model.will_reply("OPEN: calc.py", edit("calc.py", seen, seen.replace("-", "+")))
-    model.will_reply(edit("calc.py", seen, seen.replace("log", "print")))
+    model.will_reply(edit("calc.py", seen, seen.replace("-", "+")))
+    model.will_reply(
+        call("edit", path="calc.py", old=seen, new=seen.replace("log", "print")) + SUBMIT
+    )
     case = make_case({"calc.py": source})
 
     patch, renamed = propose(case), propose(case)
@@ -300,6 +244,7 @@ def test_window_too_small_for_any_prompt_is_an_error(model, propose):
 
 def test_test_for_an_issue_is_a_new_file_or_an_addition(model, programmer, bench):
     case = make_case(failure=None, issue=Issue(title="Sums are off", text="add(2, 2) gives 0"))
+    bench.bug = case
     test = "def test_two():\n    assert add(2, 2) == 4\n"
     model.will_reply(new_file("test_two.py", test), new_file("test_calc.py", test))
     model.will_reply("DECLINE: The report gives no input.")
@@ -339,29 +284,126 @@ def bug_in(suffix, failing=True):
 @pytest.mark.parametrize("room", [None, 1000])
 def test_prompt_for_another_language_says_nothing_of_python(suffix, repo, goal, room):
     bug = bug_in(suffix, failing=goal == "fix")
-    inputs = PromptInputs(
-        goal=goal, bug=bug, history=(), fresh_start=False, edit_tests=False, context_tokens=8000
-    )
+    brief = Brief(goal=goal, bug=bug, context_tokens=8000)
 
-    system, user = build_prompt(inputs, (), turns_left=1, room=room, redact=str)
+    system, user = build_opening(brief, room=room, is_small=bool(room), redact=str)
 
-    prompt = system.content + user.content.replace("release.py", "")
-    assert re.findall(r"(?i)python|pytest|\.py\b|RUN:", prompt) == []
-    assert (f"maintainer of {repo}." in prompt) == (room is None)
-
-
-def test_snippets_are_offered_and_run_only_for_python(model, propose, bench):
-    model.will_reply("RUN: print(1)", "DECLINE: no", "DECLINE: no")
-
-    propose(bug_in(".go"))
-    propose(bug_in(".py"))
-
-    assert bench.snippets == []
-    assert "Code cannot be run in this repo" in model.prompts[1]
-    assert "maintainer of a Python repo." in model.prompts[2]
-    assert "RUN:\n```python" in model.prompts[2]
+    prompt = system + user.replace("release.py", "")
+    assert re.findall(r"(?i)python|pytest|\.py\b", prompt) == []
+    assert (f"You maintain {repo}" in prompt) == (room is None)
 
 
 def test_prompt_with_an_unset_variable_fails():
-    with pytest.raises(KeyError, match="turns"):
-        render("look_ups", each=1)
+    with pytest.raises(KeyError, match="how"):
+        render("role_fix", repo="repo")
+
+
+def test_a_rejection_is_the_next_message_of_the_same_conversation(model, propose):
+    model.will_reply(call("edit", path="calc.py", old="a - b", new="a * b") + SUBMIT)
+    model.will_reply(call("edit", path="calc.py", old="a * b", new="a + b"), SUBMIT)
+
+    propose()
+    patch = propose(history=[attempt(1, "*")])
+
+    first, second, third = (body["messages"] for body in model.requests)
+    assert (second[:2], third[: len(second)]) == (first, second)
+    assert (second[-1]["role"], second[-1]["content"]) == ("tool", "feedback 1")
+    assert (patch.title, patch.changes["calc.py"].data) == ("Add", FIXED)
+
+
+def test_a_fresh_start_is_a_new_conversation_on_clean_files(model, propose):
+    model.will_reply(call("edit", path="new.py", new="x = 1") + SUBMIT, EDIT + SUBMIT)
+
+    propose()
+    patch = propose(history=[attempt(1, "*")], fresh_start=True)
+
+    assert (list(patch.changes), len(model.requests[1]["messages"])) == (["calc.py"], 2)
+
+
+@pytest.mark.parametrize(
+    ("reply", "told"),
+    [
+        (call("edit", path="calc.py", old="x / y", new="") + SUBMIT, "an earlier call"),
+        (call("edit", path="../calc.py", new="x"), "outside the repo"),
+        (call("edit", path="calc.py"), "takes a JSON object with new"),
+        (call("browse", url="x"), "No such tool"),
+        (SUBMIT, "nothing to submit"),
+    ],
+)
+def test_a_bad_call_is_answered_within_the_round(model, propose, reply, told):
+    model.will_reply(reply, EDIT + SUBMIT)
+
+    assert propose().changes["calc.py"].data == FIXED
+    assert told in model.requests[1]["messages"][-1]["content"]
+
+
+@pytest.mark.parametrize("text", ["It subtracts.", "It subtracts.\n```python\nadd(1, 2)\n```", FIX])
+def test_an_explanation_after_edits_by_tools_is_a_submission(model, propose, text):
+    model.will_reply(EDIT, text)
+
+    patch = propose()
+
+    assert (patch.explanation, patch.changes["calc.py"].data) == ("It subtracts.", FIXED)
+
+
+def test_tools_decline_and_find_a_test_outdated(model, propose):
+    update = call("edit", path="test_calc.py", old="== 3", new="== -1")
+    model.will_reply(EDIT + call("decline", reason="Too hard."))
+    model.will_reply(update + call("submit", title="", explanation="TEST_OUTDATED: By the docs."))
+
+    declined, patch = propose(), propose()
+
+    assert declined == Declined(explanation="Too hard.")
+    assert (patch.test_outdated, list(patch.changes)) == (True, ["test_calc.py"])
+
+
+def test_a_round_ends_at_the_step_limit_after_a_warning(model, propose):
+    model.will_reply(*(call("edit", path="notes.txt", new=f"{n}") for n in range(STEPS)))
+
+    assert "limit on steps" in propose().feedback
+    assert (model.unused, "3 replies left" in model.prompts[-1]) == (0, True)
+
+
+def test_a_round_ends_when_the_model_goes_in_circles(model, propose):
+    model.will_reply(SUBMIT, SUBMIT, SUBMIT)
+    assert "again and again" in propose().feedback
+
+
+def test_old_steps_give_way_only_when_the_window_overflows(model, propose):
+    notes = [call("edit", path="notes.txt", new=f"note {n} " * 150) for n in range(30)]
+    model.has_window(8000).will_reply(*notes, EDIT + SUBMIT)
+
+    assert propose().changes["calc.py"].data == FIXED
+    assert "note 0 " in model.prompts[8]
+    assert "note 0 " not in model.prompts[-1]
+    assert all(text in model.prompts[-1] for text in ("assert -1 == 3", "note 29 "))
+
+
+def test_the_opening_is_short_unless_it_is_filled_or_tools_are_refused(
+    model, propose
+):
+    case = make_case({"lib/shapes.py": SHAPES + "".join(f"N{n} = {n}\n" for n in range(300))})
+    second = Suspect(path="lib/shapes.py", first_line=5, last_line=6, name="Box.area", score=0.5)
+    case = replace(case, suspects=(*case.suspects, second))
+    filled = Brief(goal="fix", bug=case, context_tokens=8000, fills_context=True)
+    model.will_reply(FIX, FIX)
+
+    propose(case)
+    model.refuses_tools()
+    assert isinstance(propose(case), Patch)
+
+    short, _, plain = model.prompts
+    assert ("lib/shapes.py:5-6 Box.area" in short, "self.w" in short) == (True, False)
+    assert all(text in plain for text in ("self.w", "<<<<<<< SEARCH", '<call name="shell">'))
+    assert "self.w" in build_opening(filled, room=None, is_small=False, redact=str)[1]
+
+
+def test_agents_md_is_read_whole_up_to_a_stated_limit(model, propose):
+    notes = "".join(f"Rule {n} of this repo.\n" for n in range(1000))
+    model.will_reply(FIX, FIX)
+
+    propose(make_case({"AGENTS.md": notes}))
+    propose(make_case({"AGENTS.md": notes * 3}))
+
+    assert notes in model.prompts[0]
+    assert "Cut to 10,000 tokens" in model.prompts[1]

@@ -1,9 +1,11 @@
 """A workbench that keeps what a model programmer logs, with an allowance that a test sets."""
 
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
+from selfdebug.bot.programmers.scratch import Scratch
 from selfdebug.bot.recorder import Allowance
-from selfdebug.sandbox.contract import Cancelled, Completed
+from selfdebug.sandbox.contract import Cancelled
 
 
 @dataclass
@@ -13,7 +15,7 @@ class RecordingBench:
     dollars: float | None = None
     cancelled: object = bool
     exchanges: list = field(default_factory=list)
-    snippets: list = field(default_factory=list)
+    bug: object = None
     said: list = field(default_factory=list)
 
     def allowance(self):
@@ -28,6 +30,6 @@ class RecordingBench:
     def say(self, message):
         self.said.append(message)
 
-    def run_python(self, code):
-        self.snippets.append(code)
-        return Completed(exit_code=0, output="what the snippet printed\n", seconds=0)
+    def scratch(self, redact, changes):
+        """It holds files, but has no sandbox in which to run a command."""
+        return Scratch(SimpleNamespace(bug=self.bug), redact, changes)

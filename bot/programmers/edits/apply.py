@@ -217,7 +217,8 @@ def apply_edits(reply: str, tree: SourceTree, hints: Sequence[str] = ()) -> Chan
     if draft.already_there:
         raise EditError(
             f"The reply changes nothing: its code is already in {draft.already_there[0]}.\n"
-            "The tests fail with that code, so the fix is something else."
+            "The tests fail with that code, so the fix is something else.",
+            is_made=True,
         )
     if quoting:
         raise EditError("The reply changes nothing: its new text is the same as the old.")

@@ -17,6 +17,11 @@ from selfdebug.sandbox.contract import Changes, File
 class EditError(Exception):
     """The message is feedback for the model, and its first line stands alone as a summary."""
 
+    def __init__(self, message: str, *, is_made: bool = False) -> None:
+        super().__init__(message)
+        self.is_made = is_made
+        """The files hold the edit already."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Replacement:

@@ -23,7 +23,7 @@ from selfdebug.bot.records.run import Message, Tool, ToolCall
 
 T = TypeVar("T")
 
-MIN_PROMPT_TOKENS = 250
+MIN_PROMPT_TOKENS = 200
 SMALL_WINDOW = 2500
 """Below this many tokens there is no room for tools, or for what they print."""
 MOST_CALLS = 20
@@ -55,6 +55,8 @@ class Action(Generic[T]):
     ends: bool = False
     optional: Sequence[str] = ()
     """Parameters that are empty if they are left out."""
+    in_text: bool = True
+    """It is also offered, in words, through a server that takes no tools."""
 
     @property
     def tool(self) -> Tool:
@@ -95,6 +97,15 @@ class Conversation(Generic[T]):
     """The whole state. Given a copy, another conversation goes on where this one is."""
     on_message: Callable[[], None] = lambda: None
 
+    @property
+    def is_small(self) -> bool:
+        return (self.client.prompt_room or SMALL_WINDOW) < SMALL_WINDOW
+
+    @property
+    def offers_tools(self) -> bool:
+        """False once the conversation is in plain text."""
+        return self.client.takes_tools and not self.is_small
+
     def turn(self, steps: int) -> T | Stuck:
         """Ask and act until there is a result, with `steps` model calls at most."""
         asked = 0
@@ -107,8 +118,7 @@ class Conversation(Generic[T]):
                 # Half a call is not valid JSON, and servers refuse to take that back.
                 self._add(Message("assistant", _UNUSED))
                 return Stuck(problem)
-            calls = tuple(map(_well_formed, completion.tool_calls[:MOST_CALLS]))
-            self._add(replace(completion.message, content=completion.answer, tool_calls=calls))
+            self._add(self._reply(completion))
 
     def tell(self, text: str) -> None:
         """Answers the call or the reply that ended the turn."""
@@ -129,13 +139,15 @@ class Conversation(Generic[T]):
         replies = [n for n, message in enumerate(self.messages) if message.role == "assistant"]
         if not replies:
             return []
-        reply = self.messages[replies[-1]]
-        return list(self._calls_in(reply))[len(self.messages) - 1 - replies[-1] :]
+        return list(self.messages[replies[-1]].tool_calls[len(self.messages) - 1 - replies[-1] :])
 
-    def _calls_in(self, reply: Message) -> Sequence[ToolCall]:
-        if reply.tool_calls or self.client.takes_tools:
-            return reply.tool_calls
-        return text_calls.read(reply.content, [action.tool for action in self.actions])[:MOST_CALLS]
+    def _reply(self, completion: Completion) -> Message:
+        text, calls = completion.answer, completion.tool_calls
+        if not (calls or self.offers_tools):
+            tools = [action.tool for action in self.actions]
+            text, calls = text_calls.read(text, tools, len(self.messages))
+        calls = tuple(map(_well_formed, calls[:MOST_CALLS]))
+        return replace(completion.message, content=text, tool_calls=calls)
 
     def _act(self, steps_left: int) -> T | Stuck | None:
         calls, has_failed = self._open_calls(), False
@@ -226,11 +238,9 @@ class Conversation(Generic[T]):
         return self._for_the_server(self.messages)
 
     def _for_the_server(self, messages: Sequence[Message]) -> tuple[list[Message], list[Tool]]:
-        room = self.client.prompt_room
-        is_small = room is not None and room < SMALL_WINDOW
-        tools = [] if is_small else [action.tool for action in self.actions]
-        if tools and self.client.takes_tools:
-            return list(messages), tools
+        if self.offers_tools:
+            return list(messages), [action.tool for action in self.actions]
+        tools = [action.tool for action in self.actions if action.in_text and not self.is_small]
         return text_calls.written_out(messages, tools), []
 
     def _open(self, room: int | None) -> list[Message]:

@@ -1,4 +1,4 @@
-"""Builds a prompt. What changes least comes first, so that servers can reuse its start."""
+"""The opening of the programmer's conversation."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -10,14 +10,10 @@ from typing import Literal
 from selfdebug.bot.diagnosis.bug import Bug
 from selfdebug.bot.diagnosis.context import pack_context
 from selfdebug.bot.diagnosis.tokens import clip_and_fence, estimate_tokens
-from selfdebug.bot.records.run import Message, Round
-from selfdebug.sandbox.languages.contract import Language
-from selfdebug.sandbox.languages.registry import language_for_path, language_named
+from selfdebug.bot.records.run import Round
+from selfdebug.sandbox.languages.registry import language_for_path
 
-LOOK_UP_TURNS = 3
-LOOK_UPS_PER_TURN = 4
-SMALL_WINDOW = 2500
-"""Below this many tokens the instructions are brief, and offer no look-ups."""
+Goal = Literal["fix", "test"]
 
 _FRAME_TOKENS = 100
 _MAX_SUMMARY = 240
@@ -27,12 +23,10 @@ _SHARES = {
     "findings": 0.15,
     "change": 0.1,
     "change_diff": 0.25,
-    "guidance": 0.15,
+    "precedents": 0.1,
+    "guidance": 0.5,
     "earlier_patch": 0.25,
     "earlier_attempts": 0.1,
-    "last_attempt": 0.25,
-    "feedback": 0.3,
-    "looked_up": 1.0,
 }
 
 
@@ -43,113 +37,81 @@ def render(name: str, **values: object) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class PromptInputs:
-    """What one round's prompts are made from."""
+class Brief:
+    """What an opening is made from."""
 
-    goal: Literal["fix", "test"]
+    goal: Goal
     bug: Bug
-    history: Sequence[Round]
-    fresh_start: bool
-    edit_tests: bool
+    earlier: Sequence[Round] = ()
+    """The rounds of other conversations."""
     context_tokens: int
-    varied: bool = False
-    """One of several candidates, which should differ from the first."""
-
-    @property
-    def last(self) -> Round | None:
-        """The attempt that is shown in full."""
-        return self.history[-1] if self.history and not self.fresh_start else None
+    fills_context: bool = False
+    """Show all the code that fits, even to a model that could look it up."""
+    writes_text: bool = False
+    """The model answers in plain text, and calls no tool."""
 
 
-def build_prompt(
-    inputs: PromptInputs,
-    looked_up: Sequence[str],
-    *,
-    turns_left: int,
-    room: int | None,
-    redact: Callable[[str], str],
-) -> tuple[Message, ...]:
-    """`room` is the most that the model's window takes, if that is known."""
-    instructions = _instructions(inputs, room)
-    texts = {name: redact(text) for name, text in _sections(inputs, looked_up).items() if text}
+def build_opening(
+    brief: Brief, *, room: int | None, is_small: bool, redact: Callable[[str], str]
+) -> tuple[str, str]:
+    """The system prompt and the first message. `room` is the most that they may take."""
+    how = render("in_text" if brief.writes_text else "with_tools")
+    instructions = render(f"role_{brief.goal}", repo=_kind_of_repo(brief.bug), how=how)
+    if is_small:
+        instructions = render(f"brief_{brief.goal}")
+    texts = {name: redact(text) for name, text in _sections(brief).items() if text}
     sizes = {
         name: min(
-            estimate_tokens(text) + _FRAME_TOKENS,
-            max(_MIN_SECTION_TOKENS, int(inputs.context_tokens * _SHARES[name])) + _FRAME_TOKENS,
+            estimate_tokens(text),
+            max(_MIN_SECTION_TOKENS, int(brief.context_tokens * _SHARES[name])),
         )
+        + _FRAME_TOKENS
         for name, text in texts.items()
     }
-    closing = [render(f"ask_{inputs.goal}")]
-    if inputs.fresh_start and inputs.history:
-        closing.insert(0, render("fresh_start"))
-    if not turns_left:
-        closing.append(render("no_more_look_ups"))
-    elif looked_up:
-        closing.append(render("look_ups_left", left=turns_left, turns=LOOK_UP_TURNS))
+    closing = render("fresh_start") if brief.earlier else ""
 
-    evidence = inputs.context_tokens
+    evidence = brief.context_tokens
     if room is not None:
-        free = max(0, room - estimate_tokens(instructions + " ".join(closing)) - 30)
+        free = max(0, room - estimate_tokens(instructions + closing) - 10)
         # The evidence gives way to the other sections, but keeps half of the room.
         evidence = min(evidence, max(free // 2, free - sum(sizes.values())))
         scale = min(1, (free - evidence) / max(1, sum(sizes.values())))
         sizes = {name: int(size * scale) for name, size in sizes.items()}
+    context = pack_context(
+        brief.bug,
+        evidence,
+        fill=brief.fills_context or brief.writes_text or is_small,
+        whole_notes=room is None,
+    )
     sections = [_section(name, text, sizes[name]) for name, text in texts.items()]
-    parts = [pack_context(inputs.bug, evidence), *sections, " ".join(closing)]
-    return Message("system", instructions), Message("user", "\n\n".join(filter(None, parts)))
+    return instructions, "\n\n".join(filter(None, [redact(context), *sections, closing]))
 
 
-def runs_snippets(bug: Bug) -> bool:
-    """Whether `RUN:` is offered: a snippet is Python, so it needs the code in the virtualenv."""
-    language = _language(bug)
-    return language is not None and language.virtualenv
-
-
-def _language(bug: Bug) -> Language | None:
+def _kind_of_repo(bug: Bug) -> str:
     """By the files, not the recipe: one that runs `make test` does not know its language."""
     failing = [test.path for group in bug.failures[:1] for test in group]
     for paths in (failing, [s.path for s in bug.suspects[:1]], bug.test_files or bug.tree.paths):
         languages = (language_for_path(path) for path in sorted(paths))
         if names := Counter(language.name for language in languages if language):
-            return language_named(names.most_common(1)[0][0])
-    return None
+            return f"{names.most_common(1)[0][0]} repo"
+    return "repo"
 
 
-def _instructions(inputs: PromptInputs, room: int | None) -> str:
-    if room is not None and room < SMALL_WINDOW:
-        return render(f"brief_{inputs.goal}")
-    language, python = _language(inputs.bug), runs_snippets(inputs.bug)
-    run = render("look_up_run") if python else ""
-    return render(
-        f"role_{inputs.goal}",
-        repo=f"{language.name} repo" if language else "repo",
-        example=render(f"example_{inputs.goal}" + ("_python" if python else "")),
-        data=render("data"),
-        edits=render("edits"),
-        look_ups=render("look_ups", turns=LOOK_UP_TURNS, each=LOOK_UPS_PER_TURN, run=run),
-        outdated=render("outdated_allowed" if inputs.edit_tests else "outdated_suggested"),
-    )
-
-
-def _sections(inputs: PromptInputs, looked_up: Sequence[str]) -> dict[str, str]:
-    last = inputs.last
-    earlier = inputs.history[:-1] if last else inputs.history
-    bug, change = inputs.bug, inputs.bug.task.change
+def _sections(brief: Brief) -> dict[str, str]:
+    bug, change = brief.bug, brief.bug.task.change
     return {
         "findings": "\n\n".join(f"{f.summary}\n{f.details}".strip() for f in bug.findings),
         "change": f"{change.title}\n\n{change.description}".strip() if change else "",
         "change_diff": bug.change_diff,
-        "guidance": inputs.bug.task.guidance.strip(),
-        "earlier_patch": inputs.bug.task.earlier_patch,
-        "earlier_attempts": "\n".join(map(_one_line, earlier)),
-        "last_attempt": last.diff if last else "",
-        "feedback": (last.feedback or last.summary) if last else "",
-        "looked_up": "\n\n----\n".join(looked_up),
+        "precedents": "\n\n".join(bug.task.precedents),
+        "guidance": bug.task.guidance.strip(),
+        "earlier_patch": bug.task.earlier_patch,
+        "earlier_attempts": "\n".join(map(_one_line, brief.earlier)),
     }
 
 
 def _section(name: str, text: str, tokens: int) -> str:
-    language = "diff" if name in ("change_diff", "earlier_patch", "last_attempt") else ""
+    language = "diff" if name in ("change_diff", "earlier_patch") else ""
     block = clip_and_fence(text, tokens - estimate_tokens(render(name, text="")) - 2, language)
     return render(name, text=block) if block else ""
 

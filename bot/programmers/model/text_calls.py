@@ -11,13 +11,16 @@ _START = re.compile(r"^[ \t]*<call name=[\"']?(\w{1,64})[\"']?>", re.MULTILINE)
 _HOW = "To use a tool, end your reply with its call, values as they are, and wait for the result:"
 
 
-def read(text: str, tools: Sequence[Tool]) -> list[ToolCall]:
+def read(text: str, tools: Sequence[Tool], turn: int) -> tuple[str, tuple[ToolCall, ...]]:
+    """The text before the calls, and the calls. After edits, which are final, there are none."""
     parameters = {tool.name: list(tool.parameters["properties"]) for tool in tools}
-    parts = _START.split(text)
-    return [
-        ToolCall(f"text{n:05}", name, json.dumps(_arguments(body, parameters.get(name, []))))
-        for n, (name, body) in enumerate(zip(parts[1::2], parts[2::2], strict=True))
-    ]
+    before, *parts = _START.split(text)
+    if "<<<<<<< SEARCH" in before:
+        return before, ()
+    return before, tuple(
+        ToolCall(f"t{turn:06}{n:02}", name, json.dumps(_arguments(body, parameters.get(name, []))))
+        for n, (name, body) in enumerate(zip(parts[::2], parts[1::2], strict=True))
+    )
 
 
 def written_out(messages: Sequence[Message], tools: Sequence[Tool]) -> list[Message]:

@@ -1,0 +1,64 @@
+"""Whole repairs by a scripted model that uses its tools."""
+
+import pytest
+
+from tests.support.model import call
+from tests.support.runs import BUG, FIX, RIGHT
+
+EDIT = call("edit", path="stats.py", old=BUG, new=RIGHT)
+SUBMIT = call("submit", title="Divide by the count", explanation="It was one too many.")
+
+
+def results(model, request=-1):
+    return [m["content"] for m in model.requests[request]["messages"] if m["role"] == "tool"]
+
+
+@pytest.mark.smoke
+def test_the_agent_looks_edits_tries_and_submits_in_one_round(stats, repair, model):
+    model.will_reply(call("shell", command="python -c 'import stats; print(stats.mean([6]))'"))
+    model.will_reply(
+        call("test"), call("shell", command="sed -i 's/ + 1//' stats.py") + call("test")
+    )
+    model.will_reply(SUBMIT)
+
+    record = repair(stats)
+
+    seen, red, _, green = results(model)
+    assert (seen, "1 test still red" in red) == ("3.0", True)
+    assert green.startswith("The failure is fixed")
+    assert (record.outcome, record.title, len(record.rounds)) == ("fixed", "Divide by the count", 1)
+    assert record.proof.files == ("stats.py",)
+
+
+def test_an_edit_to_a_protected_file_comes_back_and_the_files_stay(stats, repair, model):
+    weaken = "cp tests/test_stats.py /tmp; sed -i 's/== 27/> 0/' tests/test_stats.py"
+    model.will_reply(EDIT + call("shell", command=weaken) + call("test"), SUBMIT)
+    model.will_reply(call("shell", command="cp /tmp/test_stats.py tests") + SUBMIT)
+
+    record = repair(stats)
+
+    assert [past.verdict for past in record.rounds] == ["refused", "proven"]
+    assert ["refused" in result for result in results(model)] == [False, False, True, True]
+
+
+def test_the_quick_run_names_a_test_that_breaks_and_holds_the_submission(stats, repair, model):
+    harm = call("edit", path="stats.py", old="max(values) -", new="max(values) +")
+    undo = call("edit", path="stats.py", old="max(values) +", new="max(values) -")
+    model.will_reply(EDIT + harm + call("test") + SUBMIT, undo + SUBMIT)
+
+    record = repair(stats)
+
+    assert "test_spread" in results(model)[2]
+    assert (record.outcome, len(record.rounds)) == ("fixed", 1)
+
+
+def test_a_server_that_takes_no_tools_still_gets_the_shell(stats, repair, model):
+    model.refuses_tools()
+    model.will_reply('Let me see.\n<call name="shell"><command>expr 40 + 2</command></call>', FIX)
+
+    record = repair(stats)
+
+    last = model.requests[-1]["messages"]
+    assert [message["role"] for message in last] == ["system", "user", "assistant", "user"]
+    assert "\n42\n" in last[-1]["content"]
+    assert (record.outcome, len(record.rounds)) == ("fixed", 1)
