@@ -175,7 +175,8 @@ def test_the_budget_holds_however_long_each_part_is(tokens):
     assert tokens < 500 or ("test_it[0]" in text and "def total" in text)
 
 
-def test_a_template_that_the_test_names_through_a_helper_is_shown():
+@pytest.mark.parametrize("fill", [True, False])
+def test_a_template_that_the_test_names_through_a_helper_is_shown(fill):
     test = """\
         def page():
             return render("{% include 'cart/row.html' %}")
@@ -188,7 +189,7 @@ def test_a_template_that_the_test_names_through_a_helper_is_shown():
     failed = failure(frames=[(TESTS, 6, "test_it")])
     bug = case_of(files, [failed], coverage=ran(test_it=[BUG_LINE]))
 
-    shown = lines_shown(pack_context(replace(bug, suspects=rank_suspects(bug)), 4000))
+    shown = lines_shown(pack_context(replace(bug, suspects=rank_suspects(bug)), 4000, fill=fill))
 
     assert shown["web/cart/row.html"] == {1}
     assert "web/row.html" not in shown

@@ -379,9 +379,7 @@ def test_old_steps_give_way_only_when_the_window_overflows(model, propose):
     assert all(text in model.prompts[-1] for text in ("assert -1 == 3", "note 29 "))
 
 
-def test_the_opening_is_short_unless_it_is_filled_or_tools_are_refused(
-    model, propose
-):
+def test_the_opening_is_short_unless_it_is_filled_or_tools_are_refused(model, propose):
     case = make_case({"lib/shapes.py": SHAPES + "".join(f"N{n} = {n}\n" for n in range(300))})
     second = Suspect(path="lib/shapes.py", first_line=5, last_line=6, name="Box.area", score=0.5)
     case = replace(case, suspects=(*case.suspects, second))

@@ -6,7 +6,7 @@ from selfdebug.bot.records.run import Outcome
 from selfdebug.bot.records.store import to_json
 from selfdebug.bot.repair.apply import apply_patch
 from selfdebug.bot.tree import SourceTree
-from tests.support.model import edit
+from tests.support.model import call, edit
 from tests.support.repos import make_repo, write_files
 
 LONG = "Lm4-heron58z" + "-and-a-long-middle" * 3 + "-Vb6-ibis27w"
@@ -44,7 +44,8 @@ def test_no_secret_reaches_a_prompt_or_the_record(tmp_path, model, repair):
     write_files(repo, untracked | {"tokens.py": f'API_TOKEN = "{LONG}"\n'})
     seen = 'def login(port=5431, password="***"):'
     model.will_reply(
-        "OPEN: prod.env\nOPEN: tokens.py\nFIND: password\nRUN: import db; print(*db.login())",
+        call("shell", command="cat prod.env tokens.py; grep -r password .")
+        + call("shell", command="python -c 'import db; print(*db.login())'"),
         edit("db.py", seen, seen.replace("5431", "5430")),
         edit("db.py", seen, seen.replace("5431", "5432")),
     )
