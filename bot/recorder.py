@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol, Self, TypeVar, cast
 
 from selfdebug.bot.config import Budget
 from selfdebug.bot.errors import SelfdebugError
-from selfdebug.bot.records.run import Exchange, Outcome, Reason, Round, RunRecord, Verdict
+from selfdebug.bot.records.run import Exchange, Message, Outcome, Reason, Round, RunRecord, Verdict
 from selfdebug.bot.records.store import RunStore, new_record
 from selfdebug.bot.redaction import redact
 from selfdebug.bot.sanitize import single_line
@@ -76,10 +76,11 @@ class Recorder:
         self._started = self._round_started = time.monotonic()
         self._deadline: float | None = None
         self._has_warned = False
+        self._scrubbed: dict[Message, Message] = {}
 
     def hide(self, secrets: tuple[str, ...]) -> None:
         """Mask these values from now on, in place of those given so far."""
-        self._secrets = secrets
+        self._secrets, self._scrubbed = secrets, {}
 
     @classmethod
     def unsaved(cls, name: str) -> Self:
@@ -111,9 +112,19 @@ class Recorder:
         self._save_round(**{key: self._scrub(value) for key, value in values.items()})
 
     def log(self, exchange: Exchange) -> None:
-        self.record = replace(self.record, usage=self.record.usage + exchange.usage)
-        current: Round = getattr(self.record, self._stage)[-1]
-        self._save_round(exchanges=(*current.exchanges, self._scrub(exchange)))
+        record, purpose = self.record, exchange.purpose
+        if purpose == "review":
+            record = replace(record, review_usage=record.review_usage + exchange.usage)
+        elif self._stage == "test_rounds":
+            purpose = "test"
+        self.record = replace(record, usage=record.usage + exchange.usage)
+        for message in exchange.prompt:
+            if message not in self._scrubbed:
+                self._scrubbed[message] = self._scrub(message)
+        prompt = tuple(self._scrubbed[message] for message in exchange.prompt)
+        clean = replace(self._scrub(replace(exchange, prompt=())), prompt=prompt, purpose=purpose)
+        current: Round = getattr(record, self._stage)[-1]
+        self._save_round(exchanges=(*current.exchanges, clean.following(record.exchanges)))
 
     def allowance(self) -> Allowance:
         if self._observer.cancelled():

@@ -5,10 +5,12 @@ import os
 import socket
 import subprocess
 import time
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 
+from selfdebug.bot.records.store import from_json
 from tests.support.shared import PROJECT
 from tests.support.waiting import answers
 
@@ -68,7 +70,7 @@ def test_a_real_model_is_driven_through_whole_rounds(selfdebug, stats, server_ur
 
     assert record["reason"] in ("proven", "rounds", "declined", "test_outdated"), record["message"]
     assert all(past["verdict"] != "interrupted" for past in record["rounds"])
-    calls = [call for past in record["rounds"] for call in past["exchanges"]]
+    calls = [asdict(call) for call in from_json(json.dumps(record).encode(), "it").exchanges]
     counter = [PROGRAMS / "python", "-c", COUNT_TOKENS, MODEL]
     counts = json.loads(subprocess.check_output(counter, input=json.dumps(calls).encode()))
     assert calls and not record["usage"]["estimated"] and record["usage"]["dollars"] is None

@@ -1,18 +1,25 @@
 """The run record. The terminal, the JSON and the pull request are all views of it.
 
 It is a stored format: a new field needs a default, and any other change needs a new
-FORMAT_VERSION with a migration in the store.
+FORMAT_VERSION with a migration in `RunRecord._load`.
 """
 
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from itertools import islice, takewhile
+from operator import eq
+from typing import Annotated, Any
+
+from pydantic import Field, model_serializer, model_validator
 
 from selfdebug.bot.records.task import Cause, Task
 from selfdebug.sandbox.contract import check_id
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+MAX_RESENT = 10_000_000
+"""Messages in all of a record's prompts together. A small file could otherwise fill memory."""
 
 
 class Outcome(StrEnum):
@@ -84,21 +91,25 @@ class Verdict(StrEnum):
 @dataclass(frozen=True, kw_only=True)
 class Usage:
     prompt_tokens: int = 0
+    cached_tokens: int = 0
+    """The part of `prompt_tokens` that the server says it read from its cache."""
     completion_tokens: int = 0
     calls: int = 0
     dollars: float | None = None
-    """None unless the config gives the model's prices."""
+    """None if the model's prices are not known."""
     estimated: bool = False
     """The server left out a count, so it was estimated from the text."""
 
     @property
     def tokens(self) -> int:
-        return self.prompt_tokens + self.completion_tokens
+        """What counts towards a cap."""
+        return self.prompt_tokens - self.cached_tokens + self.completion_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
         priced = [usage.dollars for usage in (self, other) if usage.dollars is not None]
         return Usage(
             prompt_tokens=self.prompt_tokens + other.prompt_tokens,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
             completion_tokens=self.completion_tokens + other.completion_tokens,
             calls=self.calls + other.calls,
             dollars=sum(priced) if priced else None,
@@ -131,7 +142,7 @@ class Message:
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
     """For the role `tool`, the call that this answers."""
-    state: str = field(default="", compare=False, repr=False)
+    state: Annotated[str, Field(exclude=True)] = field(default="", compare=False, repr=False)
     """The model's reasoning, as JSON that its server wants back. No record keeps it."""
 
 
@@ -140,6 +151,7 @@ class Exchange:
     """One call to a model."""
 
     prompt: tuple[Message, ...]
+    """Whole in memory. As JSON it lacks the `resent` messages."""
     reply: str
     usage: Usage
     seconds: float = 0
@@ -149,6 +161,47 @@ class Exchange:
     offered: tuple[Tool, ...] = ()
     purpose: str = "fix"
     """`fix`, `test` or `review`."""
+    continues: int = 0
+    """The number, from 1, of an earlier exchange of the run with the same tools, or 0."""
+    resent: int = 0
+    """The prompt begins with this many messages of that exchange's `conversation`."""
+
+    @property
+    def conversation(self) -> tuple[Message, ...]:
+        return (*self.prompt, Message("assistant", self.reply, self.tool_calls))
+
+    def following(self, earlier: Sequence["Exchange"]) -> "Exchange":
+        """Linked to the latest exchange with which it shares the most."""
+        shares = [(self._shared(one), number) for number, one in enumerate(earlier, 1)]
+        resent, number = max(shares, default=(0, 0))
+        return replace(self, continues=number if resent else 0, resent=resent)
+
+    def _shared(self, other: "Exchange") -> int:
+        same = map(eq, self.prompt, other.conversation if self.offered == other.offered else ())
+        return sum(takewhile(bool, same))
+
+
+def _packed(exchanges: Sequence[Exchange]) -> Iterator[Exchange]:
+    for at, one in enumerate(exchanges):
+        # A link does not survive a change to the rounds before it.
+        if 0 < one.continues <= at and one._shared(exchanges[one.continues - 1]) >= one.resent:
+            yield replace(one, prompt=one.prompt[one.resent :], offered=())
+        else:
+            yield replace(one, continues=0, resent=0)
+
+
+def _unpacked(exchanges: Sequence[Exchange]) -> list[Exchange]:
+    if sum(abs(one.resent) for one in exchanges) > MAX_RESENT:
+        raise ValueError(f"its prompts hold more than {MAX_RESENT:,} messages")
+    whole: list[Exchange] = []
+    for one in exchanges:
+        earlier = whole[one.continues - 1] if 0 < one.continues <= len(whole) else None
+        start = earlier.conversation[: one.resent] if earlier else ()
+        if len(start) != one.resent:
+            raise ValueError(f"exchange {len(whole) + 1} resends messages that are not there")
+        offered = earlier.offered if earlier else one.offered
+        whole.append(replace(one, prompt=(*start, *one.prompt), offered=offered))
+    return whole
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -341,6 +394,8 @@ class RunRecord:
     programmer: str = ""
     model: str = ""
     usage: Usage = field(default_factory=Usage)
+    review_usage: Usage = field(default_factory=Usage)
+    """The reviewer's part of `usage`."""
     test_rounds: tuple[Round, ...] = ()
     """Attempts to reproduce an issue in a test."""
     rounds: tuple[Round, ...] = ()
@@ -356,6 +411,41 @@ class RunRecord:
     def needs_review(self) -> bool:
         """A patch passes the tests, but a doubt stays."""
         return self.reason is Reason.NEEDS_REVIEW
+
+    @property
+    def exchanges(self) -> list[Exchange]:
+        return [one for past in (*self.test_rounds, *self.rounds) for one in past.exchanges]
+
+    def _with_exchanges(self, exchanges: Iterable[Exchange]) -> "RunRecord":
+        left = iter(exchanges)
+        test_rounds, rounds = (
+            tuple(replace(r, exchanges=tuple(islice(left, len(r.exchanges)))) for r in stage)
+            for stage in (self.test_rounds, self.rounds)
+        )
+        return replace(self, test_rounds=test_rounds, rounds=rounds)
+
+    # On the class, since hand-overs and bench samples hold records too.
+
+    @model_serializer(mode="wrap")
+    def _dump(self, dump: Callable[["RunRecord"], Any]) -> Any:
+        return dump(self._with_exchanges(_packed(self.exchanges)))
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _load(cls, data: object, load: Callable[[object], "RunRecord"]) -> "RunRecord":
+        if isinstance(data, RunRecord):
+            return data
+        record = load(data)
+        if record.format_version > FORMAT_VERSION:
+            raise ValueError(f"a run has the newer format {record.format_version}")
+        if record.format_version == FORMAT_VERSION:
+            return record._with_exchanges(_unpacked(record.exchanges))
+        # Version 1 has whole prompts, and tells a call's purpose only by where it stands.
+        tests = sum(len(past.exchanges) for past in record.test_rounds)
+        return replace(record, format_version=FORMAT_VERSION)._with_exchanges(
+            replace(one, purpose="test" if at < tests else "fix")
+            for at, one in enumerate(record.exchanges)
+        )
 
     def without_patch(self) -> "RunRecord":
         return replace(

@@ -78,7 +78,7 @@ def from_json(data: bytes, name: str) -> RunRecord:
         return _adapter().validate_python(document)
     except ValidationError as invalid:
         error_at = invalid.errors()[0]
-        place = ".".join(map(str, error_at["loc"]))
+        place = ".".join(map(str, error_at["loc"])) or "rounds"
         raise SelfdebugError(
             f"{name} is damaged at {place} ({error_at['msg']}); restore or delete it"
         ) from invalid

@@ -73,4 +73,5 @@ def _aside(number: int, what: str) -> str:
 
 def cost(usage: Usage) -> str:
     tokens = f"{'about ' if usage.estimated else ''}{counted(usage.tokens, 'token')}"
+    tokens += f" and {usage.cached_tokens:,} cached" if usage.cached_tokens else ""
     return tokens if usage.dollars is None else f"{tokens}, ${usage.dollars:.4f}"

@@ -12,7 +12,7 @@ from selfdebug.bot.github.delivery import Target
 from selfdebug.bot.github.markers import Kind, Marker
 from selfdebug.bot.records.run import Outcome, Reason, RunRecord
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 256 * 1024 * 1024
 
 
@@ -180,7 +180,7 @@ class Handover:
             raise SelfdebugError(f"the hand-over is damaged ({problem}); {remedy}") from error
         if handover.format_version > FORMAT_VERSION:
             raise SelfdebugError(f"the hand-over has a newer format; {remedy}")
-        return handover
+        return replace(handover, format_version=FORMAT_VERSION)
 
 
 # How a run ends: the step that delivers it, and what its comment remembers.

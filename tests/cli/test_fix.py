@@ -66,7 +66,7 @@ def test_what_tests_write_stays_out_of_the_patch_and_the_checkout(selfdebug, mod
 
     record = selfdebug.record(stats)
 
-    assert record["proof"]["files"] == ["stats.py"] and record["format_version"] == 1
+    assert record["proof"]["files"] == ["stats.py"] and record["format_version"] == 2
     assert git(stats, "status", "--porcelain", "--ignored") == ""
 
 

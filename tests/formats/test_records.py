@@ -12,7 +12,7 @@ from selfdebug.bot.server.database import tables
 from selfdebug.bot.server.jobs.engine import Lane
 from selfdebug.bot.server.jobs.queue import StopReason
 from selfdebug.bot.triggers.handover import Handover
-from tests.support.formats import V1, assert_kept
+from tests.support.formats import V1, V2, assert_kept
 
 WORDS = {
     "outcome": (run.Outcome, "fixed already_green not_fixed flaky not_reproduced error"),
@@ -41,14 +41,40 @@ WORDS = {
 }
 
 
-def test_a_run_record_is_found_and_opens_whole(tmp_path):
-    data = (V1 / "record.json").read_bytes()
+@pytest.mark.parametrize("version", [V1, V2])
+def test_a_run_record_is_found_and_opens_whole(tmp_path, version):
+    data = (version / "record.json").read_bytes()
     (tmp_path / "runs").mkdir()
     (tmp_path / "runs/20300102-030405-abcdef.json").write_bytes(data)
 
     record = RunStore(tmp_path).find("abcdef")
 
     assert_kept(json.loads(data), json.loads(to_json(record)))
+
+
+def test_a_first_record_is_migrated_wherever_it_lies():
+    alone = from_json((V1 / "record.json").read_bytes(), "r.json")
+    nested = Handover.from_json((V1 / "handover.json").read_bytes()).records
+
+    assert nested
+    for record in (alone, *nested):
+        assert record.format_version == run.FORMAT_VERSION
+    assert [(len(one.prompt), one.purpose) for one in alone.exchanges] == [(1, "test"), (1, "fix")]
+
+
+def test_a_second_records_conversations_open_whole():
+    record = from_json((V2 / "record.json").read_bytes(), "r.json")
+
+    assert [(len(one.prompt), one.purpose) for one in record.exchanges] == [
+        (2, "test"),
+        (2, "fix"),
+        (4, "fix"),
+        (2, "review"),
+        (6, "fix"),
+    ]
+    last = record.exchanges[-1]
+    assert [turn.role for turn in last.prompt] == ["system", "user", *["assistant", "tool"] * 2]
+    assert [tool.name for tool in last.offered] == ["shell"]
 
 
 def test_a_newer_record_asks_for_an_upgrade_whatever_its_shape():
@@ -60,8 +86,9 @@ def test_a_newer_record_asks_for_an_upgrade_whatever_its_shape():
     assert str(refusal.value) == f"r.json has the newer format {newer}; upgrade selfdebug"
 
 
-def test_the_hand_over_that_a_running_job_left_with_the_engine_opens_whole():
-    data = (V1 / "handover.json").read_bytes()
+@pytest.mark.parametrize("version", [V1, V2])
+def test_the_hand_over_that_a_running_job_left_with_the_engine_opens_whole(version):
+    data = (version / "handover.json").read_bytes()
 
     assert_kept(json.loads(data), json.loads(Handover.from_json(data).to_json()))
 

@@ -1,4 +1,5 @@
 import itertools
+import json
 import re
 from dataclasses import replace
 from datetime import timedelta
@@ -8,7 +9,16 @@ from types import SimpleNamespace
 import requests
 from werkzeug.test import Client
 
-from selfdebug.bot.records.run import Candidate, Exchange, Finding, Round, Usage, Verdict
+from selfdebug.bot.records.run import (
+    Candidate,
+    Exchange,
+    Finding,
+    Message,
+    Round,
+    ToolCall,
+    Usage,
+    Verdict,
+)
 from selfdebug.bot.records.task import Cause, Failure, Issue, Task
 from selfdebug.bot.server.database.tables import jobs, now, pulls
 from selfdebug.bot.server.jobs.steps import store_run
@@ -49,6 +59,9 @@ def hostile_record():
     other = Candidate(
         explanation=text("idea"), diff=diff("try"), verdict=Verdict.REFUSED, summary=text("no")
     )
+    shell = ToolCall("1", text("tool"), json.dumps({"command": text("argument")}))
+    first = Exchange(prompt=(), reply=text("reply"), tool_calls=(shell,), usage=Usage())
+    answered = (*first.conversation, Message("tool", text("result"), tool_call_id="1"))
     attempt = Round(
         number=1,
         verdict=Verdict.STILL_FAILING,
@@ -57,7 +70,7 @@ def hostile_record():
         summary=text("verdict"),
         feedback=text("feedback") + "\x1b[31m\u202e\0",
         others=(other,),
-        exchanges=(Exchange(prompt=(), reply=text("reply"), usage=Usage()),),
+        exchanges=(first, Exchange(prompt=answered, reply="", usage=Usage())),
     )
     red = Failure(test=text("remaining"), message="")
     record = make_record(

@@ -1,8 +1,9 @@
-"""`v1` holds what the first release wrote: never edit or regenerate it, but fix the reader."""
+"""Each folder holds one frozen format: never edit or regenerate it, but fix the reader."""
 
 from pathlib import Path
 
 V1 = Path(__file__).parents[1] / "formats/v1"
+V2 = V1.with_name("v2")
 
 
 def assert_kept(stored, now, place="the sample"):

@@ -1,5 +1,6 @@
 """Renders the templates. Whatever they show is escaped, and rid of control characters."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
@@ -10,6 +11,7 @@ from markupsafe import Markup
 from werkzeug import Response
 
 from selfdebug.bot.records import wording
+from selfdebug.bot.records.run import Exchange, RunRecord, ToolCall
 from selfdebug.bot.sanitize import counted, printable
 from selfdebug.bot.server.dashboard.queries import OUTCOMES, TRIGGERS
 
@@ -45,6 +47,8 @@ class Pages:
             "triggers": TRIGGERS,
         }
         self._templates.filters |= {
+            "arguments": _arguments,
+            "calls_with_results": _calls_with_results,
             "clipped": clipped,
             "cost": wording.cost,
             "counted": counted,
@@ -87,6 +91,22 @@ def diff_lines(diff: str) -> Iterator[tuple[str, str]]:
 
 def _printable(value: object) -> object:
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _arguments(call: ToolCall) -> str:
+    try:
+        return "\n".join(f"{name}: {value}" for name, value in json.loads(call.arguments).items())
+    except (ValueError, AttributeError, RecursionError):
+        return call.arguments
+
+
+def _calls_with_results(exchange: Exchange, record: RunRecord) -> list[tuple[ToolCall, str]]:
+    """A call's result is in the next prompt of its conversation, if there was one."""
+    said, calls = exchange.conversation, exchange.tool_calls
+    prompts = (one.prompt for one in record.exchanges if calls and one.prompt[: len(said)] == said)
+    answers = next(prompts, ())[len(said) : len(said) + len(calls)]
+    results = {answer.tool_call_id: answer.content for answer in answers}
+    return [(call, results.get(call.id, "")) for call in calls]
 
 
 def _duration(seconds: float) -> str:
