@@ -5,11 +5,12 @@ turn isolation off. Those are the operator's settings.
 """
 
 import difflib
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from string import Formatter
-from typing import Annotated, Any, Literal, Self, get_origin
+from typing import Annotated, Any, Literal, get_origin
 
 import bracex
 from pydantic import (
@@ -147,6 +148,12 @@ CONFIG_PATHS = (".github/selfdebug.yml", ".github/selfdebug.yaml")
 TEMPLATE_FIELDS = ("title", "test", "fingerprint")
 ANY_SERVICE = "NAME"
 MOST_PROJECTS = 100
+DEFAULT_DOLLARS = 10
+_OWN_FIELD = re.compile(
+    r"(?i)models?|.*fallbacks|messages|input|prompt|tools|functions|stream(?:_options)?|n|best_of"
+    r"|max_(?:\w+_)?tokens|n_predict|background|extra_.*|.*(?:api_?base|api_?key|_url|headers)"
+)
+"""Request fields that choose the model, the endpoint or the size of the bill."""
 _PORT = r"(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5][0-9]{4}|[1-9][0-9]{0,3})"
 PORTS = rf"^{_PORT}(:{_PORT})?(/tcp)?$"
 
@@ -163,6 +170,24 @@ def _template(template: str) -> str:
         if name is not None and (name not in TEMPLATE_FIELDS or spec or conversion):
             raise ValueError("may only use " + ", ".join(f"{{{f}}}" for f in TEMPLATE_FIELDS))
     return template
+
+
+def _request_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    if own := next(filter(_OWN_FIELD.fullmatch, fields), None):
+        raise ValueError(f"may not set {own[:60]!r}, which selfdebug or its operator decides")
+    return fields
+
+
+def _typed(value: object) -> Any:
+    """Our YAML reader leaves every scalar as text."""
+    if isinstance(value, dict):
+        return {key: _typed(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_typed, value))
+    if isinstance(value, str) and re.fullmatch(r"(?i)true|false", value):
+        return value.lower() == "true"
+    is_number = isinstance(value, str) and re.fullmatch(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?", value)
+    return json.loads(str(value)) if is_number else value
 
 
 _TEXTS = str | list[str]
@@ -222,10 +247,10 @@ def _merge(keys: dict[str, Any], path: list[str], value: object) -> None:
 
 
 class Budget(Section):
-    tokens: Count = 300_000
-    """Most tokens that one repair may use."""
+    tokens: Count = 2_000_000
+    """Most tokens that one repair may use, besides those that the server reads from its cache."""
     dollars: Amount | None = None
-    """Most that one repair may cost. Needs `prices`."""
+    """Most that one repair may cost. By default 10, if the model's prices are known."""
     minutes: Amount = 30
     """No new attempt or model call starts after this long."""
     search_seconds: Amount = 60
@@ -233,12 +258,20 @@ class Budget(Section):
     proof_seconds: Amount | None = None
     """Cuts the proof's run of the suite short, affected tests first. The patch needs review."""
 
+    @property
+    def most_dollars(self) -> float:
+        return self.dollars or DEFAULT_DOLLARS
+
 
 class Prices(Section):
     input: Price
     """Dollars for a million prompt tokens."""
     output: Price
     """Dollars for a million completion tokens."""
+    cache_read: Price | None = None
+    """Dollars for a million prompt tokens from the cache. By default as `input`."""
+    cache_write: Price | None = None
+    """Dollars for a million prompt tokens that go into the cache. By default as `input`."""
 
 
 class Caps(Section):
@@ -298,10 +331,10 @@ class Sweep(Section):
 class Daily(Section):
     repairs: Count = 20
     """Most repairs in one UTC day."""
-    tokens: Count = 2_000_000
+    tokens: Count = 10_000_000
     """Most tokens in one UTC day."""
     dollars: Amount | None = None
-    """Most cost in one UTC day. Needs `prices`."""
+    """Most cost in one UTC day."""
 
 
 class RecipeKeys(Section):
@@ -377,6 +410,12 @@ class Config(RecipeKeys):
     """Room for one reply, hidden reasoning included. By default half of `context_tokens`."""
     review: bool = True
     """Let the model, in a fresh context, try cases of its own on each patch that passes."""
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
+        None
+    )
+    """How hard the model thinks. By default the server decides."""
+    request: Annotated[dict[str, Any], AfterValidator(_request_fields)] = {}
+    """Further fields for each request to the model, such as `top_p: 0.9`."""
     edit_tests: bool = False
     """When the programmer finds that a test is out of date, let it change that test in a draft."""
     protect: Globs = ()
@@ -401,15 +440,6 @@ class Config(RecipeKeys):
     sweep: Sweep = Sweep()
     daily: Daily = Daily()
 
-    @model_validator(mode="after")
-    def _dollars_need_prices(self) -> Self:
-        if self.budget.dollars or self.daily.dollars:
-            if not self.prices:
-                raise ValueError("a cap in dollars needs prices.input and prices.output")
-            if self.stronger_model and not self.stronger_prices:
-                raise ValueError("a cap in dollars needs stronger_prices for stronger_model")
-        return self
-
     @field_validator("projects")
     @classmethod
     def _one_project_a_folder(cls, projects: tuple[Project, ...]) -> tuple[Project, ...]:
@@ -421,6 +451,10 @@ class Config(RecipeKeys):
         """A copy with the values that are not None, as flags and Action inputs give them."""
         given = {key: value for key, value in values.items() if value is not None}
         return _validate(self.model_dump(exclude_unset=True) | given, "the arguments")
+
+    @property
+    def request_fields(self) -> dict[str, Any]:
+        return {name: _typed(value) for name, value in self.request.items()}
 
     @property
     def sandbox_limits(self) -> Limits:

@@ -23,7 +23,7 @@ class Allowance:
     tokens: int
     seconds: float
     dollars: float | None = None
-    """None when there is no cap or no price."""
+    """None when there is no cap. It binds only a model whose prices are known."""
 
 
 class OutOfBudget(Exception):
@@ -135,14 +135,14 @@ class Recorder:
         left = Allowance(
             tokens=budget.tokens - usage.tokens,
             seconds=self._deadline - now,
-            dollars=budget.dollars - (usage.dollars or 0) if budget.dollars else None,
+            dollars=budget.most_dollars - (usage.dollars or 0),
         )
         if left.tokens <= 0:
             raise OutOfBudget(f"the {budget.tokens:,} tokens of budget.tokens are spent")
         if left.seconds <= 0:
             raise OutOfBudget(f"the {budget.minutes:g} minutes of budget.minutes are over")
         if left.dollars is not None and left.dollars <= 0:
-            raise OutOfBudget(f"the ${budget.dollars:g} of budget.dollars is spent")
+            raise OutOfBudget(f"the ${budget.most_dollars:g} of budget.dollars is spent")
         return left
 
     def _save_round(self, **values: Any) -> None:

@@ -65,21 +65,12 @@ def _described() -> Schema:
 def schema() -> Schema:
     source = _described()
     root = _section(source, source["$defs"], "")
-    capped = {
-        "type": "object",
-        "required": ["dollars"],
-        "properties": {"dollars": {"not": {"type": "null"}}},
-    }
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "selfdebug config",
         "description": source["description"],
         **root,
         "type": ["object", "null"],
-        "if": {
-            "anyOf": [{"required": [k], "properties": {k: capped}} for k in ("budget", "daily")]
-        },
-        "then": {"required": ["prices"], "properties": {"prices": {"type": "object"}}},
     }
 
 
@@ -105,6 +96,8 @@ def _choices(field: Schema) -> list[Schema]:
 def _forms(field: Schema, sections: Schema, key: str) -> list[Schema]:
     if inner := _referred(field, sections):
         return [_section(inner, sections, f"{key}.")]
+    if field.get("additionalProperties") is True:
+        return [{"type": "object"}]
     if "enum" in field:
         return [{"enum": field["enum"]}]
     if inner := _referred(field.get("items", {}), sections):
@@ -170,7 +163,8 @@ def _referred(field: Schema, sections: Schema) -> Schema | None:
 
 def _named(field: Schema, sections: Schema) -> Schema | None:
     """The section that a mapping holds under each name."""
-    return _referred(field.get("additionalProperties", {}), sections)
+    each = field.get("additionalProperties")
+    return _referred(each, sections) if isinstance(each, dict) else None
 
 
 def _meaning(field: Schema) -> str:

@@ -107,12 +107,13 @@ def test_the_page_names_every_key_and_its_example_is_valid(validator):
 @pytest.mark.parametrize("key", known_keys())
 def test_the_schema_takes_exactly_the_values_that_selfdebug_takes(validator, key):
     section, _, name = key.rpartition(".")
-    start = "prices: {input: 1, output: 2}\n" if name == "dollars" else ""
+    start = ""
     if section.startswith("services."):
         start += "services:\n db:\n  " + ("" if name == "image" else "image: a\n  ")
     elif section:
         start += f"{section}:\n  "
-    start += {"input": "output: 1\n  ", "output": "input: 1\n  "}.get(name, "")
+    if section.endswith("prices"):
+        start += "".join(f"{other}: 1\n  " for other in ("input", "output") if other != name)
     # An editor sees -1 only as a number, which an image's name may look like.
     texts = [f"{start}{name}: {value}" for value in VALUES if (name, value) != ("image", "-1")]
 
@@ -131,8 +132,7 @@ def test_the_schema_takes_exactly_the_values_that_selfdebug_takes(validator, key
         ("", True),
         ("budget:\ndaily:\n  dollars:", True),
         ("daily: {dollars: 2}\nprices: {input: 0, output: 1}", True),
-        ("daily: {dollars: 2}", False),
-        ("budget: {dollars: 2}\nprices:", False),
+        ("daily: {dollars: 2}", True),
         ("prices: {input: 1}", False),
         ("roudns: 3", False),
         ("budget:\n  token:", False),

@@ -57,7 +57,9 @@ def open_programmer(
     with ExitStack() as clients:
 
         def programmer(model: str, prices: Prices | None) -> Programmer:
-            client = ModelClient(model, settings.base_url, settings.api_key, prices, secrets, store)
+            client = ModelClient(
+                model, settings.base_url, settings.api_key, prices, secrets, store, config
+            )
             agent = ModelProgrammer(
                 clients.enter_context(closing(client)),
                 context_tokens=config.context_tokens,

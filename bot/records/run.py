@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 from itertools import islice, takewhile
-from operator import eq
+from operator import eq, not_
 from typing import Annotated, Any
 
 from pydantic import Field, model_serializer, model_validator
@@ -142,7 +142,7 @@ class Message:
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
     """For the role `tool`, the call that this answers."""
-    state: Annotated[str, Field(exclude=True)] = field(default="", compare=False, repr=False)
+    state: Annotated[str, Field(exclude_if=not_)] = field(default="", compare=False, repr=False)
     """The model's reasoning, as JSON that its server wants back. No record keeps it."""
 
 

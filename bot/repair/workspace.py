@@ -177,7 +177,7 @@ class Workspace:
     @contextmanager
     def reviewer(self, model: str, red: Reproduction, config: Config) -> Iterator[Reviewer]:
         url, key = self.settings.base_url, self.settings.api_key
-        client = ModelClient(model, url, key, config.prices, self.secrets, self.calls)
+        client = ModelClient(model, url, key, config.prices, self.secrets, self.calls, config)
         with closing(client), closing(Reviewer(client, red)) as reviewer:
             yield reviewer
 

@@ -13,13 +13,14 @@ from pydantic import ValidationError
 
 from selfdebug.bot.config import Config, Prices
 from selfdebug.bot.errors import ConfigError
+from selfdebug.bot.programmers.model.prices import listed_prices
 from selfdebug.bot.redaction import secrets_in
 from selfdebug.bot.settings import Settings
 from selfdebug.sandbox.contract import IMAGES_VARIABLE, Isolation, SandboxError, Toolchain
 from selfdebug.sandbox.install.policy import HOSTS_VARIABLE, listed_hosts
 
 DEFAULTS: Mapping[str, float | None] = {
-    "budget.tokens": 1_000_000,
+    "budget.tokens": 3_000_000,
     "budget.dollars": None,
     "budget.minutes": 60,
     "budget.search_seconds": 600,
@@ -50,13 +51,18 @@ class Ceilings:
     most: Mapping[str, float] = field(default_factory=dict)
     """By config key."""
     models: Mapping[str, Prices | None] = field(default_factory=dict)
-    """The only ones that may be called, each with its prices if the operator gave them."""
+    """The only ones that may be called, each with its prices if they are known."""
     first_model: str = ""
     """Takes the place of the config's `model`."""
+    request_fields: frozenset[str] = frozenset()
+    """What a config's `request` may set. Any other field may choose a dearer model or service."""
 
     def apply(self, config: Config) -> tuple[Config, str]:
         """The config that runs, and what to tell a repo that asked for more; else empty."""
         changes, notes = self._models(config)
+        changes["request"] = {k: v for k, v in config.request.items() if k in self.request_fields}
+        if changes["request"] != config.request:
+            notes.append("request keeps only the fields in SELFDEBUG_REQUEST_FIELDS")
         sections: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         for key, most in self.most.items():
             asked = attrgetter(key)(config)
@@ -127,9 +133,9 @@ class ServerSettings:
     jobs: int = 2
     """Repairs that one worker runs at once."""
     sweep_schedule: str = NIGHTLY
-    daily_tokens: int = 10_000_000
+    daily_tokens: int = 30_000_000
     """For all repos together; 0 is no cap."""
-    repo_daily_tokens: int = 2_000_000
+    repo_daily_tokens: int = 10_000_000
     """For one repo, whatever its own config says; 0 is no cap."""
     daily_dollars: float = 0
     """For all repos together, at the operator's prices; 0 is no cap."""
@@ -158,6 +164,8 @@ class ServerSettings:
         repo_tokens = number("REPO_DAILY_TOKENS", cls.repo_daily_tokens, least=0)
         most = _read_limits(environ) | ({"daily.tokens": repo_tokens} if repo_tokens else {})
         models = ({core.model: None} if core.model else {}) | _models(text("MODELS"))
+        models = {name: own or listed_prices(name, core.base_url) for name, own in models.items()}
+        fields = frozenset(text("REQUEST_FIELDS").replace(",", " ").split())
         dollars = _amount(environ, "SELFDEBUG_DAILY_DOLLARS")
         unpriced = [name for name, prices in models.items() if prices is None]
         if unpriced and (dollars or "budget.dollars" in most or "daily.dollars" in most):
@@ -182,7 +190,7 @@ class ServerSettings:
             daily_tokens=number("DAILY_TOKENS", cls.daily_tokens, least=0),
             repo_daily_tokens=repo_tokens,
             daily_dollars=dollars or 0,
-            ceilings=Ceilings(most, models, core.model),
+            ceilings=Ceilings(most, models, core.model, fields),
             takeover_seconds=number("TAKEOVER_SECONDS", cls.takeover_seconds, least=2),
             retention_days=number("RETENTION_DAYS", cls.retention_days),
         )
@@ -242,7 +250,7 @@ def _read_limits(environ: Mapping[str, str]) -> dict[str, float]:
             section, _, name = key.rpartition(".")
             value = {section: {name: most[key]}} if section else {name: most[key]}
             try:  # It takes the place of a repo's value, so it must be a valid one.
-                Config.model_validate(value | {"prices": {"input": 0, "output": 0}})
+                Config.model_validate(value)
             except ValidationError as invalid:
                 why = invalid.errors()[0]["msg"].removeprefix("Input ")
                 raise ConfigError(f"{VARIABLES[key]} {why}; correct it") from None

@@ -343,7 +343,8 @@ def check_model(config: Config, settings: Settings) -> Finding:
             "none is named, so only small edits are tried and issues are not taken",
             "name one with --model, SELFDEBUG_MODEL or the key `model`",
         )
-    with closing(ModelClient(model, settings.base_url, settings.api_key, config.prices)) as client:
+    client = ModelClient(model, settings.base_url, settings.api_key, config.prices, config=config)
+    with closing(client):
         client.check()
     return ok(f"{model} answers at {origin_of(settings.base_url) or 'OpenAI'}")
 

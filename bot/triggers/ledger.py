@@ -57,7 +57,7 @@ class Ledger:
         tokens = max(1, min(config.budget.tokens, config.daily.tokens - self._tokens))
         # Never zero, which would read as no cap at all.
         left = config.daily.dollars and max(_LEAST_DOLLARS, config.daily.dollars - self._dollars)
-        dollars = min(filter(None, (config.budget.dollars, left)), default=None)
+        dollars = min(config.budget.most_dollars, left) if left else config.budget.dollars
         budget = config.budget.model_copy(update={"tokens": tokens, "dollars": dollars})
         return config.model_copy(update={"budget": budget})
 
@@ -73,9 +73,9 @@ class Ledger:
 def _presumed(context: Context, day: str, before_run: int) -> Iterator[Spend]:
     """With no dashboard, a branch's failed repair leaves no marker, so assume the worst."""
     budget, prices = context.config.budget, context.config.prices
-    dollars = budget.dollars
-    if prices and not dollars:
-        dollars = budget.tokens * max(prices.input, prices.output) / 1_000_000
+    dollars = budget.most_dollars
+    if prices:
+        dollars = min(dollars, budget.tokens * max(prices.input, prices.output) / 1_000_000)
     try:
         for run in red_branch_runs(context, day):
             if not before_run or run.id < before_run:

@@ -295,10 +295,10 @@ def test_restarted_job_replays_a_raised_cap_and_reserves_for_it(model):
         def __init__(self, earlier):
             self.earlier, self.settled, self.reserved = list(earlier), [], []
 
-        def recall(self, model):
+        def recall(self, model, turn):
             return self.earlier.pop(0) if self.earlier else None
 
-        def reserve(self, model, tokens):
+        def reserve(self, model, tokens, turn):
             self.reserved.append(tokens)
 
         def settle(self, call, reply):

@@ -33,10 +33,10 @@ def test_the_default_config_is_within_the_default_ceilings():
 @pytest.mark.parametrize(
     ("key", "asked", "most"),
     [
-        ("budget.tokens", 10**12, 1_000_000),
+        ("budget.tokens", 10**12, 3_000_000),
         ("budget.minutes", 10**6, 60),
         ("budget.search_seconds", 10**6, 600),
-        ("daily.tokens", 10**12, 2_000_000),
+        ("daily.tokens", 10**12, 10_000_000),
         ("daily.repairs", 10**6, 50),
         ("rounds", 100, 20),
         ("candidates", 16, 4),
@@ -99,6 +99,21 @@ def test_dollars_are_counted_at_the_operators_prices():
     assert "prices are replaced" in note
     assert "budget.dollars is lowered to 0.5 " in note
     assert bounded("", **variables) == (Config(), "")
+
+
+def test_a_known_model_needs_no_prices_and_a_repo_cannot_lower_them():
+    config, _ = bounded("prices: {input: 0, output: 0}", MODEL="gpt-5", DAILY_DOLLARS="5")
+
+    assert config.prices.output > config.prices.input > 0
+
+
+def test_a_repo_sends_only_the_request_fields_that_the_operator_lists():
+    text = "request: {top_p: 0.9, service_tier: priority}"
+
+    config, note = bounded(text, REQUEST_FIELDS="top_k, top_p")
+
+    assert config.request_fields == {"top_p": 0.9} and "SELFDEBUG_REQUEST_FIELDS" in note
+    assert bounded(text)[0].request == {}
 
 
 @pytest.mark.parametrize("cap", ["DAILY_DOLLARS", "MAX_BUDGET_DOLLARS", "MAX_DAILY_DOLLARS"])

@@ -67,7 +67,7 @@ def test_only_todays_earlier_runs_that_could_start_a_branchs_repair_count(github
 @pytest.mark.parametrize(
     ("config", "dollars"),
     [
-        ("budget: {tokens: 500000}\n", None),
+        ("budget: {tokens: 500000}\n", 10),
         (PRICES + "budget: {tokens: 500000}\n", 2),
         (PRICES + "budget: {tokens: 500000, dollars: 0.5}\n", 0.5),
     ],

@@ -4,13 +4,21 @@ import json
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property, lru_cache
 from time import monotonic, sleep
 from typing import Protocol
 
-from selfdebug.bot.config import Prices
+from selfdebug.bot.config import Config, Prices
 from selfdebug.bot.diagnosis.tokens import estimate_tokens
-from selfdebug.bot.errors import ModelError
-from selfdebug.bot.programmers.model.dialect import MIN_REPLY_TOKENS, THINKING_TOKENS, Dialect
+from selfdebug.bot.errors import ConfigError, ModelError
+from selfdebug.bot.programmers.model.dialect import (
+    MIN_REPLY_TOKENS,
+    THINKING_TOKENS,
+    Dialect,
+    before_reply,
+    cache_hint_for,
+    digest,
+)
 from selfdebug.bot.programmers.model.endpoint import (
     Completion,
     Endpoint,
@@ -20,6 +28,7 @@ from selfdebug.bot.programmers.model.endpoint import (
     encodable,
     read_reply,
 )
+from selfdebug.bot.programmers.model.prices import listed_prices
 from selfdebug.bot.recorder import Allowance, Meter, OutOfBudget
 from selfdebug.bot.records.run import Exchange, Message, Tool, ToolCall, Usage
 from selfdebug.bot.redaction import redact
@@ -34,6 +43,7 @@ _JITTER = 0.25
 _TOKENS_PER_MESSAGE = 8
 _MILLION = 1_000_000
 _MAX_QUOTED = 240
+_CLEAN_MESSAGES = 1000
 _OPAQUE = ("encrypted_content", "signature", "thought_signature", "data", "id", "call_id")
 """Fields of a model's reasoning that hold no text, and that masking would only damage."""
 
@@ -93,7 +103,7 @@ class _Request:
     offered: tuple[Tool, ...] = ()
     purpose: str = "fix"
 
-    @property
+    @cached_property
     def size(self) -> int:
         return prompt_size(self.prompt, self.offered)
 
@@ -101,10 +111,10 @@ class _Request:
 class CallStore(Protocol):
     """A job's model calls, kept where they outlive its process."""
 
-    def recall(self, model: str) -> StoredCall | None:
-        """The next reply that an earlier try got in this round, on this commit and cause."""
+    def recall(self, model: str, turn: str) -> StoredCall | None:
+        """The next reply that an earlier try got at this turn and round, commit and cause."""
 
-    def reserve(self, model: str, tokens: int) -> int:
+    def reserve(self, model: str, tokens: int, turn: str) -> int:
         """Sets aside the most that a call may cost, and numbers it. Raises OutOfBudget."""
 
     def settle(self, call: int, reply: StoredCall | None) -> None:
@@ -115,7 +125,10 @@ class ModelClient:
     """Raises ModelError at once if the URL or the key cannot be right.
 
     With a `store`, a repair that starts again replays its earlier calls instead of paying twice.
-    They are replayed in order: prompts cannot be compared, as test output differs between runs.
+    Prompts cannot be compared, as test output differs between runs, so a call is known by the
+    reply that it follows.
+
+    Without `prices`, the model's listed ones are used. `config` gives further request fields.
     """
 
     def __init__(
@@ -126,14 +139,34 @@ class ModelClient:
         prices: Prices | None,
         secrets: tuple[str, ...] = (),
         store: CallStore | None = None,
+        config: Config | None = None,
     ) -> None:
         self.model = model
         self._secrets = secrets
         self._store = store
         self._key = api_key.strip()
-        self._prices = prices
+        self._given_prices = prices
         self._endpoint = Endpoint(base_url.strip(), self._key)
-        self._dialect = Dialect()
+        self._dialect = Dialect(cache_hint=cache_hint_for(model, self._endpoint.address))
+        # Each call resends its conversation.
+        self._clean = lru_cache(_CLEAN_MESSAGES)(self._masked_message)
+        if config:
+            self._configure(config)
+
+    def _configure(self, config: Config) -> None:
+        self._dialect.effort = config.reasoning_effort or ""
+        self._dialect.reasons = config.reasoning_effort not in (None, "none")
+        self._dialect.fields = config.request_fields
+        if (config.budget.dollars or config.daily.dollars) and not self._prices:
+            key = "stronger_prices" if self.model == config.stronger_model else "prices"
+            raise ConfigError(
+                f"a cap in dollars needs prices, and those of {self.model!r} are not known; "
+                f"set {key}.input and {key}.output"
+            )
+
+    @cached_property
+    def _prices(self) -> Prices | None:
+        return self._given_prices or listed_prices(self.model, self._endpoint.address)
 
     @property
     def prompt_room(self) -> int | None:
@@ -177,20 +210,27 @@ class ModelClient:
 
         With `raise_cap`, a reply that is cut off is asked for again with a higher cap.
         """
-        sent = tuple(
-            replace(turn, content=self.redact(turn.content), tool_calls=self._masked(turn))
-            for turn in prompt
-        )
+        sent = tuple(replace(self._clean(turn), state=turn.state) for turn in prompt)
         request = _Request(sent, reply_tokens, temperature, tuple(offered), purpose)
         while True:
             meter.allowance()
-            call = self._store.recall(self.model) if self._store else None
+            call = self._store.recall(self.model, self._turn(request)) if self._store else None
             call = call or self._pay_for(request, meter)
             meter.log(self._exchange(request, call))
+            self._dialect.caches |= bool(call.usage.cached_tokens)
+            if self._dialect.dropped_turns(sent, request.size, call.completion):
+                meter.say("Ollama dropped a part of the prompt; raise OLLAMA_CONTEXT_LENGTH")
+                raise PromptTooLong
             if not (raise_cap and call.next_cap):
                 return call.completion
             self._dialect.raised_cap = max(self._dialect.raised_cap, call.next_cap)
             meter.say(f"The reply was cut off; asking again for up to {call.next_cap:,} tokens")
+
+    def _turn(self, request: _Request) -> str:
+        """Keeps apart the conversations of one round: each candidate's, and the reviewer's."""
+        at = len(before_reply(request.prompt))
+        marks = ("review " * (request.purpose == "review"), "text " * (not self.takes_tools))
+        return "".join(marks) + (f"{digest([request.prompt[at]])} " if at else "")
 
     def _exchange(self, request: _Request, call: StoredCall) -> Exchange:
         return Exchange(
@@ -204,37 +244,23 @@ class ModelClient:
             model=self.model,
         )
 
+    def _masked_message(self, turn: Message) -> Message:
+        return replace(turn, content=self.redact(turn.content), tool_calls=self._masked(turn))
+
     def _masked(self, turn: Message | Completion) -> tuple[ToolCall, ...]:
         return tuple(
-            ToolCall(call.id, self.redact(call.name), self._masked_json(call.arguments))
+            ToolCall(call.id, self.redact(call.name), redact_json(call.arguments, self.redact))
             for call in turn.tool_calls
         )
-
-    def _masked_json(self, text: str, opaque: Sequence[str] = ()) -> str:
-        """Masks each string inside: escapes would hide a secret, and a mask could eat a quote."""
-
-        def masked(value: object) -> object:
-            if isinstance(value, dict):
-                return {self.redact(k): v if k in opaque else masked(v) for k, v in value.items()}
-            if isinstance(value, list):
-                return list(map(masked, value))
-            return self.redact(value) if isinstance(value, str) else value
-
-        try:
-            document = json.loads(text)
-            clean = masked(document)
-        except (ValueError, RecursionError):
-            return self.redact(text)
-        return text if clean == document else json.dumps(clean)
 
     def _pay_for(self, request: _Request, meter: Meter) -> StoredCall:
         store, size = self._store, request.size
         # Any model may turn out to reason in mid-call, which raises the reply's cap.
         longest = max(request.reply_tokens + THINKING_TOKENS, self._dialect.raised_cap)
-        affordable = self._affordable(size, meter.allowance())
+        affordable = self._affordable(request, meter.allowance())
         longest = min(longest, affordable)
-        number = store.reserve(self.model, size + longest) if store else 0
-        started, lost = monotonic(), Usage()
+        number = store.reserve(self.model, size + longest, self._turn(request)) if store else 0
+        started, lost, effort = monotonic(), Usage(), self._dialect.effort
 
         def charge(part: Completion) -> None:
             nonlocal lost
@@ -248,6 +274,8 @@ class ModelClient:
             if store and not (isinstance(error, _NoAnswer) or lost.calls):
                 store.settle(number, None)
             raise
+        if self._dialect.effort != effort:
+            meter.say(f"{self.model} refuses reasoning_effort: {effort}; going on without it")
         call = StoredCall(answer, self._usage(request, answer), monotonic() - started)
         if answer.finish_reason == "length":
             cap = self._dialect.next_cap(request.reply_tokens, limit)
@@ -259,7 +287,7 @@ class ModelClient:
                 refusal=self.redact(answer.refusal),
                 finish_reason=answer.finish_reason,
                 tool_calls=self._masked(answer),
-                state=self._masked_json(answer.state, _OPAQUE),
+                state=redact_json(answer.state, self.redact, _OPAQUE),
             )
             store.settle(number, replace(call, completion=kept, usage=call.usage + lost))
             # A later try sees the masked reply, so this one must act on the same.
@@ -283,7 +311,7 @@ class ModelClient:
             if request.offered and not dialect.takes_tools:
                 raise ToolsRefused
             limit = dialect.reply_tokens(request.reply_tokens)
-            limit = min(limit, self._affordable(size, allowance()))
+            limit = min(limit, self._affordable(request, allowance()))
             body = dialect.request(request.prompt, request.offered, limit, request.temperature)
             result = self._send(body | {"model": self.model}, allowance)
             if isinstance(result, Completion):
@@ -312,8 +340,11 @@ class ModelClient:
             else:
                 raise self._error(result)
 
-    def _affordable(self, prompt_tokens: int, left: Allowance) -> int:
+    def _affordable(self, request: _Request, left: Allowance) -> int:
         """How long a reply the budget can pay for, after the prompt."""
+        # A cache that has worked is counted on for tokens, but never for dollars.
+        cached = prompt_size(before_reply(request.prompt)) if self._dialect.caches else 0
+        prompt_tokens = request.size - cached
         tokens = left.tokens - prompt_tokens
         if tokens < MIN_REPLY_TOKENS:
             raise OutOfBudget(
@@ -322,7 +353,9 @@ class ModelClient:
             )
         if left.dollars is None or self._prices is None:
             return tokens
-        spare = left.dollars * _MILLION - prompt_tokens * self._prices.input
+        spare = left.dollars * _MILLION - request.size * max(
+            self._prices.input, self._prices.cache_write or 0
+        )
         if spare < MIN_REPLY_TOKENS * self._prices.output:
             raise OutOfBudget(
                 f"the next model call costs more than the ${left.dollars:.4f} that is left; "
@@ -392,12 +425,20 @@ class ModelClient:
             read = request.size
         if written is None:
             written = estimate_tokens(completion.reasoning + completion.written)
-        prices = self._prices
+        dollars = None
+        if prices := self._prices:
+            dollars = read * prices.input + written * prices.output
+            for tokens, price in (
+                (completion.cached_tokens, prices.cache_read),
+                (completion.cache_write_tokens, prices.cache_write),
+            ):
+                dollars += 0 if price is None else tokens * (price - prices.input)
         return Usage(
             prompt_tokens=read,
+            cached_tokens=completion.cached_tokens,
             completion_tokens=written,
             calls=1,
-            dollars=(read * prices.input + written * prices.output) / _MILLION if prices else None,
+            dollars=dollars and dollars / _MILLION,
             estimated=estimated,
         )
 
@@ -407,3 +448,21 @@ def prompt_size(prompt: Sequence[Message], offered: Sequence[Tool] = ()) -> int:
     texts = [turn.content for turn in prompt] + [json.dumps(asdict(tool)) for tool in offered]
     texts += [call.name + call.arguments for turn in prompt for call in turn.tool_calls]
     return sum(estimate_tokens(text) + _TOKENS_PER_MESSAGE for text in texts)
+
+
+def redact_json(text: str, mask: Callable[[str], str], opaque: Sequence[str] = ()) -> str:
+    """Masks each string inside: escapes would hide a secret, and a mask could eat a quote."""
+
+    def masked(value: object) -> object:
+        if isinstance(value, dict):
+            return {mask(key): v if key in opaque else masked(v) for key, v in value.items()}
+        if isinstance(value, list):
+            return list(map(masked, value))
+        return mask(value) if isinstance(value, str) else value
+
+    try:
+        document = json.loads(text)
+        clean = masked(document)
+    except (ValueError, RecursionError):
+        return mask(text)
+    return text if clean == document else json.dumps(clean)

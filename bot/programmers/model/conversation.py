@@ -17,6 +17,7 @@ from selfdebug.bot.programmers.model.client import (
     ToolsRefused,
     prompt_size,
 )
+from selfdebug.bot.programmers.model.dialect import well_formed
 from selfdebug.bot.programmers.model.endpoint import Completion
 from selfdebug.bot.recorder import Meter
 from selfdebug.bot.records.run import Message, Tool, ToolCall
@@ -146,7 +147,7 @@ class Conversation(Generic[T]):
         if not (calls or self.offers_tools):
             tools = [action.tool for action in self.actions]
             text, calls = text_calls.read(text, tools, len(self.messages))
-        calls = tuple(map(_well_formed, calls[:MOST_CALLS]))
+        calls = tuple(map(well_formed, calls[:MOST_CALLS]))
         return replace(completion.message, content=text, tool_calls=calls)
 
     def _act(self, steps_left: int) -> T | Stuck | None:
@@ -275,14 +276,6 @@ def _within(message: Message, tokens: int) -> Message:
         return message
     calls = tuple(replace(call, arguments="{}") for call in message.tool_calls)
     return replace(message, content=clip(message.content, tokens), tool_calls=calls)
-
-
-def _well_formed(call: ToolCall) -> ToolCall:
-    try:
-        is_object = isinstance(json.loads(call.arguments), dict)
-    except (ValueError, RecursionError):
-        is_object = False
-    return call if is_object else replace(call, arguments="{}")
 
 
 def _as_text(value: object) -> str:

@@ -1,11 +1,14 @@
 """Words a request as one endpoint takes it."""
 
+import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field, replace
 from itertools import groupby
 from typing import Any
+from urllib.parse import urlsplit
 
+from selfdebug.bot.diagnosis.tokens import estimate_tokens
 from selfdebug.bot.programmers.model.endpoint import Completion, ErrorKind, ErrorResponse
 from selfdebug.bot.records.run import Message, Tool, ToolCall
 
@@ -24,6 +27,11 @@ _SILENT_MARGIN = 16
 class Dialect:
     """What one endpoint accepts, learnt from what it refuses and never from a model's name."""
 
+    effort: str = ""
+    fields: dict[str, Any] = field(default_factory=dict)
+    """The user's own, which win. None leaves a field out."""
+    cache_hint: str = ""
+    """The field that makes this server cache a conversation, if it needs one."""
     limit_names: list[str] = field(default_factory=lambda: ["max_tokens", "max_completion_tokens"])
     """Names for the reply's cap that have not been refused; the first is in use."""
     takes_temperature: bool = True
@@ -40,6 +48,9 @@ class Dialect:
     reply_limit: int | None = None
     prompt_room: int | None = None
     """The longest prompt that is thought to fit, in estimated tokens."""
+    caches: bool = False
+    _counts: dict[int, tuple[int, int]] = field(default_factory=dict)
+    """By a prompt's hash, its estimated size and Ollama's count."""
 
     def reply_tokens(self, wanted: int) -> int:
         wanted = max(wanted + THINKING_TOKENS * self.reasons, self.raised_cap)
@@ -62,9 +73,16 @@ class Dialect:
             request["temperature"] = temperature
         if self.streams:
             request["stream"] = True
+        if self.cache_hint == "cache_control":
+            request["cache_control"] = {"type": "ephemeral"}
+        elif self.cache_hint:
+            request[self.cache_hint] = digest(prompt[:2])
+        if self.effort:
+            name = "reasoning_effort" if self.takes_chat else "reasoning"
+            request[name] = self.effort if self.takes_chat else {"effort": self.effort}
         tools: list[dict[str, Any]]
         if self.takes_chat:
-            request["messages"] = [_chat_message(*turn) for turn in turns]
+            request["messages"] = [chat_message(*turn) for turn in turns]
             tools = [{"type": "function", "function": asdict(tool)} for tool in offered]
             if self.streams:
                 request["stream_options"] = {"include_usage": True}
@@ -75,7 +93,8 @@ class Dialect:
             tools = [{"type": "function", "strict": False} | asdict(tool) for tool in offered]
             if self.takes_state:
                 request["include"] = ["reasoning.encrypted_content"]
-        return request | ({"tools": tools} if tools else {})
+        request |= {"tools": tools or None, **self.fields}
+        return {name: value for name, value in request.items() if value is not None}
 
     def adapt(self, failure: ErrorResponse, request: dict[str, Any], limit: int) -> bool:
         """Stop sending what the error names. False if it names nothing that is sent."""
@@ -96,6 +115,10 @@ class Dialect:
                 self.reasons = True
         elif self.takes_temperature and failure.names("temperature"):
             self.takes_temperature = False
+        elif self.effort and "effort" in f"{failure.param} {failure.message}".lower():
+            self.effort = ""
+        elif self.cache_hint and failure.names(self.cache_hint):
+            self.cache_hint = ""
         elif self.takes_system_role and failure.refuses_system_role:
             self.takes_system_role = False
         elif self.takes_state and failure.refuses_state:
@@ -136,6 +159,41 @@ class Dialect:
         if at_a_window and counted < prompt_tokens * _SHRINK:
             self.prompt_room = counted * 3 // 4
 
+    def dropped_turns(self, prompt: Sequence[Message], size: int, completion: Completion) -> bool:
+        """Ollama drops a conversation's oldest messages, the task first, and says nothing.
+
+        Its count then grows by much less than the conversation did. Sets `prompt_room`.
+        """
+        if not (completion.is_ollama and (counted := completion.prompt_tokens)):
+            return False
+        size_before, count_before = self._counts.get(hash(tuple(before_reply(prompt))), (0, 0))
+        # Chat templates leave out the thinking that came before the user's last message.
+        forgotten = sum(estimate_tokens(m.state) for m in prompt) * (prompt[-1].role == "user")
+        if not count_before or counted >= count_before + (size - size_before) // 3 - forgotten:
+            self._counts[hash(tuple(prompt))] = size, counted
+            return False
+        window = 1 << max(counted, count_before, _SILENT_WINDOWS[0] - 1).bit_length()
+        self.prompt_room = min(size, window * size_before // count_before) * 3 // 4
+        return True
+
+
+def cache_hint_for(model: str, address: str) -> str:
+    """Most servers cache by themselves, and some refuse a field that they do not know."""
+    host = urlsplit(address).hostname
+    if host == "openrouter.ai" and "claude" in model:
+        return "cache_control"
+    return "prompt_cache_key" if host == "api.openai.com" else ""
+
+
+def before_reply(prompt: Sequence[Message]) -> Sequence[Message]:
+    """The conversation's previous prompt; empty at its start."""
+    return prompt[: max((at for at, m in enumerate(prompt) if m.role == "assistant"), default=0)]
+
+
+def digest(messages: Sequence[Message]) -> str:
+    said = [(m.content, [astuple(call) for call in m.tool_calls]) for m in messages]
+    return hashlib.sha256(json.dumps(said).encode()).hexdigest()[:20]
+
 
 def _without_system_role(prompt: Sequence[Message]) -> Iterator[Message]:
     """Such a server also wants the roles to alternate."""
@@ -146,7 +204,7 @@ def _without_system_role(prompt: Sequence[Message]) -> Iterator[Message]:
             yield from turns
 
 
-def _chat_message(message: Message, state: dict[str, Any]) -> dict[str, Any]:
+def chat_message(message: Message, state: dict[str, Any]) -> dict[str, Any]:
     turn = {"role": message.role, "content": message.content, **state.get("message", {})}
     if message.tool_call_id:
         turn["tool_call_id"] = message.tool_call_id
@@ -171,9 +229,13 @@ def _response_items(message: Message, state: dict[str, Any]) -> list[dict[str, A
 
 
 def _function(call: ToolCall) -> dict[str, str]:
+    return {"name": call.name, "arguments": well_formed(call).arguments}
+
+
+def well_formed(call: ToolCall) -> ToolCall:
     """Servers parse earlier calls, so one that the model garbled would fail every later request."""
     try:
         is_object = isinstance(json.loads(call.arguments), dict)
     except (ValueError, RecursionError):
         is_object = False
-    return {"name": call.name, "arguments": call.arguments if is_object else "{}"}
+    return call if is_object else replace(call, arguments="{}")

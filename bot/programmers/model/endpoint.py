@@ -47,6 +47,7 @@ def preload() -> None:
     def load() -> None:
         # Whatever fails here fails again in the first call, which reports it.
         with suppress(Exception):
+            import genai_prices.data  # noqa: F401
             import openai
 
             with openai.OpenAI(api_key=_NO_KEY) as client:
@@ -116,11 +117,16 @@ class Endpoint:
         # A little later than the caller's deadline, so that a slow reply is never a lost one.
         timeout = openai.Timeout(seconds + _POLL_SECONDS, connect=_CONNECT_SECONDS)
         client = self._connect()
-        api: Any = client.responses if "input" in request else client.chat.completions
+        is_chat = "messages" in request
+        api: Any = client.chat.completions if is_chat else client.responses
+        # As a body, no field can be taken for one of the client's own options.
+        required: dict[str, Any] = {"model": request["model"]} | (
+            {"messages": []} if is_chat else {}
+        )
         create = api.with_streaming_response.create
         body = bytearray()
         try:
-            with create(**request, timeout=timeout) as response:
+            with create(**required, extra_body=request, timeout=timeout) as response:
                 for chunk in response.iter_bytes():
                     body += chunk
                     if len(body) > MAX_RESPONSE_BYTES:
@@ -175,7 +181,9 @@ class Completion:
     """Includes thinking, shown or not."""
     cached_tokens: int = 0
     """The part of the prompt that the server read from its cache."""
+    cache_write_tokens: int = 0
     thinking_tokens: int = 0
+    is_ollama: bool = False
 
     @property
     def message(self) -> Message:
@@ -246,6 +254,7 @@ def _read_chat(parts: list[Any]) -> Completion | None:
     calls = _merged_calls(messages)
     completion = Completion(
         content=_joined(messages, "content"),
+        is_ollama=_last(parts, "system_fingerprint") == "fp_ollama",
         tool_calls=tuple(_tool_call(call["id"], call) for call in calls),
         state=_chat_state(messages, calls),
         finish_reason=str(_last(choices, "finish_reason") or ""),
@@ -348,12 +357,15 @@ def _with_usage(completion: Completion, usage: object, prompt: str, reply: str) 
     read, written, total = (_count(usage, f"{name}_tokens") for name in (prompt, reply, "total"))
     # Gemini and xAI count thinking in the total alone.
     hidden = max(0, total - read - (written or 0)) if total and read else 0
-    cached = _count(usage, f"{prompt}_tokens_details", "cached_tokens") or 0
+    details = _field(usage, f"{prompt}_tokens_details")
+    cached = _count(details, "cached_tokens") or _count(usage, "prompt_cache_hit_tokens")
+    cached = min(cached or _count(usage, "cached_tokens") or 0, read or 0)
     return replace(
         completion,
         prompt_tokens=read,
         completion_tokens=(written or 0) + hidden or written,
-        cached_tokens=min(cached, read or 0),
+        cached_tokens=cached,
+        cache_write_tokens=min(_count(details, "cache_write_tokens") or 0, (read or 0) - cached),
         thinking_tokens=_count(usage, f"{reply}_tokens_details", "reasoning_tokens") or hidden,
     )
 

@@ -1,6 +1,8 @@
-"""Turns stored runs into samples: the prompt that was sent, the reply, and its result."""
+"""Turns stored runs into samples: the conversation up to a patch, and its result."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from selfdebug.bot.errors import GitHubError
@@ -8,6 +10,8 @@ from selfdebug.bot.github import markers
 from selfdebug.bot.github.addresses import origin_of, parse_issue_url
 from selfdebug.bot.github.client import GitHubClient
 from selfdebug.bot.github.pulls import get_pull
+from selfdebug.bot.programmers.model.client import redact_json
+from selfdebug.bot.programmers.model.dialect import before_reply
 from selfdebug.bot.programmers.model.endpoint import Completion, encodable
 from selfdebug.bot.records.run import Candidate, Exchange, Message, Round, RunRecord, Verdict
 from selfdebug.bot.redaction import redact
@@ -24,14 +28,20 @@ _OPENING = 60
 
 
 def samples_of(record: RunRecord, fate: Fate, secrets: Sequence[str]) -> Iterator[Sample]:
-    """One for each reply that was judged. Look-ups, refusals to edit and the search give none."""
+    """One for each reply that was judged. Declines, reviews and the search give none."""
 
     def clean(text: str) -> str:
         return redact(encodable(text), secrets)
 
+    def cleaned(turn: Message) -> Message:
+        calls = (replace(c, arguments=redact_json(c.arguments, clean)) for c in turn.tool_calls)
+        return replace(turn, content=clean(turn.content), tool_calls=tuple(calls))
+
     task = _task_of(record)
+    # A conversation also holds stand-ins for replies that could not be used.
+    written = {_answered(exchange)[-1] for exchange in record.exchanges}
     for past in record.rounds:
-        unclaimed = list(past.exchanges)
+        unclaimed = _last_of_each_conversation(past)
         attempts: list[Round | Candidate] = [past, *past.others]
         for attempt in attempts:
             proven = attempt.verdict is Verdict.PROVEN
@@ -39,16 +49,15 @@ def samples_of(record: RunRecord, fate: Fate, secrets: Sequence[str]) -> Iterato
                 continue
             exchange = max(reversed(unclaimed), key=partial(_likeness, attempt))
             unclaimed.remove(exchange)
-            if not exchange.prompt or exchange.prompt[-1].role != "user":
+            if not exchange.prompt or exchange.prompt[-1].role not in ("user", "tool"):
                 continue
-            reply = Message("assistant", Completion(content=exchange.reply).answer)
             yield Sample(
-                messages=tuple(
-                    Message(m.role, clean(m.content)) for m in (*exchange.prompt, reply)
-                ),
+                messages=tuple(map(cleaned, _answered(exchange))),
+                tools=exchange.offered,
+                earlier_turns=tuple(at for at, m in enumerate(exchange.prompt) if m in written),
                 task=task,
                 bug=digest(task, record.commit),
-                kind=Kind.EXPLAINED,
+                kind=Kind.FIX if exchange.tool_calls else Kind.EXPLAINED,
                 code=clean("\n".join(_lines(attempt.diff, "+ "))),
                 passed=float(proven),
                 fate=fate if proven else Fate.UNKNOWN,
@@ -82,6 +91,26 @@ class Fates:
         return Fate.UNKNOWN if pull.is_open or markers.was_withdrawn(pull.body) else Fate.CLOSED
 
 
+def _answered(exchange: Exchange) -> tuple[Message, ...]:
+    """With no thinking, as the conversation goes on."""
+    answer = Completion(content=exchange.reply).answer
+    return (*exchange.prompt, Message("assistant", answer, exchange.tool_calls))
+
+
+def _last_of_each_conversation(past: Round) -> list[Exchange]:
+    own = [exchange for exchange in past.exchanges if exchange.purpose != "review"]
+    # By the reply alone, since an old part of a conversation may have been shortened.
+    follows = [(e.prompt, e.prompt[len(before_reply(e.prompt)) :][:1]) for e in own]
+    return [
+        exchange
+        for at, exchange in enumerate(own)
+        if not any(
+            reply == _answered(exchange)[-1:] and prompt != exchange.prompt
+            for prompt, reply in follows[at + 1 :]
+        )
+    ]
+
+
 def _task_of(record: RunRecord) -> str:
     # The repo's name comes last, as it differs between two checkouts of one failure.
     if record.cause:
@@ -99,4 +128,5 @@ def _lines(diff: str, marks: str) -> list[str]:
 def _likeness(attempt: Round | Candidate, exchange: Exchange) -> int:
     """A round with several candidates does not record which reply made which."""
     traces = [attempt.explanation.partition("\n")[0][:_OPENING], *_lines(attempt.diff, "+")]
-    return sum(trace.strip() in exchange.reply for trace in traces)
+    said = exchange.reply + "".join(call.arguments for call in exchange.tool_calls)
+    return sum(t.strip() in said or json.dumps(t.strip())[1:-1] in said for t in traces)

@@ -4,17 +4,18 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field, TypeAdapter, model_validator
 
 from selfdebug.bot.diagnosis.tokens import fence
 from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.programmers.model.dialect import chat_message
 from selfdebug.bot.programmers.model.endpoint import encodable
-from selfdebug.bot.records.run import Message
+from selfdebug.bot.records.run import Message, Tool
 from selfdebug.bot.records.store import writing
 from selfdebug.bot.research.solve.jsonl import (
     check_version,
@@ -57,7 +58,7 @@ def _read_all(path: Path, adapter: TypeAdapter[T]) -> list[T]:
 # Samples and their folder
 
 Side = Literal["train", "test"]
-_ROLES = ("system", "user", "assistant")
+_ROLES = ("system", "user", "assistant", "tool")
 _NO_NAMES = ("", "task_func")
 """BigCodeBench calls every function `task_func`."""
 
@@ -92,15 +93,38 @@ class Sample:
     """The share of the tests."""
     fate: Fate = Fate.UNKNOWN
     author: str = ""
+    tools: tuple[Tool, ...] = ()
+    earlier_turns: tuple[int, ...] = ()
+    """The places of the answers that are learnt besides the last. LeDex's wrong one is not."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_chat(cls, row: Any) -> Any:
+        """The usual chat format nests each function, and gives the turns to skip weight 0."""
+        try:
+            tools = [{"description": ""} | tool["function"] for tool in row.get("tools", ())]
+            turns = [_flat_turn(turn) for turn in row["messages"]]
+            if not any(turn["tool_calls"] or "weight" in turn for turn in turns):
+                return {**row, "tools": tools}
+            answers = [at for at, turn in enumerate(turns[:-1]) if turn["role"] == "assistant"]
+            learnt = [at for at in answers if turns[at].get("weight", 1)]
+        except (AttributeError, KeyError, TypeError):
+            return row
+        return {"earlier_turns": learnt, **row, "messages": turns, "tools": tools}
 
     def __post_init__(self) -> None:
         roles = [message.role for message in self.messages]
-        if roles[-2:] != ["user", "assistant"] or not set(roles) <= set(_ROLES):
+        ends_well = roles[-2:] in (["user", "assistant"], ["tool", "assistant"])
+        if not ends_well or not set(roles) <= set(_ROLES):
             raise ValueError(
-                "`messages` must end with a user's and an assistant's, and may have only "
-                "the role system besides"
+                "`messages` must end with a user's or a tool's and then an assistant's, and may "
+                "have only the role system besides"
             )
-        if any(encodable(message.content) != message.content for message in self.messages):
+        answers = {at for at, role in enumerate(roles[:-1]) if at and role == "assistant"}
+        if not answers.issuperset(self.earlier_turns):
+            raise ValueError("`earlier_turns` must be the places of an assistant's answers")
+        text = "".join(part for turn in turns_of(self.messages) for part in turn)
+        if encodable(text) != text:
             raise ValueError("`messages` holds half of a surrogate pair")
 
     @property
@@ -112,8 +136,17 @@ class Sample:
         return self.messages[-1].content
 
     @property
+    def learnt(self) -> list[int]:
+        return sorted({*self.earlier_turns, len(self.messages) - 1})
+
+    @property
     def verified(self) -> bool:
         return self.passed == 1 and self.fate is not Fate.CLOSED
+
+
+def _flat_turn(turn: dict[str, Any]) -> dict[str, Any]:
+    calls = [{"id": call.get("id", "")} | call["function"] for call in turn.get("tool_calls") or ()]
+    return turn | {"tool_calls": calls} | ({"content": turn.get("content") or ""} if calls else {})
 
 
 _SAMPLE, _PROBLEM = TypeAdapter(Sample), TypeAdapter(Problem)
@@ -124,8 +157,11 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:20]
 
 
-def turns_of(messages: Iterable[Message]) -> tuple[tuple[str, str], ...]:
-    return tuple((message.role, message.content) for message in messages)
+def turns_of(messages: Iterable[Message]) -> tuple[tuple[str, ...], ...]:
+    return tuple(
+        (turn.role, turn.content, *(call.name + call.arguments for call in turn.tool_calls))
+        for turn in messages
+    )
 
 
 def name_of(problem: Problem) -> str:
@@ -187,13 +223,12 @@ def read_tasks(folder: Path, side: Side) -> dict[str, Problem]:
 
 def _chat(sample: Sample) -> dict[str, object]:
     """Weight 0 tells a fine-tuning service not to learn the wrong solution."""
-    turns: list[dict[str, object]] = [
-        {"role": turn.role, "content": turn.content} for turn in sample.messages
-    ]
-    for turn in turns[:-1]:
+    turns, learnt = [chat_message(turn, {}) for turn in sample.messages], sample.learnt
+    for at, turn in enumerate(turns[:-1]):
         if turn["role"] == "assistant":
-            turn["weight"] = 0
-    return {"messages": turns}
+            turn["weight"] = int(at in learnt)
+    tools = [{"type": "function", "function": asdict(tool)} for tool in sample.tools]
+    return {"messages": turns} | ({"tools": tools} if tools else {})
 
 
 # The conversation: a task, a wrong solution, feedback, then a fix or an explained fix

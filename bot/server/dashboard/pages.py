@@ -102,9 +102,9 @@ def _arguments(call: ToolCall) -> str:
 
 def _calls_with_results(exchange: Exchange, record: RunRecord) -> list[tuple[ToolCall, str]]:
     """A call's result is in the next prompt of its conversation, if there was one."""
-    said, calls = exchange.conversation, exchange.tool_calls
-    prompts = (one.prompt for one in record.exchanges if calls and one.prompt[: len(said)] == said)
-    answers = next(prompts, ())[len(said) : len(said) + len(calls)]
+    at, calls = len(exchange.prompt), exchange.tool_calls
+    prompts = (one.prompt for one in record.exchanges if calls and len(one.prompt) > at)
+    answers = next((p[at + 1 :] for p in prompts if p[at].tool_calls == calls), ())[: len(calls)]
     results = {answer.tool_call_id: answer.content for answer in answers}
     return [(call, results.get(call.id, "")) for call in calls]
 

@@ -41,12 +41,12 @@ class JobCalls:
         cause = record.cause.fingerprint if record.cause else ""
         self._round = f"{record.commit} {cause} {len(record.test_rounds)} {len(record.rounds)}"
 
-    def recall(self, model: str) -> StoredCall | None:
+    def recall(self, model: str, turn: str = "") -> StoredCall | None:
         with self._lock:
-            replies = self._earlier[self._subject(model)]
+            replies = self._earlier[self._subject(model, turn)]
             return _REPLY.validate_json(replies.popleft()) if replies else None
 
-    def reserve(self, model: str, tokens: int) -> int:
+    def reserve(self, model: str, tokens: int, turn: str = "") -> int:
         prices = self._settings.ceilings.models.get(model)
         dollars = tokens * max(prices.input, prices.output) / 1e6 if prices else 0
 
@@ -55,7 +55,7 @@ class JobCalls:
             if cap := self._cap_passed(connection, tokens, dollars):
                 raise OutOfBudget(f"the next model call would pass {cap}, until midnight UTC")
             call = {"job_id": self._job_id, "repo_id": self._repo_id, "day": _today()}
-            call |= {"subject": self._subject(model), "tokens": tokens, "dollars": dollars}
+            call |= {"subject": self._subject(model, turn), "tokens": tokens, "dollars": dollars}
             return int(connection.execute(calls.insert().returning(calls.c.id), call).scalar_one())
 
         return self._lease.write(set_aside)
@@ -105,8 +105,8 @@ class JobCalls:
                 return f"SELFDEBUG_{name} ({cap:,.15g})"
         return ""
 
-    def _subject(self, model: str) -> str:
-        return storable(f"{self._round} {model}", 500)
+    def _subject(self, model: str, turn: str) -> str:
+        return storable(f"{turn}{self._round} {model}", 500)
 
 
 def _today() -> str:

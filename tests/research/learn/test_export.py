@@ -1,3 +1,4 @@
+import json
 import os
 from dataclasses import replace
 
@@ -5,10 +6,19 @@ import pytest
 
 from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.github import markers
-from selfdebug.bot.records.run import Candidate, Exchange, Message, Round, Usage, Verdict
-from selfdebug.bot.records.store import RunStore, to_json
+from selfdebug.bot.records.run import (
+    Candidate,
+    Exchange,
+    Message,
+    Round,
+    Tool,
+    ToolCall,
+    Usage,
+    Verdict,
+)
+from selfdebug.bot.records.store import RunStore, from_json, to_json
 from selfdebug.bot.research.learn.export import samples_of
-from selfdebug.bot.research.learn.samples import Fate, read_samples
+from selfdebug.bot.research.learn.samples import Fate, read_samples, write_samples
 from selfdebug.bot.server.database import tables
 from selfdebug.bot.server.database.engine import open_database
 from selfdebug.bot.server.settings import ServerSettings
@@ -129,3 +139,26 @@ def test_with_no_run_nothing_is_written(learn, tmp_path):
     with pytest.raises(SelfdebugError, match="no run holds a model's attempt"):
         learn("export", "--out", tmp_path / "data")
     assert not (tmp_path / "data").exists()
+
+
+def test_an_agents_conversation_is_one_sample_that_learns_each_of_its_turns(tmp_path):
+    token = "ghp_" + "a1B2" * 9
+    tools = (Tool("shell", "Runs a command.", {"type": "object"}),)
+    prompt, exchanges = (Message("user", "Fix it."),), []
+    for n, text in enumerate([f"echo {token}", "echo x = 1", None, "It was wrong."]):
+        calls = (ToolCall(str(n), "shell", json.dumps({"text": text})),)
+        exchanges.append(replace(exchange(""), prompt=prompt, tool_calls=calls, offered=tools))
+        said = (exchanges[-1].conversation[-1], Message("tool", "ok", tool_call_id=str(n)))
+        prompt += said if text else (Message("assistant", "[Unused]"), Message("user", "Again."))
+    review = replace(exchange("It was wrong. x = 1"), purpose="review")
+    proven = Round(number=1, verdict=Verdict.PROVEN, explanation="It was wrong.", diff="+y = 1")
+    run = make_record(rounds=(replace(proven, exchanges=(*exchanges, review)),))
+
+    [sample] = samples_of(from_json(to_json(run).encode(), "it"), Fate.UNKNOWN, ())
+    write_samples(tmp_path, [sample], 0)
+
+    assert (len(sample.messages), sample.learnt, sample.tools) == (8, [1, 3, 7], tools)
+    assert read_samples(tmp_path, "train") == [sample]
+    [chat] = read_samples(tmp_path / "train.chat.jsonl", "train")
+    assert (chat.messages, chat.learnt, chat.tools) == (sample.messages, [1, 3, 7], tools)
+    assert token not in (tmp_path / "train.jsonl").read_text()

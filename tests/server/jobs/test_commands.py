@@ -97,7 +97,7 @@ def test_a_strangers_cancel_that_could_not_be_checked_cancels_nothing(site, gith
 @only_sqlite
 def test_a_handler_gets_the_bounded_config_and_each_answer_says_so(site, repo, steps, monkeypatch):
     def handle(event, context):
-        assert (context.config.budget.tokens, context.config.stronger_model) == (1_000_000, "")
+        assert (context.config.budget.tokens, context.config.stronger_model) == (3_000_000, "")
         record = new_record(context.repo)
         proposal = Propose(record=record, target=Target(repo=context.repo, base="main"))
         return Handover.skipped("Done.", proposal, Report(record=record, thread=Thread(1, "key")))
@@ -110,7 +110,7 @@ def test_a_handler_gets_the_bounded_config_and_each_answer_says_so(site, repo, s
 
     proposal, report = handover.steps
     [note] = report.notes
-    assert "budget.tokens is lowered to 1,000,000" in note
+    assert "budget.tokens is lowered to 3,000,000" in note
     assert "stronger_model is ignored" in note
     assert (proposal.target.notes, handover.summary) == ((note,), f"Done. {note}")
 

@@ -220,13 +220,13 @@ def test_the_cap_in_dollars_counts_calls_that_are_under_way(submit, database_url
 
 def test_the_default_caps_need_no_price(submit, server_settings, take):
     *spenders, last = (
-        JobCalls(take(submit(red(1, repo=repo)).job_id), server_settings) for repo in range(1, 7)
+        JobCalls(take(submit(red(1, repo=repo)).job_id), server_settings) for repo in range(1, 5)
     )
     for call_store in spenders:
-        call_store.reserve("model", 2_000_000)
+        call_store.reserve("model", 10_000_000)
         with pytest.raises(OutOfBudget, match="SELFDEBUG_REPO_DAILY_TOKENS"):
             call_store.reserve("model", 1)
-    with pytest.raises(OutOfBudget, match=r"SELFDEBUG_DAILY_TOKENS \(10,000,000\)"):
+    with pytest.raises(OutOfBudget, match=r"SELFDEBUG_DAILY_TOKENS \(30,000,000\)"):
         last.reserve("model", 1)
 
 

@@ -9,7 +9,7 @@ import pytest
 from selfdebug.bot.errors import ModelError
 from selfdebug.bot.programmers.model.client import ModelClient
 from selfdebug.bot.recorder import Allowance, OutOfBudget
-from selfdebug.bot.records.run import Message, Outcome, Proof
+from selfdebug.bot.records.run import Message, Outcome, Proof, Tool
 from selfdebug.bot.records.store import new_record
 from selfdebug.bot.server.database.tables import JobState
 from selfdebug.bot.server.github_app.app import load_app
@@ -18,7 +18,9 @@ from selfdebug.bot.server.jobs.engine import JobWorkflow
 from selfdebug.bot.server.jobs.lease import Lease
 from selfdebug.bot.triggers.dashboard import ensure_dashboard
 from selfdebug.bot.triggers.handover import Handover, Report, Thread
+from tests.support.model import call
 from tests.support.red_ci import RED
+from tests.support.tools import RecordingBench
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
@@ -117,7 +119,7 @@ def test_a_call_is_charged_for_all_that_it_may_have_cost(site, worker, sweep, mo
         client = ModelClient("scripted", model.url, "", None, store=call_store)
         with closing(client), pytest.raises(ending):
             client.complete([Message("user", "Hi")], tools, reply_tokens=1000, temperature=0)
-        return sum(call.tokens for call in site.rows("calls"))
+        return sum(row.tokens for row in site.rows("calls"))
 
     assert charged(10, OutOfBudget) == 0
     model.will_fail(401)
@@ -125,3 +127,34 @@ def test_a_call_is_charged_for_all_that_it_may_have_cost(site, worker, sweep, mo
     model.will_reply("Too late.", delay=600)
     monkeypatch.setattr("selfdebug.bot.programmers.model.client.MAX_CALL_SECONDS", 0.05)
     assert 13_000 < charged(50_000, ModelError) < 13_100
+
+
+def test_a_later_try_replays_each_conversation_in_any_order(site, worker, sweep, model):
+    lease = Lease.take(worker, JobWorkflow(site.job(sweep).workflow), JobState.RUNNING)
+    shell = Tool("shell", "Runs a command.", {"type": "object"})
+
+    def play(order):
+        """Two candidates and a reviewer. What their commands print differs between tries."""
+        talks = {name: [Message("user", "Go.")] for name in "abr"}
+        store = JobCalls(lease, site.settings)
+        with closing(ModelClient("scripted", model.url, "", None, store=store)) as client:
+            for name in order:
+                reply = client.complete(
+                    talks[name],
+                    RecordingBench(),
+                    reply_tokens=100,
+                    temperature=0,
+                    offered=[shell],
+                    purpose="review" if name == "r" else "fix",
+                )
+                answer = Message("tool", order, tool_call_id=reply.tool_calls[0].id)
+                talks[name] += [reply.message, answer]
+        return {name: [(m.tool_calls, m.state) for m in talk[1::2]] for name, talk in talks.items()}
+
+    for n in range(6):
+        model.will_reply(call("shell", command=f"echo {n}"), reasoning_content=f"Thought {n}.")
+
+    first = play("ababrr")
+
+    assert play("raarbb") == first and "Thought 5." in first["r"][1][1]
+    assert len(model.requests) == len(site.rows("calls")) == 6

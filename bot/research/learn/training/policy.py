@@ -1,9 +1,12 @@
 """A language model in this process: its tokens, and the likelihood that it gives to answers."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +20,10 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.utils import logging
 
 from selfdebug.bot.errors import ModelError
-from selfdebug.bot.records.run import Message
+from selfdebug.bot.programmers.model import text_calls
+from selfdebug.bot.programmers.model.dialect import chat_message, well_formed
+from selfdebug.bot.records.run import Message, Tool, ToolCall
+from selfdebug.bot.research.learn.samples import Sample
 from selfdebug.bot.research.learn.training import devices
 from selfdebug.bot.sanitize import single_line
 
@@ -32,6 +38,12 @@ _GPU_PASS = 4096
 class Example:
     prompt: Tokens
     answer: Tokens
+    given: frozenset[int] = frozenset()
+    """Places in `answer` that the model did not write: what came between its turns."""
+
+    @property
+    def written(self) -> int:
+        return len(self.answer) - len(self.given)
 
 
 @contextmanager
@@ -98,6 +110,52 @@ class Policy:
         end = self._tokenizer.eos_token_id if end is None else end
         return Example(self.prompt(prompt), (*self._encode(reply), end))
 
+    def examples(self, sample: Sample) -> list[Example]:
+        """One for the whole conversation, unless the template rewrites turns once they are past."""
+        messages = [
+            replace(turn, tool_calls=tuple(map(well_formed, turn.tool_calls)))
+            for turn in sample.messages
+        ]
+        tools = [replace(t, parameters={"properties": {}} | t.parameters) for t in sample.tools]
+        if not self._knows_tools and (tools or any(turn.tool_calls for turn in messages)):
+            # As a repair words them for a server that takes no tools.
+            turns = [text_calls.written_out(messages[: at + 1], tools) for at in sample.learnt]
+            steps = [self.example(each[:-1], each[-1].content) for each in turns]
+        else:
+            steps = [self._turn(messages[:at], messages[at], tools) for at in sample.learnt]
+        joined = steps[:1]
+        for step in steps[1:]:
+            last = joined[-1]
+            so_far = last.prompt + last.answer
+            if step.prompt[: len(so_far)] != so_far:
+                joined.append(step)
+                continue
+            answer = step.prompt[len(last.prompt) :]
+            given = last.given.union(range(len(last.answer), len(answer)))
+            joined[-1] = Example(last.prompt, answer + step.answer, given)
+        return joined
+
+    def _turn(self, prompt: Sequence[Message], reply: Message, tools: Sequence[Tool]) -> Example:
+        if not (tools or reply.tool_calls):
+            return self.example(prompt, reply.content)
+        whole = self._render([*prompt, reply], tools)
+        asked = self._render(prompt, tools, add_generation_prompt=True)
+        start = whole[: sum(takewhile(bool, map(eq, whole, asked)))]
+        answer = self._encode(whole[len(start) :])
+        end = max(
+            (at for at, token in enumerate(answer) if token in self.ends), default=len(answer)
+        )
+        return Example(self._encode(start), answer[: end + 1])
+
+    @cached_property
+    def _knows_tools(self) -> bool:
+        call = Message("assistant", "", (ToolCall("abcdefghi", "probe_name", "{}"),))
+        tools = [Tool("probe_name", "", {"type": "object", "properties": {}})]
+        try:
+            return self._render([Message("user", "?"), call], tools).count("probe_name") > 1
+        except ModelError:
+            return False
+
     def text(self, tokens: Tokens) -> str:
         return str(self._tokenizer.decode(list(tokens), skip_special_tokens=True))
 
@@ -131,15 +189,16 @@ class Policy:
         self, examples: Sequence[Example], temperature: float = 1
     ) -> list[tuple[Tensor, Tensor]]:
         """For each answer, its tokens' log-probabilities and the states that predict them."""
-        sizes = [len(each.answer) for each in examples]
+        sizes = [each.written for each in examples]
         # A short pass reads each prompt once, into a cache. A long one is checkpointed instead.
         short = _is_short(examples)
         rows = [(each.prompt[-1:] if short else each.prompt) + each.answer for each in examples]
         longest = max(map(len, rows))
         padded = torch.tensor([row + (0,) * (longest - len(row)) for row in rows])
         wanted = torch.zeros(len(rows), longest - 1, dtype=torch.bool)
-        for at, (row, size) in enumerate(zip(rows, sizes, strict=True)):
-            wanted[at, len(row) - size - 1 : len(row) - 1] = True
+        for at, (row, each) in enumerate(zip(rows, examples, strict=True)):
+            own = [place not in each.given for place in range(len(each.answer))]
+            wanted[at, len(row) - len(own) - 1 : len(row) - 1] = torch.tensor(own)
         padded, wanted = padded.to(self.device), wanted.to(self.device)
         # Padding is on the right, where no real token looks, so it needs no mask.
         tokens, options = padded[:, :-1], {"logits_to_keep": wanted, "output_hidden_states": True}
@@ -183,8 +242,15 @@ class Policy:
             return torch.autocast(self.device.type, torch.bfloat16)
         return torch.autocast("cpu", enabled=False)
 
-    def _render(self, messages: Sequence[Message], **options: bool) -> str:
-        chat = [{"role": each.role, "content": each.content} for each in messages]
+    def _render(
+        self, messages: Sequence[Message], tools: Sequence[Tool] = (), **options: object
+    ) -> str:
+        chat: list[dict[str, Any]]
+        chat = [chat_message(each, {}) | {"content": each.content} for each in messages]
+        for call in (call for turn in chat for call in turn.get("tool_calls", ())):
+            call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+        if tools:
+            options["tools"] = [{"type": "function", "function": asdict(tool)} for tool in tools]
         try:
             return str(self._tokenizer.apply_chat_template(chat, tokenize=False, **options))
         except TemplateError as error:

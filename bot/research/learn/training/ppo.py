@@ -131,7 +131,7 @@ class _Learner:
             torch.nn.init.zeros_(weight)
 
     def fits(self, sample: Sample) -> bool:
-        example = self.policy.example(sample.prompt, sample.reply)
+        example = self.policy.examples(sample)[-1]
         answer = self._options.reply_tokens if self._options.rollouts else len(example.answer)
         return len(example.prompt) + answer <= self.policy.window
 
@@ -143,7 +143,7 @@ class _Learner:
             if self._options.centre and len(group) > 1:
                 rewards = centred(rewards)
             for (sample, example), reward in zip(group, rewards, strict=True):
-                explains = sample.kind is Kind.EXPLAINED
+                explains = sample.kind is Kind.EXPLAINED and not example.given
                 explained = explanation_tokens(self.policy, example.answer) if explains else 0
                 trajectories.append(_Trajectory(example, explained, reward))
         targets: dict[int, _Target] = {}
@@ -158,7 +158,7 @@ class _Learner:
     def _replies(self, batch: list[list[Sample]], step: int) -> list[list[tuple[Sample, Example]]]:
         policy, count = self.policy, self._options.rollouts
         if not count:
-            return [[(s, policy.example(s.prompt, s.reply)) for s in group] for group in batch]
+            return [[(s, each) for s in group for each in policy.examples(s)] for group in batch]
         asked = [group[0] for group in batch for _ in range(count)]
         prompts = [policy.prompt(sample.prompt) for sample in asked]
         own, most = own_share(range(len(asked))), self._options.reply_tokens
@@ -173,7 +173,7 @@ class _Learner:
     def _update(self, trajectories: list[_Trajectory], targets: dict[int, _Target]) -> float:
         """One update from the whole batch. The first fills `targets`, which saves a pass."""
         examples = [each.example for each in trajectories]
-        tokens, value_loss = sum(len(each.answer) for each in examples), 0.0
+        tokens, value_loss = sum(each.written for each in examples), 0.0
         for chosen in self.policy.passes(examples):
             taken = [examples[at] for at in chosen]
             at_start = [] if chosen[0] in targets else self._likelihoods_at_start(taken)

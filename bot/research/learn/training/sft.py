@@ -1,4 +1,4 @@
-"""Supervised fine-tuning on the verified samples. Only the last answer carries loss."""
+"""Supervised fine-tuning on the verified samples. Only the model's own turns carry loss."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -24,7 +24,7 @@ def fine_tune(
     policy = Policy(plan.model, frozen=bool(plan.lora))
     if plan.lora:
         policy.add_adapter(plan.lora)
-    examples = [policy.example(sample.prompt, sample.reply) for sample in verified]
+    examples = [example for sample in verified for example in policy.examples(sample)]
     fitting = [each for each in examples if len(each.prompt) + len(each.answer) <= policy.window]
     if not fitting:
         raise SelfdebugError(f"no sample fits in {policy.window} tokens; use a larger model")
@@ -32,7 +32,7 @@ def fine_tune(
         say(f"Left out as longer than the model's {policy.window} tokens: {left_out}")
 
     def teach(batch: list[Example], step: int) -> Figures:
-        tokens, total = sum(len(each.answer) for each in batch), 0.0
+        tokens, total = sum(each.written for each in batch), 0.0
         for chosen in policy.passes(batch):
             read = policy.read([batch[at] for at in chosen])
             loss = -torch.cat([likelihoods for likelihoods, _ in read]).sum() / tokens

@@ -1,5 +1,6 @@
 # ruff: noqa: E402
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -16,7 +17,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from selfdebug.bot.errors import SelfdebugError
-from selfdebug.bot.records.run import Message
+from selfdebug.bot.records.run import Message, Tool, ToolCall
 from selfdebug.bot.research.learn.rewards import Reward, Scorer
 from selfdebug.bot.research.learn.samples import (
     Kind,
@@ -335,3 +336,45 @@ def test_a_model_trained_on_the_bots_runs_is_served_and_repairs_the_repo(
 
     record = json.loads(done.stdout)
     assert (record["outcome"], record["model"]) == ("fixed", str(tuned)), record["rounds"]
+
+
+WITH_TOOLS = (
+    "{% for t in tools or [] %}{{ t.function.name }}\n{% endfor %}"
+    "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}"
+    "{% for c in m.tool_calls %}{{ c.function.name }}({{ c.function.arguments.command }})"
+    "{% endfor %}</s>\n{% endfor %}{% if add_generation_prompt %}<s>assistant\n{% endif %}"
+)
+
+
+@pytest.mark.parametrize("template", [WITH_TOOLS, None], ids=["tools", "plain text"])
+@pytest.mark.parametrize("length", [1, 60], ids=["short", "checkpointed"])
+def test_each_of_an_agents_turns_carries_loss_and_nothing_else(
+    tiny, float32, tmp_path, template, length
+):
+    folder = shutil.copytree(tiny, tmp_path / "model")
+    if template:
+        (folder / "chat_template.jinja").write_text(template)
+    turns = [Message("system", "Fix it."), Message("user", "The task.")]
+    for n in range(3):
+        shell = ToolCall(str(n), "shell", json.dumps({"command": f"step{n}"}))
+        output = Message("tool", "Its output. " * length, tool_call_id=str(n))
+        turns += [Message("assistant", f"Try {n}.", (shell,)), output]
+    tools = (Tool("shell", "Runs.", {"properties": {"command": {}}, "required": ["command"]}),)
+    agent = Sample(messages=tuple(turns[:-1]), tools=tools, earlier_turns=(2, 4))
+    plan = Plan(model=str(folder), batch=1, learning_rate=1e-3, lora=4, steps=1)
+
+    history = fine_tune([agent], plan, tmp_path / "out", print)
+
+    policy = Policy(str(folder))
+    [example] = policy.examples(agent)
+    labels = [-100 if at in example.given else token for at, token in enumerate(example.answer)]
+    learnt = policy.text(tuple(token for token in labels if token >= 0))
+    assert re.findall(r"Try \d|step\d|output|task|assistant", learnt) == [
+        text for n in range(3) for text in (f"Try {n}", f"step{n}")
+    ]
+    assert sum(token in policy.ends for token in labels) == 3
+    loss = policy.model(
+        torch.tensor([example.prompt + example.answer], device=policy.device),
+        labels=torch.tensor([[-100] * len(example.prompt) + labels], device=policy.device),
+    ).loss
+    assert history[0]["loss"] == pytest.approx(loss.item(), abs=1e-4)
