@@ -40,6 +40,14 @@ class Cancelled(Exception):
     """The caller asked for the work to stop."""
 
 
+class CutShort(Exception):
+    """The `__cause__` of Ctrl-C or Cancelled during a command, with its report so far."""
+
+    def __init__(self, report: bytes) -> None:
+        super().__init__()
+        self.report = report
+
+
 @dataclass(frozen=True)
 class File:
     data: bytes

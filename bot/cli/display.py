@@ -3,7 +3,7 @@
 import os
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -35,8 +35,10 @@ def make_console(*, stderr: bool = False) -> Console:
 
 
 @contextmanager
-def progress(first: str = "Reading the repo") -> Iterator[Observer]:
-    """Steps go to stderr as they happen, if a person is watching; warnings always do."""
+def progress(
+    first: str = "Reading the repo", logs: Callable[[], bool] = lambda: False
+) -> Iterator[Observer]:
+    """Steps go to stderr as they happen, on a terminal or while `logs`; warnings always do."""
     console = make_console(stderr=True)
     current = ""
 
@@ -47,6 +49,8 @@ def progress(first: str = "Reading the repo") -> Iterator[Observer]:
                 console.print(plain(f"· {current}", "dim"), no_wrap=True, overflow="ellipsis")
             current = single_line(message)
             spinner.update(plain(current))
+        elif logs():
+            console.print(plain(f"· {single_line(message)}"))
 
     with console.status(first) as spinner:
         yield Observer(say=say, on_warning=lambda message: console.print(plain(message, "yellow")))

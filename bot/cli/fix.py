@@ -2,7 +2,9 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import click
@@ -11,6 +13,7 @@ from selfdebug.bot.ci.failed_job import CIJob, logged_job, reported_task
 from selfdebug.bot.ci.reports import read_report
 from selfdebug.bot.cli import options
 from selfdebug.bot.cli.options import Session
+from selfdebug.bot.cli.steering import steered_repair
 from selfdebug.bot.config import Config
 from selfdebug.bot.diagnosis.history.last_green import named_green
 from selfdebug.bot.errors import GitHubError, SelfdebugError
@@ -18,7 +21,6 @@ from selfdebug.bot.records.run import Outcome, RunRecord
 from selfdebug.bot.records.store import RunStore
 from selfdebug.bot.records.task import Issue, Task
 from selfdebug.bot.repair.apply import WorkingTree, apply_to_clone
-from selfdebug.bot.repair.loop import repair
 from selfdebug.bot.repair.workspace import Workspace, locate
 from selfdebug.bot.settings import Settings
 from selfdebug.bot.snapshot import find_root
@@ -50,13 +52,21 @@ _PATH = re.compile(
     help="The last commit that passed, or that run's log: finds what broke the tests since.",
 )
 @click.option(
+    "--only",
+    metavar="TEST",
+    multiple=True,
+    help="Repair this test, class or file alone; the whole suite still runs in the proof.",
+)
+@click.option("--hint", metavar="TEXT", default="", help="Tell the model what you know or want.")
+@click.option("--resume", metavar="ID", help="Go on with a stopped run's conversation and files.")
+@click.option(
     "--programmer",
     type=click.Choice(["auto", "model", "search"]),
     help="auto is the model if one is named, else search, which needs none.",
 )
 @options.model_options
 @click.option("--rounds", type=int, metavar="N", help="The programmer's attempts (default 6).")
-@click.option("--context-tokens", type=int, metavar="N", help="Room for code (default 8000).")
+@click.option("--context-tokens", type=int, metavar="N", help="Open with this much code.")
 @options.sandbox_option
 @click.option("--apply", is_flag=True, help="Write the proven patch into your files.")
 @click.option("--pr", is_flag=True, help="Open a pull request with it; needs GITHUB_TOKEN.")
@@ -67,6 +77,9 @@ def command(
     run: str | None,
     log: Path | None,
     last_green: tuple[str, ...],
+    only: tuple[str, ...],
+    hint: str,
+    resume: str | None,
     model: str | None,
     base_url: str | None,
     sandbox: str,
@@ -81,33 +94,34 @@ def command(
     fixed, flaky or not reproduced, and 2 on an error.
     """
     _require_one_job(issue, run, log, last_green)
+    if only and (issue, run, resume) != (None, None, None):
+        raise click.UsageError("--only does not go with --issue, --run or --resume; leave it out.")
+    if resume is not None and run is not None:
+        raise click.UsageError("--resume needs a checkout; leave out --run.")
     settings = options.settings_from(sandbox, model, base_url)
 
     def work_on_run(session: Session) -> None:
         from selfdebug.bot.cli.fix_run import fix_run
 
         session.root = root = find_root(path) if apply else None
-        record = fix_run(run or "", settings, overrides, session, pr=pr)
+        record = fix_run(run or "", settings, overrides, session, pr=pr, hint=hint)
         if record.outcome is Outcome.FIXED and root:
             apply_to_clone(root, record)
             session.is_applied = True
 
     def work(session: Session) -> None:
         root, config = locate(path)
-        config, job, task = config.overridden(**overrides), None, Task()
-        if issue is not None:
-            task = Task(issue=_read_issue(issue))
-        elif log:
-            report = read_report(log)
-            job, task = logged_job(report), reported_task(report, str(log))
-        task = replace(task, green=named_green(root, last_green))
+        config = config.overridden(**overrides)
+        job, task = _job_and_task(issue, log)
+        task = replace(task, green=named_green(root, last_green), tests=only)
+        steered = partial(steered_repair, task=task, session=session, hint=hint, resume=resume)
         session.root = root
         tested = WorkingTree.read(root, settings.home.resolve()) if apply else None
         if pr:
-            record = _repair_and_open_pr(root, config, job, settings, task, session)
+            record = _repair_and_open_pr(root, config, job, settings, steered, session)
         else:
             with Workspace(root, config, settings, session.observer, job=job) as workspace:
-                record = repair(workspace, task)
+                record = steered(workspace)
         if record.outcome is Outcome.FIXED and tested:
             tested.apply(record.patch)
             session.is_applied = True
@@ -125,8 +139,20 @@ def _require_one_job(
         raise click.UsageError(f"--last-green does not go with {given[0]}; leave it out.")
 
 
+def _job_and_task(issue: str | None, log: Path | None) -> tuple[CIJob | None, Task]:
+    if log is None:
+        return None, Task(issue=None if issue is None else _read_issue(issue))
+    report = read_report(log)
+    return logged_job(report), reported_task(report, str(log))
+
+
 def _repair_and_open_pr(
-    root: Path, config: Config, job: CIJob | None, settings: Settings, task: Task, session: Session
+    root: Path,
+    config: Config,
+    job: CIJob | None,
+    settings: Settings,
+    repair: Callable[[Workspace], RunRecord],
+    session: Session,
 ) -> RunRecord:
     from selfdebug.bot.github.local import open_pull_request, plan_pull_request
 
@@ -138,7 +164,7 @@ def _repair_and_open_pr(
                 "files marked skip-worktree or assume-unchanged have local edits, which a pull "
                 "request would publish; undo them, or leave out --pr"
             )
-        record = repair(workspace, task)
+        record = repair(workspace)
     if not record.tested_patch:
         return record
     session.observer.say("Opening the pull request")

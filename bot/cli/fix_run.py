@@ -18,7 +18,13 @@ from selfdebug.bot.triggers.red_ci import parse_run_url, repair_run
 
 
 def fix_run(
-    url: str, settings: Settings, overrides: Mapping[str, object], session: Session, *, pr: bool
+    url: str,
+    settings: Settings,
+    overrides: Mapping[str, object],
+    session: Session,
+    *,
+    pr: bool,
+    hint: str,
 ) -> RunRecord:
     with GitHubClient.from_environ(settings.environ) as client:
         address = parse_run_url(url, client)
@@ -31,7 +37,14 @@ def fix_run(
             observer=session.observer,
             overrides=overrides,
         )
-        repaired = repair_run(context, address, Pipeline(context).run, to_publish=pr)
+        repaired = repair_run(
+            context,
+            address,
+            lambda order: Pipeline(context).run(
+                replace(order, task=replace(order.task, guidance=hint))
+            ),
+            to_publish=pr,
+        )
         session.record = repaired.record
         session.notes += repaired.notes
         if pr and repaired.step:

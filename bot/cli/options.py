@@ -67,8 +67,13 @@ class Session:
 def run_and_report(repo: str, as_json: bool, work: Callable[[Session], None]) -> int:
     """Show progress while `work` runs, then its record, however it ended. Returns the exit code."""
     session, late_error, interrupted = Session(), None, False
+
+    def has_model_answered() -> bool:
+        """From then on a pipe gets progress too. An error before that stays one line."""
+        return bool(session.record and session.record.usage.calls)
+
     try:
-        with progress() as observer:
+        with progress(logs=has_model_answered) as observer:
             session.observer = replace(observer, saved=lambda r: setattr(session, "record", r))
             work(session)
     except SelfdebugError as error:

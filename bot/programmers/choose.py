@@ -3,18 +3,16 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from selfdebug.bot.config import Config, Prices
 from selfdebug.bot.errors import ConfigError
 from selfdebug.bot.programmers.contract import Programmer
+from selfdebug.bot.programmers.model.checkpoint import Checkpoints
 from selfdebug.bot.programmers.model.client import CallStore, ModelClient
 from selfdebug.bot.programmers.team import Ladder
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.settings import Settings
-
-if TYPE_CHECKING:
-    from selfdebug.bot.programmers.model.checkpoint import Checkpoints
 
 _NAME_A_MODEL = "name one with --model, SELFDEBUG_MODEL or the key `model`"
 
@@ -44,7 +42,7 @@ def open_programmer(
     settings: Settings,
     secrets: tuple[str, ...],
     store: CallStore | None,
-    checkpoints: "Checkpoints | None" = None,
+    checkpoints: Checkpoints | None = None,
 ) -> Iterator[Programmer]:
     # Imported here, since a repair needs only one of them and each slows the start.
     if choice.kind == "search":

@@ -13,6 +13,7 @@ from selfdebug.bot.errors import ModelError
 from selfdebug.bot.patch import Patch
 from selfdebug.bot.programmers.choose import choose_programmer, open_programmer
 from selfdebug.bot.programmers.contract import Declined, Programmer, Unusable
+from selfdebug.bot.programmers.model.checkpoint import Checkpoints
 from selfdebug.bot.proof import rejection
 from selfdebug.bot.proof.fixers import fixers_patch
 from selfdebug.bot.proof.proof import Proven
@@ -36,7 +37,12 @@ _HEADLINES = {
 }
 
 
-def repair(workspace: Workspace, task: Task, config: Config | None = None) -> RunRecord:
+def repair(
+    workspace: Workspace,
+    task: Task,
+    config: Config | None = None,
+    checkpoints: Checkpoints | None = None,
+) -> RunRecord:
     """Whatever happens, the result is a run record: `recording` turns an error into an outcome.
 
     `config` may change the workspace's budget and programmer, but not its environment.
@@ -46,7 +52,9 @@ def repair(workspace: Workspace, task: Task, config: Config | None = None) -> Ru
         choice = choose_programmer(config, workspace.settings, task)
         recorder.update(programmer=choice.kind, model=choice.model)
         programmer = resources.enter_context(
-            open_programmer(choice, config, workspace.settings, workspace.secrets, workspace.calls)
+            open_programmer(
+                choice, config, workspace.settings, workspace.secrets, workspace.calls, checkpoints
+            )
         )
 
         # Reproduce. An issue first needs a test that fails.
@@ -60,7 +68,7 @@ def repair(workspace: Workspace, task: Task, config: Config | None = None) -> Ru
                 return recorder.finish(Outcome.NOT_REPRODUCED, with_test.reason, with_test.message)
             red = with_test
         elif not red.bug.failures:
-            return recorder.finish(*nothing_to_repair(task, workspace.baseline(task)))
+            return recorder.finish(*nothing_to_repair(red.bug.task, workspace.baseline(task)))
         resources.enter_context(closing(red.warm))  # Sandboxes that stay open for quick checks.
         verifier = Verifier(red, policy, config, workspace.other_projects(task))
 
@@ -79,7 +87,7 @@ def repair(workspace: Workspace, task: Task, config: Config | None = None) -> Ru
         try:
             ending = _rounds(programmer, red, verifier, look, recorder, config)
         except OutOfBudget as spent:
-            ending = Stop(Reason.BUDGET, f"Stopped: {spent}")
+            ending = Stop(Reason.BUDGET, f"Stopped {workspace.phase(recorder, spent)}: {spent}")
         except (ModelError, SandboxError) as error:
             if not look.best:
                 raise

@@ -3,7 +3,7 @@
 import errno
 import tempfile
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -12,6 +12,7 @@ from typing import Self
 
 from selfdebug.bot.ci.failed_job import CIJob
 from selfdebug.bot.ci.recipe import failed_folder
+from selfdebug.bot.ci.test_names import match_tests
 from selfdebug.bot.config import Config, load_config
 from selfdebug.bot.credentials import secret_values
 from selfdebug.bot.diagnosis.baseline import Baseline, targets
@@ -30,7 +31,7 @@ from selfdebug.bot.proof.reviewer import Reviewer
 from selfdebug.bot.recorder import Observer, OutOfBudget, Recorder
 from selfdebug.bot.records.run import Outcome, Reason, Setting
 from selfdebug.bot.records.store import RunStore, new_record
-from selfdebug.bot.records.task import Task
+from selfdebug.bot.records.task import Failure, Task
 from selfdebug.bot.redaction import redact
 from selfdebug.bot.repair.issue_test import issue_cause
 from selfdebug.bot.repair.monorepo import MANIFESTS, layout_of, names_project
@@ -69,7 +70,10 @@ class Workspace:
         """
         self._root, self.config, self.settings = root, config, settings
         self.job = job
-        self._observer = observer or Observer()
+        self._watcher = observer or Observer()
+        self._observer = replace(self._watcher, say=self._note_step)
+        self._step = ""
+        self._hung: list[str] = []
         self._name = name or str(root)
         self._cache_scope = cache_scope or self._name
         self._own_checkout, self._untracked, self._commit = own_checkout, untracked, commit
@@ -99,8 +103,20 @@ class Workspace:
             recorder.hide(self.secrets)
         cause = issue_cause(task.issue) if task.issue else None
         recorder.update(task=replace(task, passed=()), cause=cause)
-        with _errors_as_outcomes(recorder):
+        with _errors_as_outcomes(recorder, partial(self.phase, recorder)):
             yield recorder
+
+    def phase(self, recorder: Recorder, stop: BaseException) -> str:
+        """Where a run was when it stopped, with any test that hung or was still running."""
+        record, phase = recorder.record, "while reproducing the failure"
+        if record.rounds:
+            phase = f"in round {len(record.rounds)}"
+        elif record.test_rounds:
+            phase = "while writing the issue's test"
+        step = "" if self._step.startswith("Round ") else single_line(self._step, 100)
+        hung = f"{', '.join(self._hung[:3])} hung" if self._hung else ""
+        details = [step and f"last step: {step}", *getattr(stop, "__notes__", ()), hung]
+        return f"{phase} ({told})" if (told := "; ".join(filter(None, details))) else phase
 
     @property
     def snapshot(self) -> Snapshot:
@@ -133,6 +149,9 @@ class Workspace:
         if recorder.record.programmer == "model":
             preload()
         baseline = project.baseline(task)
+        self._hung = [test.id for test in baseline.red if test.kind == "Timeout"]
+        if self._own_checkout and task.tests:
+            task = replace(task, tests=_tests_named(task.tests, baseline))
         runner = baseline.holding(project.runner)
         setting = _setting(project, baseline.command)
         groups: tuple[Group, ...] = () if task.issue else targets(task, baseline)
@@ -215,11 +234,26 @@ class Workspace:
             projects, projects[:1] if names_project(self.config, self.job) else projects
         )
 
+    def _note_step(self, message: str) -> None:
+        self._step = message
+        self._watcher.say(message)
+
     def _say(self, message: str) -> None:
         self._observer.say(redact(message, self.secrets))
 
     def _warn(self, message: str) -> None:
         self._observer.warn(redact(message, self.secrets))
+
+
+def _tests_named(names: Sequence[str], baseline: Baseline) -> tuple[str, ...]:
+    """The ids that a person means, who may name a test in short, or its class or file."""
+    ids: list[str] = []
+    for name in names:
+        if not (found := match_tests([Failure(test=name, message="")], baseline.suite.results)):
+            red = ", ".join(test.id for test in baseline.red[:3]) or "none"
+            raise SelfdebugError(f"no test is named {name!r}; name one that fails (here: {red})")
+        ids += sorted(found)
+    return tuple(dict.fromkeys(ids))
 
 
 def _setting(project: Project, command: str = "") -> Setting:
@@ -239,15 +273,17 @@ def _setting(project: Project, command: str = "") -> Setting:
 
 
 @contextmanager
-def _errors_as_outcomes(recorder: Recorder) -> Iterator[None]:
+def _errors_as_outcomes(
+    recorder: Recorder, phase: Callable[[BaseException], str]
+) -> Iterator[None]:
     try:
         yield
     except OutOfBudget as stop:
-        recorder.finish(Outcome.NOT_FIXED, Reason.BUDGET, f"Stopped: {stop}")
-    except Cancelled:
-        recorder.finish(Outcome.NOT_FIXED, Reason.CANCELLED, "Cancelled")
-    except KeyboardInterrupt:
-        recorder.finish(Outcome.NOT_FIXED, Reason.CANCELLED, "Interrupted")
+        recorder.finish(Outcome.NOT_FIXED, Reason.BUDGET, f"Stopped {phase(stop)}: {stop}")
+    except Cancelled as stop:
+        recorder.finish(Outcome.NOT_FIXED, Reason.CANCELLED, f"Cancelled {phase(stop)}")
+    except KeyboardInterrupt as stop:
+        recorder.finish(Outcome.NOT_FIXED, Reason.CANCELLED, f"Interrupted {phase(stop)}")
         raise
     except SandboxError as error:
         recorder.finish(

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
-from selfdebug.sandbox.contract import Cancelled, Changes, Completed, SandboxError, Stop
+from selfdebug.sandbox.contract import Cancelled, Changes, Completed, CutShort, SandboxError, Stop
 from selfdebug.sandbox.inside.selfdebug_supervisor import wire
 from selfdebug.sandbox.isolation.launch import MEGABYTE, Channel, Launcher, LaunchSpec
 
 POLL_SECONDS = 0.1
 GRACE_SECONDS = 30
+LAST_WORDS_SECONDS = 2
 RESET_SECONDS = 600
 KILLED = 137
 
@@ -192,6 +193,35 @@ class Session:
             if time.monotonic() > deadline:
                 raise TimeoutError
 
+        unsent = memoryview(payload)
+        try:
+            while unsent:
+                check()
+                unsent = unsent[channel.send(unsent, POLL_SECONDS) :]
+            return self._receive(channel, check)
+        except (EOFError, TimeoutError, ValueError, RecursionError) as error:
+            raise SupervisorLost(self.close(), silent=isinstance(error, TimeoutError)) from None
+        except BaseException as stop:
+            try:
+                if not (unsent or self._unread or self._is_cancelled):
+                    stop.__cause__ = CutShort(self._report_so_far(channel))
+            finally:
+                self.close()
+            raise
+
+    def _report_so_far(self, channel: Channel) -> bytes:
+        deadline = time.monotonic() + LAST_WORDS_SECONDS
+
+        def check() -> None:
+            if time.monotonic() > deadline:
+                raise TimeoutError
+
+        with suppress(EOFError, OSError, ValueError, RecursionError, SupervisorLost):
+            channel.send(memoryview(b"\0"), POLL_SECONDS)
+            return _completed(*self._receive(channel, check)).report
+        return b""
+
+    def _receive(self, channel: Channel, check: Callable[[], None]) -> tuple[dict[str, Any], bytes]:
         def read(size: int) -> bytes:
             while len(self._unread) < size:
                 check()
@@ -200,17 +230,7 @@ class Session:
             del self._unread[:size]
             return data
 
-        try:
-            unsent = memoryview(payload)
-            while unsent:
-                check()
-                unsent = unsent[channel.send(unsent, POLL_SECONDS) :]
-            return wire.decode(read, (self._spec.limits.output_mb + 2) * MEGABYTE)
-        except (EOFError, TimeoutError, ValueError, RecursionError) as error:
-            raise SupervisorLost(self.close(), silent=isinstance(error, TimeoutError)) from None
-        except BaseException:
-            self.close()
-            raise
+        return wire.decode(read, (self._spec.limits.output_mb + 2) * MEGABYTE)
 
 
 def merge_env(under: Mapping[str, str], over: Mapping[str, str]) -> dict[str, str]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from selfdebug.bot.patch import Patch
 from selfdebug.bot.programmers.contract import Declined, ModelTools, Proposal, Unusable
 from selfdebug.bot.programmers.edits.draft import CodeBlock, EditError
 from selfdebug.bot.programmers.edits.reply import read_reply
 from selfdebug.bot.programmers.model.answer import Answer, read_answer
+from selfdebug.bot.programmers.model.checkpoint import Progress
 from selfdebug.bot.programmers.model.client import ModelClient
 from selfdebug.bot.programmers.model.conversation import Action, Conversation, Stuck, ToolError
 from selfdebug.bot.programmers.model.masking import apply_to_masked, replace_in_masked
@@ -32,14 +33,6 @@ _SUBMIT = (
     "and anything left."
 )
 _WHOLE_PATCH = "If you answer with edits in text, send the whole patch, against the unpatched code."
-
-
-@dataclass(frozen=True, kw_only=True)
-class Progress:
-    """All that it takes to go on with a conversation."""
-
-    messages: tuple[Message, ...] = ()
-    changes: Changes
 
 
 class Agent:

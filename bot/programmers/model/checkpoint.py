@@ -1,22 +1,30 @@
 """Keeps a run's conversation and files on disk, so that `fix --resume` can go on from there."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 from pydantic import TypeAdapter
 
 from selfdebug.bot.errors import SelfdebugError
-from selfdebug.bot.programmers.model.agent import Progress
-from selfdebug.bot.programmers.model.prompt import Goal
 from selfdebug.bot.records.run import Message
 from selfdebug.bot.records.store import writing
 from selfdebug.sandbox.contract import Changes, File
 
+Goal = Literal["fix", "test"]
 _Files = dict[str, tuple[str, bool] | None]
 """Each file's bytes as Latin-1, and whether it is executable."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """All that it takes to go on with a conversation."""
+
+    messages: tuple[Message, ...] = ()
+    changes: Changes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +39,6 @@ class Checkpoint:
 @dataclass(frozen=True, kw_only=True)
 class _Stored:
     tree: str
-    flags: dict[str, str]
     goal: Goal
     model: str
     messages: tuple[Message, ...]
@@ -45,10 +52,8 @@ class Checkpoints:
 
     folder: Path
     run_id: Callable[[], str]
-    tree: str = ""
+    tree: Callable[[], str]
     """The git hash of the unpatched tree."""
-    flags: Mapping[str, str] = field(default_factory=dict)
-    """Those of the command that say what is tested."""
     issue_test: Changes = field(default_factory=dict)
     resumed: Checkpoint | None = None
 
@@ -66,8 +71,7 @@ class Checkpoints:
 
     def save(self, checkpoint: Checkpoint) -> None:
         stored = _Stored(
-            tree=self.tree,
-            flags=dict(self.flags),
+            tree=self.tree(),
             goal=checkpoint.goal,
             model=checkpoint.model,
             messages=checkpoint.progress.messages,
@@ -75,25 +79,35 @@ class Checkpoints:
             issue_test=_encoded(self.issue_test),
         )
         # A full disk must not stop the run. The recorder warns of it.
-        with suppress(SelfdebugError), writing(self.path(self.run_id())) as draft:
+        with suppress(SelfdebugError), writing(self._path(self.run_id())) as draft:
             draft.write_text(json.dumps(asdict(stored)), encoding="ascii")
 
     def resuming(self, run_id: str, news: str) -> "Checkpoints":
         try:
-            document = json.loads(self.path(run_id).read_bytes())
+            document = json.loads(self._path(run_id).read_bytes())
             stored = TypeAdapter(_Stored).validate_python(document)
             changes, issue_test = _decoded(stored.changes), _decoded(stored.issue_test)
         except (OSError, ValueError, RecursionError) as error:
             raise SelfdebugError(
                 f"run {run_id} left no conversation to go on with; leave out --resume"
             ) from error
+        if stored.tree != self.tree():
+            raise SelfdebugError(
+                f"the repo's files have changed since run {run_id}; restore them, or leave out "
+                "--resume"
+            )
         progress = Progress(messages=stored.messages, changes=changes)
         resumed = Checkpoint(goal=stored.goal, model=stored.model, progress=progress, news=news)
-        return replace(
-            self, tree=stored.tree, flags=stored.flags, issue_test=issue_test, resumed=resumed
-        )
+        return replace(self, issue_test=issue_test, resumed=resumed)
 
-    def path(self, run_id: str) -> Path:
+    def holds(self, run_id: str) -> bool:
+        return self._path(run_id).exists()
+
+    def forget(self, run_id: str) -> None:
+        with suppress(OSError):
+            self._path(run_id).unlink()
+
+    def _path(self, run_id: str) -> Path:
         return self.folder / f"{run_id}.json"
 
 

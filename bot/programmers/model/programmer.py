@@ -7,11 +7,11 @@ from selfdebug.bot.diagnosis.bug import Bug
 from selfdebug.bot.patch import Patch
 from selfdebug.bot.programmers.contract import ModelTools, Proposal, Tools
 from selfdebug.bot.programmers.edits.draft import EditError
-from selfdebug.bot.programmers.model.agent import Agent, Progress
-from selfdebug.bot.programmers.model.checkpoint import Checkpoint, Checkpoints
+from selfdebug.bot.programmers.model.agent import Agent
+from selfdebug.bot.programmers.model.checkpoint import Checkpoint, Checkpoints, Goal, Progress
 from selfdebug.bot.programmers.model.client import ModelClient
 from selfdebug.bot.programmers.model.masking import apply_to_masked
-from selfdebug.bot.programmers.model.prompt import Brief, Goal
+from selfdebug.bot.programmers.model.prompt import Brief
 from selfdebug.bot.programmers.team import best_of
 from selfdebug.bot.records.run import Round
 from selfdebug.bot.text import decode
@@ -103,8 +103,8 @@ class ModelProgrammer:
         return leader
 
     def _agent(self, brief: Brief, tools: ModelTools, start: Progress) -> Agent:
-        limits = {"reply_tokens": self._reply_tokens}
-        return Agent(self.client, brief, tools, start, edit_tests=self._edit_tests, **limits)
+        cap, edit_tests = self._reply_tokens, self._edit_tests
+        return Agent(self.client, brief, tools, start, reply_tokens=cap, edit_tests=edit_tests)
 
     def _work(self, agent: Agent, tools: ModelTools, is_first: bool) -> Proposal:
         def keep() -> None:

@@ -5,15 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from string import Template
-from typing import Literal
 
 from selfdebug.bot.diagnosis.bug import Bug
 from selfdebug.bot.diagnosis.context import pack_context
 from selfdebug.bot.diagnosis.tokens import clip_and_fence, estimate_tokens
+from selfdebug.bot.programmers.model.checkpoint import Goal
 from selfdebug.bot.records.run import Round
 from selfdebug.sandbox.languages.registry import language_for_path
-
-Goal = Literal["fix", "test"]
 
 _FRAME_TOKENS = 100
 _MAX_SUMMARY = 240

@@ -251,6 +251,8 @@ def _watch(
         wait = WATCH_SECONDS if pipe in sources else 0.002
         ready = select.select(sources, [], [], wait)[0]
         if HOST in ready:
+            if os.read(HOST, 1):  # The host is stopping, and wants the report so far.
+                return "time"
             raise HostGone
         if pipe in ready:
             data = os.read(pipe, 1 << 20)

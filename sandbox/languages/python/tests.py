@@ -7,7 +7,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Unpack
 
-from selfdebug.sandbox.contract import CommandRunner, Completed, Limits, Recipe, Sandbox, Stop
+from selfdebug.sandbox.contract import (
+    CommandRunner,
+    Completed,
+    CutShort,
+    Limits,
+    Recipe,
+    Sandbox,
+    Stop,
+)
 from selfdebug.sandbox.languages.contract import Framework
 from selfdebug.sandbox.languages.python.report import Report, parse_report, with_dump
 from selfdebug.sandbox.results import (
@@ -159,12 +167,18 @@ def _attempt(
 ) -> tuple[SuiteRun, bool]:
     """One run of the command, and whether another could get past what cut it short."""
     key = secrets.token_bytes(16)
-    completed = sandbox.run(
-        wrapped(command, sandbox.tools),
-        env={"PYTHONPATH": sandbox.tools},
-        request=json.dumps({**request, "key": key.hex()}).encode(),
-        seconds=seconds,
-    )
+    try:
+        completed = sandbox.run(
+            wrapped(command, sandbox.tools),
+            env={"PYTHONPATH": sandbox.tools},
+            request=json.dumps({**request, "key": key.hex()}).encode(),
+            seconds=seconds,
+        )
+    except BaseException as stop:
+        if isinstance(stop.__cause__, CutShort):
+            for test in parse_report(stop.__cause__.report, key).running:
+                stop.add_note(f"{test.id} was still running")
+        raise
     report = parse_report(completed.report, key)
     results = {name: _explained(result, report, limits) for name, result in report.results.items()}
     culprits = [result for result in results.values() if result.kind == "Crash"]
