@@ -12,7 +12,13 @@ from selfdebug.bot.records.run import Outcome
 from selfdebug.bot.sanitize import single_line
 from selfdebug.bot.triggers.deliver import config_for, deliver
 
-_NEEDS_A_PERSON = (Status.BRANCH_ONLY, Status.MOVED, Status.TAKEN_OVER, Status.CANNOT_PUSH)
+_NEEDS_A_PERSON = (
+    Status.BRANCH_ONLY,
+    Status.MOVED,
+    Status.TAKEN_OVER,
+    Status.CANNOT_PUSH,
+    Status.NOT_RERUN,
+)
 _RETRY = "Re-run the failed job to finish this. The patch is in this run's artifact."
 
 
@@ -25,7 +31,7 @@ def run(inputs: Inputs, console: Console) -> int:
         )
     failed = any(delivery.status is Status.FAILED for delivery in deliveries)
     outcome = str(Outcome.ERROR) if failed else handover.outcome
-    url = next((delivery.url for delivery in deliveries if delivery.opened), "")
+    url = next((each.url for each in deliveries if each.opened or each.commit), "")
     console.set_outputs({"outcome": outcome, "pr-url": url})
     for delivery in deliveries:
         _log(console, delivery)

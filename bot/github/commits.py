@@ -105,6 +105,8 @@ def _sees_whole_fork(git: Git, one: str, other: str) -> bool:
 # Turns a run record into a commit, with no working tree and without running repo code.
 
 MAX_PATCH_BYTES = 10 * 1024 * 1024
+_MAX_DIFF = 100_000
+_TRAILER = "Selfdebug-Fingerprint: "
 _ABSENT, _SUBMODULE = "000000", "160000"
 _FILE_MODES = {_ABSENT, "100644", "100755"}
 
@@ -124,6 +126,11 @@ class Commit:
         though both keep the author. We never seal a commit on top of someone else's.
         """
         return _seal(self.tree, self.parents) in self.message.split("\n")
+
+    @property
+    def is_a_fix(self) -> bool:
+        """Whether it began as a commit of ours, on whatever branch."""
+        return f"\n{_TRAILER}" in self.message
 
 
 @dataclass(frozen=True)
@@ -168,19 +175,31 @@ def is_sealed(remote: Remote, sha: str) -> bool:
     return read_commit(remote.git, sha).is_sealed
 
 
-def proven_tree(git: Git, parent: str, record: RunRecord) -> str:
-    """Applies the patch. The record may come from a job that ran repo code, so it is checked."""
+def diff_between(remote: Remote, old: str, new: str) -> str:
+    """For reading, and cut short if it is long."""
+    remote.fetch(old, new)
+    diff = remote.git.run("diff", "--no-color", "--no-ext-diff", "--no-textconv", old, new)
+    return diff[:_MAX_DIFF].decode(errors="replace")
+
+
+def patched_tree(git: Git, parent: str, record: RunRecord) -> str:
+    """Raises GitError if the patch does not apply."""
     patch = record.tested_patch.encode(errors="surrogateescape")
     if len(patch) > MAX_PATCH_BYTES:
         raise GitHubError(f"the patch is over {MAX_PATCH_BYTES >> 20} MiB; apply it by hand")
     git.run("read-tree", parent)
+    git.run("apply", "--cached", "--whitespace=nowarn", "-", stdin=patch)
+    return git.text("write-tree")
+
+
+def proven_tree(git: Git, parent: str, record: RunRecord) -> str:
+    """Applies the patch. The record may come from a job that ran repo code, so it is checked."""
     try:
-        git.run("apply", "--cached", "--whitespace=nowarn", "-", stdin=patch)
+        tree = patched_tree(git, parent, record)
     except GitError as error:
         raise GitHubError(
             f"the patch does not apply to {parent[:7]} ({one_line(str(error))}); repair it again"
         ) from error
-    tree = git.text("write-tree")
     for change in changes(git, parent, tree):
         parts = change.path.casefold().split("/")
         protected = parts[0] == ".github" or not {".git", ".gitmodules"}.isdisjoint(parts)
@@ -217,7 +236,7 @@ def draft_commit(
     record: RunRecord, config: Config, tree: str, parent: str, author: Identity, *, sealed: bool
 ) -> Draft:
     paragraphs = (fill(config.pull_request.commit, record), markdown.plain(record.explanation))
-    trailers = [f"Selfdebug-Fingerprint: {markdown.title(fingerprint_of(record))}"]
+    trailers = [_TRAILER + markdown.title(fingerprint_of(record))]
     if config.pull_request.sign_off:
         trailers.append(f"Signed-off-by: {author.name} <{author.email}>")
     return Draft(

@@ -21,6 +21,10 @@ class Target:
     """Of the PR to update. Once GitHub has retargeted it, `base` no longer gives the name."""
     on_top: bool = False
     """`record.commit` is the tip of our own branch, so the fix adds to it, replacing nothing."""
+    revision: int = 0
+    """Which revision of the PR on `branch` this is. The PR's description stays the first fix's."""
+    commit: bool = False
+    """The fix may go straight onto `base`, the branch of the PR `source`, if the config agrees."""
     allow_moved: bool = False
     """Go on if the base has newer commits, as long as the fix still merges cleanly."""
     undisturbed: tuple[str, ...] = ()
@@ -68,6 +72,10 @@ class Status(StrEnum):
     """The branch or its PR holds someone else's work."""
     CANNOT_PUSH = "cannot_push"
     """The push would carry workflow changes from the base. A comment can still take the patch."""
+    COMMITTED = "committed"
+    """The fix is on the red PR's own branch."""
+    RERUN = "rerun"
+    NOT_RERUN = "not_rerun"
     SUGGESTED = "suggested"
     COMMENTED = "commented"
     CLOSED = "closed"
@@ -88,6 +96,8 @@ class Delivery:
     number: int = 0
     """Of the PR that `url` leads to."""
     branch: str = ""
+    commit: str = ""
+    """The one that holds the fix."""
     refused: Proposal | None = field(default=None, repr=False)
     """With BRANCH_ONLY, the PR that is still to be opened."""
     retryable: bool = False

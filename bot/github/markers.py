@@ -139,6 +139,8 @@ class Marker:
     """The number of the issue or PR that the work came from."""
     spend: tuple[Spend, ...] = ()
     """Oldest first. Past a hundred or so, the oldest are dropped."""
+    revisions: int = 0
+    """How often the PR was revised, unasked, for its own red CI."""
     closed: bool = False
     """We closed this PR, and not a person."""
     unfinished: bool = False

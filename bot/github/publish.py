@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from selfdebug.bot.config import Config, PullRequest
 from selfdebug.bot.errors import GitHubError
+from selfdebug.bot.git import GitError
 from selfdebug.bot.github import commits, markdown, markers, views
 from selfdebug.bot.github.addresses import repo_name
 from selfdebug.bot.github.client import ACTIONS, GitHubClient, Json
@@ -43,7 +44,7 @@ _UNSIGNED = (
 
 
 @dataclass(frozen=True)
-class _Pushed:
+class Pushed:
     commit: str
     base: str
     """The commit's parent."""
@@ -51,17 +52,23 @@ class _Pushed:
 
 
 @dataclass(frozen=True)
-class _FixBranch:
+class FixBranch:
     remote: Remote
     name: str
     target: Target
     record: RunRecord
     config: Config
+    may_merge: bool = True
+    """The branch is ours, so the base that CI merged it with may be merged in."""
 
-    def push(self, *, may_change: bool = True) -> _Pushed | Delivery:
+    def push(self, *, may_change: bool = True) -> Pushed | Delivery:
         """A Delivery says why the fix is not on the branch."""
         parent = self._tested_commit()
         tree = commits.proven_tree(self.remote.git, parent, self.record)
+        if parent != self._start and not self.may_merge:
+            parent, tree = self._start, self._without_merge(tree)
+        if not tree:
+            return self._stop(Status.CANNOT_PUSH, "the fix needs the base's newer commits")
         for _ in range(_RACES):
             base_tip, tip = self.remote.tips(self.target.base, self.name)
             if not base_tip:
@@ -69,7 +76,7 @@ class _FixBranch:
             current = self._read(tip) if tip else None
             # Before any other check: this finishes a delivery that was cut off after its push.
             if current and self._holds_fix(current, tree, parent):
-                return _Pushed(tip, current.parents[0], self._moved_notes(base_tip))
+                return Pushed(tip, current.parents[0], self._moved_notes(base_tip))
             if not may_change or (current and not current.is_sealed and not self.target.on_top):
                 return self._stop(
                     Status.TAKEN_OVER,
@@ -96,6 +103,16 @@ class _FixBranch:
         if isinstance(merged, Conflict):
             raise GitHubError(merged.message)
         return merged
+
+    def _without_merge(self, proven: str) -> str:
+        """The patched head's tree, if its merge with the base is the tree that was proven."""
+        git, merge = self.remote.git, self.target.merge
+        try:
+            tree = commits.patched_tree(git, self._start, self.record)
+        except GitError:
+            return ""
+        trial = commits.make_commit(git, tree, (self._start,), "Trial", commits.SELFDEBUG, 0)
+        return tree if merge and merged_tree(git, trial, merge.base) == proven else ""
 
     def _read(self, sha: str) -> Commit:
         self.remote.fetch(sha)
@@ -142,16 +159,14 @@ class _FixBranch:
             "and the fix was not tested with those commits.",
         )
 
-    def _try_push(
-        self, draft: Draft, tip: str, notes: tuple[str, ...]
-    ) -> _Pushed | Delivery | None:
+    def _try_push(self, draft: Draft, tip: str, notes: tuple[str, ...]) -> Pushed | Delivery | None:
         """None if the branch has changed under us, and so needs another look."""
         try:
             if not self._signatures_demanded():
                 try:
                     commit = draft.make(self.remote.git)
                     self.remote.push(commit, self.name, expected=tip)
-                    return _Pushed(commit, draft.parent, notes)
+                    return Pushed(commit, draft.parent, notes)
                 except GitRefused as refusal:
                     if not _WANTS_SIGNATURES.search(refusal.stderr):
                         raise
@@ -168,7 +183,7 @@ class _FixBranch:
                 raise
             return None
 
-    def _push_signed(self, draft: Draft, tip: str, notes: tuple[str, ...]) -> _Pushed:
+    def _push_signed(self, draft: Draft, tip: str, notes: tuple[str, ...]) -> Pushed:
         remote = self.remote
         commit, signed = commits.upload(remote, draft, parent_is_local=draft.parent != self._start)
         if tip:
@@ -178,7 +193,7 @@ class _FixBranch:
         else:
             ref = {"ref": f"refs/heads/{self.name}", "sha": commit.sha}
             remote.client.write("POST", f"/repos/{remote.repo}/git/refs", ref, repeatable=True)
-        return _Pushed(commit.sha, commit.parents[0], notes if signed else (*notes, _UNSIGNED))
+        return Pushed(commit.sha, commit.parents[0], notes if signed else (*notes, _UNSIGNED))
 
     def _signatures_demanded(self) -> bool:
         if self.config.pull_request.signed:
@@ -235,7 +250,8 @@ class _Proposer:
             status, done = Status.UPDATED, "updated"
         else:
             status, done = Status.UNCHANGED, "this fix is already in"
-        return _about(pull, status, "; ".join([f"{done} {pull.url}", *notes]))
+        delivery = _about(pull, status, "; ".join([f"{done} {pull.url}", *notes]))
+        return replace(delivery, commit=self.proposal.marker.commit)
 
     def _open(self) -> Pull:
         def look() -> Pull | None:
@@ -274,7 +290,9 @@ class _Proposer:
         if pull.marker is None:
             return False
         source = self.proposal.marker.source or pull.marker.source
-        marker = replace(self.proposal.marker, source=source).after(pull.marker)
+        revisions = max(self.proposal.marker.revisions, pull.marker.revisions)
+        marker = replace(self.proposal.marker, source=source, revisions=revisions)
+        marker = marker.after(pull.marker)
         if markers.render(marker) == markers.render(pull.marker):
             return False
         if self.remote.tips(self.proposal.branch) != [marker.commit]:
@@ -329,13 +347,18 @@ def publish_fix(
     branch = target.branch or markers.branch_name(fingerprint, target.base)
     pulls = find_pulls(client, repo_name(target.repo), branch)
     existing = next((pull for pull in pulls if pull.is_open), None)
+    if target.revision and not (existing and existing.marker):
+        return Delivery(Status.SKIPPED, "the pull request to revise is no longer open")
     if pulls and not existing and (settled := _settled(client, pulls[0], record)):
         return settled
     with Remote.temporary(client, target.repo, target.git_url) as remote:
         ours = existing is None or existing.marker is not None
-        pushed = _FixBranch(remote, branch, target, record, config).push(may_change=ours)
+        pushed = FixBranch(remote, branch, target, record, config).push(may_change=ours)
         if isinstance(pushed, Delivery):
             return _about(existing, pushed.status, pushed.message) if existing else pushed
+        if target.revision and existing and existing.marker:
+            revised = _revised(existing, existing.marker, target.revision, pushed, record)
+            return _Proposer(remote, revised, config.pull_request).deliver(existing)
         marker = Marker(
             kind=Kind.PULL,
             fingerprint=fingerprint,
@@ -366,6 +389,25 @@ def publish_fix(
             marker=marker,
         )
         return _Proposer(remote, proposal, config.pull_request).deliver(existing)
+
+
+def _revised(pull: Pull, old: Marker, number: int, pushed: Pushed, record: RunRecord) -> Proposal:
+    proof = proof_of(record)
+    note = f"{pushed.commit[:7]} revises this patch, as CI was red; a comment has its proof."
+    return Proposal(
+        branch=pull.branch,
+        base=pull.base,
+        title=pull.title,
+        text=views.with_notes(markers.text_of(pull.body), [note]),
+        draft=bool(record.caveats),
+        marker=replace(
+            old,
+            commit=pushed.commit,
+            tree=proof.tree,
+            revisions=number,
+            spend=(Spend.of(record),),
+        ),
+    )
 
 
 def proof_of(record: RunRecord) -> Proof:

@@ -8,11 +8,11 @@ from typing import Literal
 
 from selfdebug.bot.github import markdown, markers
 from selfdebug.bot.github.client import GitHubClient, Json
-from selfdebug.bot.github.commits import is_sealed
+from selfdebug.bot.github.commits import common_ancestor, is_sealed
 from selfdebug.bot.github.errors import Refused
 from selfdebug.bot.github.issues import upsert_comment
 from selfdebug.bot.github.markers import Kind, Marker
-from selfdebug.bot.github.remote import GitRefused, Remote
+from selfdebug.bot.github.remote import GitRefused, Remote, full_sha
 
 MAX_CLOSED = 500
 
@@ -94,6 +94,14 @@ def our_closed_pulls(client: GitHubClient, repo: str, base: str) -> Iterator[Pul
     for item in islice(items, MAX_CLOSED):
         if not _from_fork(repo, item) and (pull := pull_from(client, repo, item)).marker:
             yield pull
+
+
+def start_of_fix(remote: Remote, pull: Pull, marker: Marker) -> str:
+    """The commit that the PR's fix and its revisions, if they are all it holds, are a change to."""
+    red, [tip] = full_sha(marker.base), remote.tips(pull.base)
+    # A revision may have merged a newer base in.
+    merged = common_ancestor(remote, pull.head, tip) if marker.revisions and tip else ""
+    return merged if merged and common_ancestor(remote, red, merged) == red else red
 
 
 def closed_by_person(client: GitHubClient, pull: Pull) -> bool:

@@ -173,8 +173,9 @@ def matters(event: str, action: object) -> bool:
 def _why_no_job(event: str, payload: Json) -> str:
     """Empty if the delivery needs a job."""
     if event == "workflow_run":
-        conclusion = part(payload, event).get("conclusion")
-        return "" if conclusion in tuple(RED) else "the run did not fail"
+        run = part(payload, event)
+        is_ours = str(run.get("head_branch")).startswith(BRANCH_PREFIX)
+        return "" if is_ours or run.get("conclusion") in RED else "the run did not fail"
     try:
         request = request_in(part(payload, "comment"), 0)
     except (GitHubError, AttributeError, TypeError):

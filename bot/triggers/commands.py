@@ -9,11 +9,18 @@ from selfdebug.bot.config import Config
 from selfdebug.bot.errors import GitHubError, SelfdebugError
 from selfdebug.bot.github import markers
 from selfdebug.bot.github.client import Json
-from selfdebug.bot.github.commits import Conflict, Merge, common_ancestor, merge_commit, read_commit
+from selfdebug.bot.github.commits import (
+    Conflict,
+    Merge,
+    common_ancestor,
+    diff_between,
+    merge_commit,
+    read_commit,
+)
 from selfdebug.bot.github.delivery import Target
 from selfdebug.bot.github.issues import fetch_issue, find_issue, our_comments
 from selfdebug.bot.github.markers import Conditions, Kind, Marker
-from selfdebug.bot.github.pulls import Pull, get_pull, pull_from
+from selfdebug.bot.github.pulls import Pull, get_pull, pull_from, start_of_fix
 from selfdebug.bot.github.remote import Remote, full_sha
 from selfdebug.bot.records.run import Outcome, Reason, RunRecord
 from selfdebug.bot.records.store import new_record
@@ -58,7 +65,6 @@ HELP = """People with write access can start a line of a comment with:
  /selfdebug cancel              stop the job that is running here
  /selfdebug help                show this list
 ```"""
-MAX_EARLIER_PATCH = 100_000
 _FAILURES_TOLD = 5
 _UNGUIDED = "No model was used, and the search programmer cannot follow guidance."
 _DECLINED = "A person closed the pull request for this, so no other is opened. Reopen it to go on."
@@ -395,7 +401,7 @@ def revise(job: Job, pull: Pull, marker: Marker) -> Handover:
         return job.reply(restatement(context, pull, full_sha(marker.commit)), elsewhere)
     job.begin()
     with Remote.temporary(context.client, context.repo) as remote:
-        start = _start(remote, pull, job.tip(pull.base))
+        start = _start(remote, pull, marker, job.tip(pull.base))
     closes = find_issue(context.client, context.repo, marker.source) is not None
     ci = ci_for_pull(context, context.client.get(f"/repos/{context.repo}/pulls/{pull.number}"))
     task = ci.task if ci else Task()
@@ -435,15 +441,13 @@ def revise(job: Job, pull: Pull, marker: Marker) -> Handover:
     return job.finish(done.record, done.target)
 
 
-def _start(remote: Remote, pull: Pull, base_tip: str) -> Start:
+def _start(remote: Remote, pull: Pull, marker: Marker, base_tip: str) -> Start:
     remote.fetch(pull.head)
     tip = read_commit(remote.git, pull.head)
     if not tip.is_sealed:
         return Start(pull.head, on_top=True)
-    red = tip.parents[0]
-    remote.fetch(red)
-    diff = remote.git.run("diff", "--no-color", "--no-ext-diff", "--no-textconv", red, pull.head)
-    start = Start(red, earlier_patch=diff[:MAX_EARLIER_PATCH].decode(errors="replace"))
+    red = start_of_fix(remote, pull, marker) if marker.revisions else tip.parents[0]
+    start = Start(red, earlier_patch=diff_between(remote, red, pull.head))
     parents = read_commit(remote.git, red).parents
     if len(parents) == 2 and not _contains(remote, base_tip, red):
         # Our own merge of a red PR with its base. Publishing makes it again from its parents.

@@ -14,12 +14,14 @@ STOPS_ALL = (Reason.MODEL, Reason.CONFIG, Reason.CANCELLED)
 
 
 class Ask(Enum):
-    """What a person asked for. Earlier attempts do not hold it back; its trigger checks caps."""
+    """What was asked for. Earlier attempts do not hold it back; its trigger checks caps."""
 
     FIX = auto()
     GUIDED_FIX = auto()
     EXPLANATION = auto()
     NAMED_RUN = auto()
+    REVISION = auto()
+    """No person asks for this one: CI is red on a pull request of ours."""
 
 
 class Why(Enum):
@@ -66,6 +68,8 @@ class Facts:
     """The commit of that base which CI tested with."""
     red_on_base: frozenset[str] | None = None
     """None until the tests have run there."""
+    aimed_at: frozenset[str] = frozenset()
+    """The tests that the patch under revision set out to fix."""
     overtaken: str = ""
     """Says which commit has replaced the red one."""
 
@@ -84,6 +88,11 @@ def decide(item: Item, facts: Facts) -> Skip | None:
     """Why the item is not repaired; None if it is."""
     known, tests = facts.known, item.task.tests
     claim = known.claim_on(item)
+    if facts.ask is Ask.REVISION:
+        is_known = claim or not known.needs_repair(item)
+        is_the_bases = is_known or (facts.red_on_base or frozenset()).issuperset(tests)
+        is_left = not facts.aimed_at.isdisjoint(tests)
+        return Skip(Why.RED_ON_BASE, item, claim) if is_the_bases and not is_left else None
     if facts.ask:
         return Skip(Why.CLAIMED, item, claim) if claim and _answers(claim, facts.ask) else None
     if tests and facts.done.issuperset(tests):

@@ -8,9 +8,11 @@ from typing import assert_never
 from selfdebug.bot.config import Config
 from selfdebug.bot.errors import ConfigError, GitHubError, SelfdebugError
 from selfdebug.bot.github import markdown, markers, views
+from selfdebug.bot.github.actions import HOW_TO_START, rerun_once, start_ci
 from selfdebug.bot.github.checkout import read_config
-from selfdebug.bot.github.client import GitHubClient
+from selfdebug.bot.github.client import ACTIONS, GitHubClient
 from selfdebug.bot.github.delivery import Delivery, Status, Target
+from selfdebug.bot.github.direct import commit_fix, may_commit, patch_key
 from selfdebug.bot.github.issues import our_comments, upsert_comment
 from selfdebug.bot.github.markers import Kind, Marker, Spend
 from selfdebug.bot.github.publish import open_unopened, publish_fix, read_unopened, store_unopened
@@ -21,6 +23,7 @@ from selfdebug.bot.records.wording import cost
 from selfdebug.bot.sanitize import single_line
 from selfdebug.bot.triggers.dashboard import ensure_dashboard, find_dashboard, update_dashboard
 from selfdebug.bot.triggers.handover import (
+    CI_KEY,
     Close,
     Dashboard,
     Handover,
@@ -28,6 +31,7 @@ from selfdebug.bot.triggers.handover import (
     Open,
     Propose,
     Report,
+    Rerun,
     Row,
     Step,
     Suggest,
@@ -70,6 +74,8 @@ class _Deliverer:
     """The PRs that earlier steps left open, by fingerprint."""
     unopened: set[str] = field(default_factory=set)
     """The fingerprints whose PRs GitHub refused."""
+    reruns: list[str] = field(default_factory=list)
+    """What came of the reruns that no comment has told of yet."""
 
     def deliver(self, step: Step) -> tuple[Delivery, ...]:
         if isinstance(step, Propose | Suggest) and (cancelled := self._if_cancelled(step)):
@@ -78,13 +84,19 @@ class _Deliverer:
             case Propose():
                 return self._propose(step)
             case Open():
-                return (_attempt(lambda: self._open(step)),)
+                opened = _attempt(lambda: self._open(step))
+                return (opened, *self._start_ci(opened))
             case Suggest():
                 return (_attempt(lambda: self._suggest(step)),)
             case Report():
-                return (_attempt(lambda: self._report(step.thread, step.record, step.notes)),)
+                notes = (*self._told_reruns(), *step.notes)
+                return (_attempt(lambda: self._report(step.thread, step.record, notes)),)
             case Note():
                 return (_attempt(lambda: self._note(step)),)
+            case Rerun():
+                rerun = _attempt(lambda: rerun_once(self.client, self.repo, step.run))
+                self.reruns.extend([rerun.message] if rerun.status is not Status.FAILED else ())
+                return (rerun,)
             case Close():
                 return (_attempt(lambda: self._close(step)),)
             case Dashboard():
@@ -122,11 +134,25 @@ class _Deliverer:
             return (Delivery(Status.FAILED, message),)
         fingerprint = target.fingerprint or markers.fingerprint_of(record)
         thread = step.thread or Thread(0, fingerprint)
+        if target.commit and may_commit(record, self.config):
+            direct = _attempt(lambda: self._commit(thread, step))
+            if direct.status in (Status.COMMITTED, Status.FAILED, Status.MERGED):
+                return (direct, *self._start_ci(direct))
+            note = (
+                f"This fix was not committed to the branch: {direct.message.partition(', so')[0]}."
+            )
+            target = replace(target, notes=(note, *target.notes))
         result = _attempt(lambda: publish_fix(self.client, target, record, self.config))
         self._remember(fingerprint, result)
         if result.opened:
-            told = _attempt(lambda: self._announce(thread, record, result))
-            return (result, told) if told.status is Status.FAILED else (result,)
+            told = _attempt(
+                lambda: (
+                    self._show(thread, step, result)
+                    if target.revision
+                    else self._announce(thread, record, result)
+                )
+            )
+            return (result, *[told] * (told.status is Status.FAILED), *self._start_ci(result))
         told = _attempt(lambda: self._explain(thread, step, result))
         if told.status is Status.COMMENTED:
             return (result,)
@@ -134,6 +160,54 @@ class _Deliverer:
         message = f"{result.message}; no comment says so either: {told.message}"
         retryable = result.retryable or told.retryable
         return (replace(result, status=status, message=message, retryable=retryable),)
+
+    def _commit(self, thread: Thread, step: Propose) -> Delivery:
+        record, key = step.record, patch_key(step.record)
+        comments = our_comments(self.client, self.repo, step.target.source)
+        for marker in (comment.marker for comment in comments if key in comment.marker.answered):
+            if any(entry.run == record.id for entry in marker.spend):
+                return Delivery(Status.MERGED, "this fix has been committed already")
+            return Delivery(Status.SKIPPED, "the same change was committed before, and undone")
+        result = commit_fix(self.client, step.target, record, self.config)
+        if result.status is Status.COMMITTED:
+            self._show(replace(thread, answers=(*thread.answers, key)), step, result)
+        return result
+
+    def _show(self, thread: Thread, step: Propose, result: Delivery) -> Delivery:
+        """The proof of a commit that was added to a PR, whose description is about other work."""
+        record = step.record
+        marker = replace(status_marker(thread, record), holds_fix=False, spend=(Spend.of(record),))
+        notes = [f"It is on this branch as {result.commit[:7]}.", *step.target.notes]
+        if self.client.account.login == ACTIONS.login:
+            notes.append(HOW_TO_START)
+        text = views.report_body(record, notes=notes, show_patch=False)
+        return self._comment(result.number, marker, text)
+
+    def _start_ci(self, pushed: Delivery) -> tuple[Delivery, ...]:
+        """Gives only a failure, as the comment says the rest."""
+        key = f"starts/{pushed.commit[:12]}"
+
+        def start() -> Delivery:
+            comments = our_comments(self.client, self.repo, pushed.number)
+            if any(key in comment.marker.answered for comment in comments):
+                return pushed
+            started = start_ci(
+                self.client, self.repo, pushed.branch, pushed.commit, follow=pushed.opened
+            )
+            names = ", ".join(started.workflows)
+            said = [f"CI was started on {pushed.commit[:7]}: {names}."] if names else []
+            if not (text := " ".join([*said, *started.problems])):
+                return pushed
+            thread = Thread(pushed.number, CI_KEY, answers=(key,))
+            return self._note(Note(thread=thread, text=text))
+
+        result = _attempt(start) if pushed.commit else pushed
+        return (result,) if result is not pushed and result.status is Status.FAILED else ()
+
+    def _told_reruns(self) -> tuple[str, ...]:
+        told = tuple(dict.fromkeys(self.reruns))
+        self.reruns.clear()
+        return told
 
     def _open(self, step: Open) -> Delivery:
         comments = our_comments(self.client, self.repo, step.kept_on)
@@ -211,10 +285,12 @@ class _Deliverer:
         return report(self.client, self.repo, number, record, status=marker, notes=notes)
 
     def _note(self, step: Note) -> Delivery:
-        number = self._number(step.thread)
+        number, words = self._number(step.thread), " ".join([step.text, *self._told_reruns()])
         if not number:
-            return Delivery(Status.SKIPPED, single_line(f"{step.text} ({_NO_ISSUES})", 1000))
-        text = markdown.prose(step.text) + (f"\n\nSee #{step.see:d}." if step.see else "")
+            return Delivery(Status.SKIPPED, single_line(f"{words} ({_NO_ISSUES})", 1000))
+        if step.head and get_pull(self.client, self.repo, number).head != step.head:
+            return Delivery(Status.SKIPPED, f"the pull request has moved on from {step.head[:7]}")
+        text = markdown.prose(words) + (f"\n\nSee #{step.see:d}." if step.see else "")
         marker = Marker(kind=Kind.STATUS, fingerprint=step.thread.key, answered=step.thread.answers)
         if step.record:
             marker = replace(marker, spend=(Spend.of(step.record),))

@@ -14,6 +14,8 @@ from selfdebug.bot.records.run import Outcome, Reason, RunRecord
 
 FORMAT_VERSION = 2
 MAX_BYTES = 256 * 1024 * 1024
+CI_KEY = "ci"
+"""Of the comment that says how CI stands on a commit of ours."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,6 +100,16 @@ class Note:
     """An issue or PR to point to."""
     record: RunRecord | None = None
     """A run that the text stands in for, so that its spend is noted."""
+    head: str = ""
+    """It is said only while the thread's PR is at this commit."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rerun:
+    """Run a red run's failed jobs once more. The next comment says what came of that."""
+
+    kind: Literal["rerun"] = "rerun"
+    run: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,7 +144,8 @@ class Dashboard:
 
 
 Step = Annotated[
-    Propose | Open | Suggest | Report | Note | Close | Dashboard, Field(discriminator="kind")
+    Propose | Open | Suggest | Report | Note | Rerun | Close | Dashboard,
+    Field(discriminator="kind"),
 ]
 
 
@@ -202,7 +215,8 @@ def step_for(
 ) -> Propose | Suggest | Report:
     """`target` is None where nothing may be pushed. `head` is the tested commit of a red PR."""
     if record.proof and target and opens_pull(way, on_pull=bool(head)):
-        target = replace(target, notes=(*notes, *target.notes))
+        direct = way == "commit" and bool(head)
+        target = replace(target, notes=(*notes, *target.notes), commit=direct)
         return Propose(record=record, target=target, thread=thread)
     # A suggestion is committed with one click, so a patch that needs review is not one.
     if record.patch and head and way == "suggestion":

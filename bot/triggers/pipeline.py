@@ -34,7 +34,7 @@ from selfdebug.bot.records.task import Task
 from selfdebug.bot.redaction import redact
 from selfdebug.bot.repair.loop import repair
 from selfdebug.bot.repair.workspace import Workspace
-from selfdebug.bot.triggers import commands, red_ci, sweep
+from selfdebug.bot.triggers import commands, follow, sweep
 from selfdebug.bot.triggers.conditions import conditions_of, config_under
 from selfdebug.bot.triggers.context import Context, Event
 from selfdebug.bot.triggers.dashboard import find_dashboard
@@ -56,11 +56,11 @@ from selfdebug.sandbox.contract import Cancelled, Isolation, SandboxError
 from selfdebug.sandbox.files import temporary_folder
 
 TRIGGERS: dict[str, Callable[[Event, Context, RunOrder], Handover]] = {
-    "workflow_run": red_ci.handle,
+    "workflow_run": follow.handle_run,
     "issue_comment": commands.handle,
     "pull_request_review_comment": commands.handle,
-    "schedule": sweep.handle,
-    "workflow_dispatch": sweep.handle,
+    "schedule": follow.handle_sweep,
+    "workflow_dispatch": follow.handle_sweep,
 }
 _ERRORS = (SandboxError, SelfdebugError, Cancelled)
 
@@ -144,7 +144,9 @@ class Pipeline:
             return
 
         # Recall. GitHub is read afresh, since the suite may have run for long.
-        if order.ask is not Ask.NAMED_RUN:
+        if order.recall:
+            self._facts = order.recall(result.items)
+        elif order.ask is not Ask.NAMED_RUN:
             self._recall(order, result, claims, checkout, baseline)
 
         # Decide and repair.

@@ -18,7 +18,7 @@ from selfdebug.bot.github.client import GitHubClient
 from selfdebug.bot.github.commits import Merge, read_commit
 from selfdebug.bot.github.delivery import Target
 from selfdebug.bot.github.remote import Remote, full_sha
-from selfdebug.bot.records.run import Outcome, RunRecord
+from selfdebug.bot.records.run import Outcome, Reason, RunRecord
 from selfdebug.bot.redaction import redact
 from selfdebug.bot.sanitize import single_line
 from selfdebug.bot.triggers.context import Context, Event
@@ -39,6 +39,7 @@ from selfdebug.bot.triggers.handover import (
     Origin,
     Propose,
     Report,
+    Rerun,
     Step,
     Suggest,
     Thread,
@@ -78,11 +79,14 @@ _RUN_PATH = re.compile(
 # A `workflow_run` event.
 
 
-def handle(event: Event, context: Context, run_order: RunOrder) -> Handover:
+def run_in(event: Event, context: Context) -> Run:
     hint = event.payload.get("workflow_run")
     if not (isinstance(hint, dict) and isinstance(hint.get("id"), int)):
         raise SelfdebugError("the event names no workflow run; pass GitHub's payload as it came")
-    run = read_run(context, hint["id"])
+    return read_run(context, hint["id"])
+
+
+def handle_run(run: Run, context: Context, run_order: RunOrder) -> Handover:
     if _passed_on_retry(context, run):
         summary = f"The run failed, then passed on attempt {run.attempt}, so the failure is flaky."
         return Handover(outcome=str(Outcome.FLAKY), summary=summary)
@@ -95,8 +99,9 @@ def handle(event: Event, context: Context, run_order: RunOrder) -> Handover:
         _Answer(context, run, pull, run.workflow_id),
     )
     failures = failures_of(context, run, pull, failed_jobs)
+    results = []
     for failure in failures[:MAX_FAILURES]:
-        result = run_order(_unasked(context, _order(context, run, pull, failure), pull))
+        results.append(result := run_order(unasked_order(context, run, pull, failure)))
         answer.add(result, partial(_notes, context, failed_jobs, failure, result))
         if result.interruption:
             break
@@ -121,14 +126,24 @@ def handle(event: Event, context: Context, run_order: RunOrder) -> Handover:
     others = [
         failed for failed in failed_jobs if not (failed.is_test_failure or failed.is_check_failure)
     ]
+    reruns = [Rerun(run=run.id)] if may_pass_again(run, failed_jobs, results) else []
     for failed in others[:_JOBS_QUOTED]:
         if failed.report.trouble is Trouble.INFRASTRUCTURE:
-            answer.comment(
-                f"{failed.says}. That is no fault of {run.commit[:7]}; run the job again."
-            )
+            again = "" if reruns else "; run the job again"
+            answer.comment(f"{failed.says}. That is no fault of {run.commit[:7]}{again}.")
         else:
             answer.summarize(f"{failed.says.rstrip('.')}.")
-    return answer.handover()
+    handover = answer.handover()
+    return replace(handover, steps=(*reruns, *handover.steps))
+
+
+def may_pass_again(run: Run, jobs: Sequence[FailedJob], results: Sequence[WorkResult]) -> bool:
+    """A first attempt failed from an outage or from flakiness, and nothing of it is red here."""
+    if run.attempt > 1 or any(each.items or each.skips or each.interruption for each in results):
+        return False
+    reasons = {result.verdict.reason for result in results if result.verdict}
+    had_outage = any(job.report.trouble is Trouble.INFRASTRUCTURE for job in jobs)
+    return had_outage or not reasons.isdisjoint((Reason.UNSTEADY, Reason.PASSING))
 
 
 def _passed_on_retry(context: Context, run: Run) -> bool:
@@ -166,9 +181,11 @@ def _order(
     )
 
 
-def _unasked(context: Context, order: WorkOrder, pull: RedPull | None) -> WorkOrder:
+def unasked_order(
+    context: Context, build: Build, pull: RedPull | None, failure: CiFailure | None = None
+) -> WorkOrder:
     """It gives way to a newer commit and, on a pull request, to a red base and to `cancel`."""
-    order = replace(order, pull=pull, tip_only=True)
+    order = replace(_order(context, build, pull, failure), pull=pull, tip_only=True)
     if pull is None:
         return order
     origin = Origin(number=pull.number, on_pull=True, time=context.now)
@@ -337,7 +354,7 @@ def handle_in_job(event: Event, context: Context, run_order: RunOrder, folder: P
     as_it_is = context.config.overridden(setup=(), image="", python="")
     fallback = () if as_it_is.recipe == context.config.recipe else (context.config,)
     order = replace(
-        _unasked(context, _order(context, build, pull), pull),
+        unasked_order(context, build, pull),
         merge_into=base,
         configs=(as_it_is, *fallback),
         in_job=True,

@@ -114,6 +114,12 @@ def is_watched_workflow(context: Context, run: Run) -> bool:
     return fits((workflow or {}).get("name") or run.workflow)
 
 
+def tests_a_branch(context: Context, run: Run) -> bool:
+    """Whether it is CI that we watch."""
+    is_ci = run.event in _EVENTS and not is_own_workflow(context, run)
+    return is_ci and is_watched_workflow(context, run)
+
+
 def find_pull(context: Context, build: Build, state: str = "open") -> RedPull | None:
     """A run's own list of PRs is empty for a fork, and need not hold the one that started it."""
     if not (build.head_repo and build.branch):

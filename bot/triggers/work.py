@@ -1,6 +1,6 @@
 """What a trigger asks of the pipeline, and what it gets back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from selfdebug.bot.ci.failed_job import CIJob
@@ -11,7 +11,7 @@ from selfdebug.bot.github.delivery import Target
 from selfdebug.bot.recorder import Observer
 from selfdebug.bot.records.run import RunRecord
 from selfdebug.bot.records.task import Task
-from selfdebug.bot.triggers.decide import Ask, Skip
+from selfdebug.bot.triggers.decide import Ask, Facts, Skip
 from selfdebug.bot.triggers.failures import Background, CiFailure
 from selfdebug.bot.triggers.handover import Close, Thread
 from selfdebug.bot.triggers.known_fixes import Item, KnownFixes
@@ -45,6 +45,8 @@ class WorkOrder:
     """The task goes straight to its repair, with no look at causes or existing fixes."""
     background: Callable[[Checkout], Background] = lambda _: Background()
     """Called only if something is repaired."""
+    recall: Callable[[Sequence[Item]], Facts] | None = None
+    """What to decide the items by, in place of the pipeline's own look at GitHub."""
 
     target: Target
     """Where a fix goes. The pipeline adds what it learns by testing."""

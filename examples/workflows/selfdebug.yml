@@ -1,4 +1,4 @@
-# selfdebug repairs red CI, answers /selfdebug comments, and sweeps the default branch.
+# selfdebug repairs red CI, follows its pull requests, answers /selfdebug comments, and sweeps.
 name: selfdebug
 
 on:
@@ -13,6 +13,10 @@ on:
   schedule:
     - cron: "23 4 * * *"
   workflow_dispatch:
+    inputs:
+      follow:
+        description: Leave it empty for a sweep. selfdebug names a branch here to wait for its CI.
+        required: false
 
 permissions: {}
 
@@ -23,8 +27,10 @@ concurrency:
   group: >-
     selfdebug-${{
     (github.event_name == 'schedule' || github.event_name == 'workflow_dispatch')
-    && format('branch-{0}', github.event.repository.default_branch || github.ref_name)
-    || contains(fromJSON('["failure", "timed_out"]'), github.event.workflow_run.conclusion)
+    && format('branch-{0}', github.event.inputs.follow
+    || github.event.repository.default_branch || github.ref_name)
+    || (contains(fromJSON('["failure", "timed_out"]'), github.event.workflow_run.conclusion)
+    || startsWith(github.event.workflow_run.head_branch, 'selfdebug/'))
     && github.event.workflow_run.head_repository.full_name == github.repository
     && format('branch-{0}', github.event.workflow_run.head_branch)
     || github.event.comment.user.type == 'User'
@@ -42,9 +48,10 @@ jobs:
   repair:
     if: >-
       github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
-      || contains(fromJSON('["failure", "timed_out"]'), github.event.workflow_run.conclusion)
+      || (contains(fromJSON('["failure", "timed_out"]'), github.event.workflow_run.conclusion)
+      || github.event.workflow_run.conclusion == 'success'
+      && startsWith(github.event.workflow_run.head_branch, 'selfdebug/'))
       && github.event.workflow_run.head_repository.full_name == github.repository
-      && !startsWith(github.event.workflow_run.head_branch, 'selfdebug/')
       || github.event.comment.user.type == 'User'
       && contains(github.event.comment.body, '/selfdebug')
       && (github.event_name == 'issue_comment'
@@ -65,13 +72,14 @@ jobs:
           mode: repair
           api-key: ${{ secrets.OPENAI_API_KEY }}
 
-  # Pushes the proven patch and reports. It runs none of the repo's code.
+  # Pushes the proven patch, starts or reruns CI, and reports. It runs none of the repo's code.
   publish:
     needs: repair
     if: always() && needs.repair.outputs.handover != ''
     runs-on: ubuntu-latest
     timeout-minutes: 20
     permissions:
+      actions: write
       contents: write
       issues: write
       pull-requests: write

@@ -9,9 +9,9 @@ from selfdebug.bot.records.run import Usage
 from selfdebug.bot.triggers import failures
 from selfdebug.bot.triggers.context import Event
 from selfdebug.bot.triggers.failures import ci_for_pull
+from selfdebug.bot.triggers.follow import handle_run
 from selfdebug.bot.triggers.handover import Handover, Propose
 from selfdebug.bot.triggers.pipeline import Pipeline
-from selfdebug.bot.triggers.red_ci import handle
 from selfdebug.bot.triggers.runs import read_run
 from tests.support.github import Job, runner_log
 from tests.support.records import fixed_record
@@ -30,7 +30,7 @@ def skips(bot, model, monkeypatch):
     def run(repo, event, outcome="skipped", **fields):
         context = bot.context(repo, **fields)
         with context.client:
-            handover = handle(Event(*event), context, Pipeline(context).run)
+            handover = handle_run(Event(*event), context, Pipeline(context).run)
         assert (handover.outcome, model.requests) == (outcome, [])
         assert "failed" not in [delivery.status for delivery in bot.deliver(repo, handover)]
         return handover.summary

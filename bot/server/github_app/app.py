@@ -95,7 +95,9 @@ class InstallationClient(GitHubClient):
 
 _TALK = {"metadata": "read", "issues": "write", "pull_requests": "write"}
 TO_REPAIR = {**_TALK, "actions": "read", "contents": "read"}
-TO_PUSH = {**_TALK, "contents": "write"}
+TO_PUSH = {**_TALK, "actions": "read", "contents": "write"}
+TO_RERUN = {"actions": "write"}
+"""Asked for only when it is needed, and only of an installation that has granted it."""
 _TOKEN_SECONDS = 3600
 
 log = logging.getLogger(__name__)
@@ -161,13 +163,15 @@ class App:
         return self.serves(owner) if self._identity or self._settings.owners else True
 
     def client_for(
-        self, installation: int, repo: str, repo_id: int, *, may_push: bool
+        self, installation: int, repo: str, repo_id: int, *, may_push: bool, may_rerun: bool = False
     ) -> InstallationClient:
         """Its tokens reach that repo alone. It, or its first request, may raise NotServed."""
         owner = repo_name(repo).split("/")[0]
         if not self.serves(owner):
             raise NotServed(f"{owner} is not served; to change that, add it to SELFDEBUG_OWNERS")
         permissions = TO_PUSH if may_push else TO_REPAIR
+        if may_rerun and self._grants(installation, TO_RERUN):
+            permissions = permissions | TO_RERUN
         # By id, which decides who sees the job. The name may be another repo's by now.
         return self._client(installation, {"repository_ids": [repo_id], "permissions": permissions})
 
@@ -200,6 +204,11 @@ class App:
                 f"GitHub does not accept the App's key ({refusal.said}); check SELFDEBUG_APP_ID, "
                 "SELFDEBUG_PRIVATE_KEY and this machine's clock"
             ) from refusal
+
+    def _grants(self, installation: int, permissions: Mapping[str, str]) -> bool:
+        with self.own_client() as client:
+            found = client.find(f"/app/installations/{installation}") or {}
+        return permissions.items() <= (found.get("permissions") or {}).items()
 
     def _repos_of(self, installation: int) -> Iterator[InstalledRepo]:
         with self._client(installation, {"permissions": {"metadata": "read"}}) as client:

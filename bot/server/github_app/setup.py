@@ -15,7 +15,7 @@ from selfdebug.bot.github.addresses import roots
 from selfdebug.bot.github.client import GitHubClient, Json
 from selfdebug.bot.github.errors import Refused
 from selfdebug.bot.server.database.engine import Database
-from selfdebug.bot.server.github_app.app import TO_PUSH, TO_REPAIR
+from selfdebug.bot.server.github_app.app import TO_PUSH, TO_REPAIR, TO_RERUN
 from selfdebug.bot.server.github_app.credentials import Credentials, store_credentials
 from selfdebug.bot.server.settings import ServerSettings
 from selfdebug.bot.server.webhook import ACTIONS
@@ -35,7 +35,7 @@ def manifest(public_url: str, organization: str) -> Json:
         "redirect_url": public_url + CREATED_PATH,
         "callback_urls": [f"{public_url}/login/callback"],
         "public": False,
-        "default_permissions": TO_REPAIR | TO_PUSH,
+        "default_permissions": TO_REPAIR | TO_PUSH | TO_RERUN,
         "default_events": sorted(ACTIONS),
     }
 

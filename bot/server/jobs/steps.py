@@ -34,6 +34,7 @@ from selfdebug.bot.triggers.handover import (
     Note,
     Propose,
     Report,
+    Rerun,
     Step,
     Suggest,
     as_cancelled,
@@ -154,7 +155,8 @@ class JobSteps:
     def _deliver(self, lease: Lease, handover: Handover) -> None:
         """It keeps the repo's slot while it waits, or the next job would pay for the same fix."""
         for pause in (*PAUSES, None):
-            failures = self._try_delivery(lease, handover)
+            done = self._try_delivery(lease, handover)
+            failures = [each for each in done if each.status is Status.FAILED]
             if not (pause and any(each.retryable for each in failures)):
                 break
             log.warning(
@@ -164,21 +166,23 @@ class JobSteps:
             )
             if self._worker.stopping.wait(pause):
                 return lease.write(lambda connection: self._queue.put_back(connection, lease.job))
+        reruns = (each.message for each in done if each.status in (Status.RERUN, Status.NOT_RERUN))
+        handover = replace(handover, summary=" ".join([handover.summary, *reruns]))
         if failures:
             handover = replace(handover, outcome=Outcome.ERROR, summary=failures[0].message)
         return lease.write(lambda connection: self._finish(connection, lease, handover))
 
     def _try_delivery(self, lease: Lease, handover: Handover) -> Sequence[Delivery]:
-        """Returns the steps that failed."""
         repo = lease.job["repo"]
+        may_rerun = any(isinstance(step, Rerun) for step in handover.steps)
         try:
-            with self._clients(lease, may_push=True) as (_, client):
+            with self._clients(lease, may_push=True, may_rerun=may_rerun) as (_, client):
                 handover = _without_new_issue(client, repo, handover)
                 done = deliver(client, repo, handover, config_for(client, repo, handover))
         except Exception as error:
             return [Delivery(Status.FAILED, self._describe(error), retryable=_is_retryable(error))]
         lease.write(lambda connection: store_pulls(connection, lease, handover, done))
-        return [step for step in done if step.status is Status.FAILED]
+        return done
 
     def _finish(self, connection: Connection, lease: Lease, handover: Handover) -> None:
         outcome, summary = handover.outcome, redact(handover.summary, self._secrets)
@@ -189,11 +193,11 @@ class JobSteps:
 
     @contextmanager
     def _clients(
-        self, lease: Lease, *, may_push: bool
+        self, lease: Lease, *, may_push: bool, may_rerun: bool = False
     ) -> Iterator[tuple[InstallationClient, GitHubClient]]:
         job = lease.job
         own = self._app.client_for(
-            job["installation"], job["repo"], job["repo_id"], may_push=may_push
+            job["installation"], job["repo"], job["repo_id"], may_push=may_push, may_rerun=may_rerun
         )
         with own, FencedClient(own, lease) as fenced:
             own.token()  # In a handler, NotServed would end as an error.

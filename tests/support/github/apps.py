@@ -18,7 +18,7 @@ from tests.support.github.hooks import Hook
 from tests.support.github.model import Token
 
 PERMISSIONS = {
-    "actions": "read",
+    "actions": "write",
     "contents": "write",
     "issues": "write",
     "metadata": "read",

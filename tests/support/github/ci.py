@@ -53,10 +53,13 @@ def finish_run(
 
     Give `jobs`, or the fields of the one `Job`. `artifacts` maps a name to a dict of files, or to
     a zip as bytes or a Path. `attempt=N` makes a new run whose attempts all ended alike, while
-    `rerun=run` adds an attempt to a known run. With `conclusion=None` the run is still going.
+    `rerun=run` adds an attempt to a known run, or ends the one that is going. With
+    `conclusion=None` the run is still going.
     """
     pull = pull and repo.tracker.find(pull)
     run = rerun or _start(repo, pull, branch, sha, workflow, path, event, actor)
+    if run.attempts and run.conclusion is None:
+        run.attempts.pop()
     jobs = [Job(output=output or "", **job)] if jobs is None else jobs
     for _ in range(attempt - len(run.attempts) if attempt else 1):
         ran = [_ran(repo.github, job, job.conclusion or conclusion, run.checkout) for job in jobs]

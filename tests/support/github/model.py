@@ -186,6 +186,8 @@ class Run:
     head_repo: object = field(repr=False)
     checkout: dict = field(repr=False)
     """What its jobs check out, as `runner_log` takes it. A re-run checks out the same."""
+    inputs: dict = field(default_factory=dict)
+    """Of a run that was dispatched."""
     attempts: list[Attempt] = field(default_factory=list)
     artifacts: list[Artifact] = field(default_factory=list)
     expired: bool = False

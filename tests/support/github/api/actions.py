@@ -1,9 +1,12 @@
 """Workflow runs, with their jobs, logs and artifacts."""
 
+import yaml
+
 from tests.support.github import runshapes, storage
 from tests.support.github.api.routing import Routes
-from tests.support.github.ci import zipped
+from tests.support.github.ci import finish_run, zipped
 from tests.support.github.errors import ApiError, first, not_found
+from tests.support.github.model import Attempt
 
 routes = Routes("actions")
 
@@ -85,6 +88,39 @@ def cancel(call, run_id):
     for part in (attempt, *attempt.jobs):
         part.conclusion = part.conclusion or "cancelled"
     return {}, 202
+
+
+@routes.add("POST ~/actions/runs/{run_id}/rerun-failed-jobs")
+def rerun_failed(call, run_id):
+    run = _run(call, run_id)
+    if run.conclusion is None:
+        raise ApiError(403, "This workflow is already running")
+    run.attempts.append(Attempt(None, [], call.github.clock.now()))
+    return {}, 201
+
+
+@routes.add("POST ~/actions/workflows/{workflow_id}/dispatches")
+def dispatch(call, name):
+    repo, path, branch = call.repo, f".github/workflows/{name}", call.body["ref"]
+    if not all(_has_file(repo, ref, path) for ref in (repo.default_branch, branch)):
+        raise not_found()
+    workflow = yaml.safe_load(repo.read(branch, path))
+    triggers = workflow[True]  # YAML 1.1 reads `on` as true.
+    if "workflow_dispatch" not in triggers:
+        raise ApiError(422, "Workflow does not have 'workflow_dispatch' trigger")
+    declared = isinstance(triggers, dict) and (triggers["workflow_dispatch"] or {}).get("inputs")
+    inputs = call.body.get("inputs", {})
+    if unknown := inputs.keys() - set(declared or ()):
+        raise ApiError(422, f"Unexpected inputs provided: {sorted(unknown)}")
+    named = {"workflow": workflow.get("name", path), "path": path, "actor": call.login}
+    run = finish_run(repo, branch=branch, event="workflow_dispatch", conclusion=None, **named)
+    run.inputs = inputs
+    return None, 204
+
+
+def _has_file(repo, branch, path):
+    entries = repo.store.entries(repo.head(branch), "-r") if repo.head(branch) else ()
+    return any(entry.path == path for entry in entries)
 
 
 @routes.add("GET ~/actions/runs/{run_id}/jobs")

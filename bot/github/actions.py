@@ -1,0 +1,149 @@
+"""Starts CI on a commit that we pushed, and reruns a failed run."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from urllib.parse import quote
+
+from selfdebug.bot.ci.workflows.document import (
+    FOLDER,
+    MAX_FILES,
+    Table,
+    all_steps,
+    items,
+    mapping,
+    read_document,
+    triggers,
+)
+from selfdebug.bot.errors import ConfigError
+from selfdebug.bot.github.client import ACTIONS, GitHubClient
+from selfdebug.bot.github.delivery import Delivery, Status
+from selfdebug.bot.github.errors import Refused
+from selfdebug.bot.github.remote import Remote
+
+HELD = "action_required"
+"""The conclusion of a run that waits for a person's approval."""
+FOLLOW_INPUT = "follow"
+"""The input of selfdebug's own workflow that names a branch whose CI it is to wait for."""
+HOW_TO_START = (
+    "GitHub holds back or skips workflows for what `GITHUB_TOKEN` pushes. To start them, approve "
+    "the waiting runs, or close and reopen this pull request."
+)
+_OLD_WORKFLOW = (
+    "selfdebug's workflow is too old to follow this pull request's CI, so only a sweep looks at "
+    "it. Write the workflow again with `selfdebug init --force`."
+)
+_MOST_STARTED = 10
+_ASKS_HOW_IT_BEGAN = re.compile(r"github\.(?:event|head_ref|base_ref)|GITHUB_EVENT_|\binputs\.")
+
+
+@dataclass(frozen=True)
+class Started:
+    workflows: tuple[str, ...] = ()
+    """Their file names."""
+    problems: tuple[str, ...] = ()
+    """Sentences, each with its remedy."""
+
+
+def start_ci(client: GitHubClient, repo: str, branch: str, commit: str, *, follow: bool) -> Started:
+    """Dispatches the workflows that the push did not start. With `follow`, we hear of their end."""
+    with Remote.temporary(client, repo) as remote:
+        workflows = dict(_workflows(remote, commit))
+    own = next((path for path, document in workflows.items() if _is_own(document)), "")
+    is_old = own and FOLLOW_INPUT not in _inputs(workflows[own])
+    problems = [_OLD_WORKFLOW] if follow and is_old and not _is_app(client) else []
+    wanted = [path for path in workflows if path != own and may_dispatch(workflows[path])]
+    if client.account.login != ACTIONS.login or not wanted:
+        return Started(problems=tuple(problems))
+    started = []
+    for path in wanted[:_MOST_STARTED]:
+        try:
+            if not _has_run(client, repo, path, commit):
+                _dispatch(client, repo, path, branch)
+                started.append(PurePosixPath(path).name)
+        except Refused as refusal:
+            why = _needs_permission(client) if refusal.status == 403 else refusal.said
+            problems.append(f"CI could not be started: {why}. {HOW_TO_START}")
+    if started and follow and own and not is_old:
+        # A run that GITHUB_TOKEN dispatched ends with no `workflow_run` event, so ours waits.
+        default = client.get(f"/repos/{repo}")["default_branch"]
+        with suppress(Refused):  # The next sweep then looks.
+            _dispatch(client, repo, own, default, **{FOLLOW_INPUT: branch})
+    return Started(tuple(started), tuple(dict.fromkeys(problems)))
+
+
+def may_dispatch(workflow: Table) -> bool:
+    """Whether starting it by hand does just what it would do for a pull request.
+
+    Many workflows publish or deploy when started so, and tell by asking for the event.
+    """
+    events = triggers(workflow)
+    types = items(mapping(events.get("pull_request")).get("types"))
+    on_pulls = "pull_request" in events and (not types or "synchronize" in types)
+    on_every_push = "push" in events and not events["push"]
+    required = (mapping(each).get("required") for each in _inputs(workflow).values())
+    body = json.dumps([workflow.get("env"), workflow.get("jobs")])
+    return (
+        "workflow_dispatch" in events
+        and (on_pulls or on_every_push)
+        and not any(str(each).lower() == "true" for each in required)
+        and not _ASKS_HOW_IT_BEGAN.search(body)
+    )
+
+
+def rerun_once(client: GitHubClient, repo: str, run_id: int) -> Delivery:
+    """Only a first attempt is rerun, so no event, however often it comes, gets a third."""
+    path = f"/repos/{repo}/actions/runs/{run_id:d}"
+    url = f"{client.server_url}/{repo}/actions/runs/{run_id:d}"
+    try:
+        if client.get(path).get("run_attempt", 1) == 1:
+            client.write("POST", f"{path}/rerun-failed-jobs")
+    except Refused as refusal:
+        lacks = refusal.status in (403, 404) and re.search("not accessible|Not Found", refusal.said)
+        why = _needs_permission(client) if lacks else refusal.said
+        return Delivery(
+            Status.NOT_RERUN, f"Run the failed jobs again; selfdebug cannot: {why}.", url
+        )
+    return Delivery(Status.RERUN, "The failed jobs are being run once more.", url)
+
+
+def _needs_permission(client: GitHubClient) -> str:
+    if _is_app(client):
+        return "the App needs the permission Actions, read and write"
+    return "the job that publishes needs the permission `actions: write`"
+
+
+def _is_app(client: GitHubClient) -> bool:
+    return client.account.is_bot and client.account.login != ACTIONS.login
+
+
+def _workflows(remote: Remote, commit: str) -> Iterator[tuple[str, Table]]:
+    remote.fetch(commit)
+    paths = remote.git.entries("ls-tree", "-z", "--name-only", commit, f"{FOLDER}/")
+    for path in [path for path in paths if path.endswith((".yml", ".yaml"))][:MAX_FILES]:
+        with suppress(ConfigError):  # GitHub cannot run it either.
+            yield path, read_document(remote.git.run("cat-file", "-p", f"{commit}:{path}"), path)
+
+
+def _is_own(workflow: Table) -> bool:
+    jobs = map(mapping, mapping(workflow.get("jobs")).values())
+    steps = (step for job in jobs for step in all_steps(job.get("steps")))
+    return any(mapping(step.get("with")).get("mode") == "repair" for step in steps)
+
+
+def _inputs(workflow: Table) -> Table:
+    return mapping(mapping(triggers(workflow).get("workflow_dispatch")).get("inputs"))
+
+
+def _has_run(client: GitHubClient, repo: str, path: str, commit: str) -> bool:
+    runs = client.pages(f"/repos/{repo}/actions/runs", key="workflow_runs", head_sha=commit)
+    return any(run["path"].partition("@")[0] == path and run["conclusion"] != HELD for run in runs)
+
+
+def _dispatch(client: GitHubClient, repo: str, path: str, branch: str, **inputs: str) -> None:
+    name = quote(PurePosixPath(path).name)
+    body = {"ref": branch, **({"inputs": inputs} if inputs else {})}
+    client.write("POST", f"/repos/{repo}/actions/workflows/{name}/dispatches", body)
