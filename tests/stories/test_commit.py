@@ -7,9 +7,10 @@ from selfdebug.bot.github.delivery import Target
 from selfdebug.bot.records.run import Outcome, Remedy
 from selfdebug.bot.triggers.handover import Handover, Thread, step_for
 from tests.support.github import PUSH
+from tests.support.model import edit
 from tests.support.records import FIX, fixed_record
-from tests.support.red_ci import RED, RIGHT_ADD, red_main, red_pull
-from tests.support.sweeps import ADD, FIX_ADD
+from tests.support.red_ci import RED, red_main, red_pull
+from tests.support.sweeps import ADD
 
 COMMIT = "deliver: commit\n"
 ALL = COMMIT + "commit_kinds: all\n"
@@ -126,12 +127,12 @@ def test_no_commit_follows_ours_and_one_that_was_undone_is_not_made_again(github
 def test_a_red_pull_request_gets_one_commit_and_its_proof(github, model, host):
     repo, pull = red_pull(github, ALL)
     head, red = pull.head_sha, repo.fail_ci(RED, pull=pull)
-    model.will_reply(FIX_ADD)
+    model.will_reply(edit("calc.py", "    return a - b", "    return b + a"))
 
     host.tell(repo, red)
     host.tell(repo, red)
 
     [comment] = pull.comments
-    assert (repo.read("topic", "calc.py"), repo.log("topic")[1].sha) == (RIGHT_ADD, head)
+    assert "b + a" in repo.read("topic", "calc.py") and repo.log("topic")[1].sha == head
     assert pull.head_sha[:7] in comment.body and "It was red" in comment.body
     assert (repo.pulls, len(model.requests)) == ([pull], 1)
