@@ -174,6 +174,7 @@ class _Follower:
         )
         reruns = (Rerun(run=answer.run.id) for answer in answers if answer.may_pass_again)
         last = answers[-1]
+        note = replace(note, see=max(answer.see for answer in answers))
         steps = (*reruns, note, *filter(None, [last.step]))
         handover = Handover.of(last.record, *steps) if last.record else Handover.skipped("", *steps)
         return replace(handover, summary=single_line(note.text, 1000))
@@ -220,7 +221,9 @@ class _Follower:
                 return _Answer(run, f"{left} {record.message}.", is_final=False, record=record)
         why = dict.fromkeys(sentence for result in results for sentence in self._why_not(result))
         text = redact(" ".join([left, *why]), [s for result in results for s in result.secrets])
-        return _Answer(run, text, may_pass_again=red_ci.may_pass_again(run, jobs, results))
+        fixes = (skip.claim.pull for result in results for skip in result.skips if skip.claim)
+        again = red_ci.may_pass_again(run, jobs, results)
+        return _Answer(run, text, may_pass_again=again, see=next(fixes, 0))
 
     def _order(self, run: Run, failure: CiFailure, patch: str, ledger: Ledger) -> WorkOrder:
         order = red_ci.unasked_order(self.context, run, self._red_pull, failure)
@@ -291,8 +294,7 @@ class _Follower:
             yield "It does not fail here, so no revision could be proven."
         for skip in result.skips:
             what = skip.item.what if skip.item else "It"
-            see = f" See #{skip.claim.pull}." if skip.claim and skip.claim.pull else ""
-            yield f"{what} fails on {self.pull.base} too, so this patch is not the cause.{see}"
+            yield f"{what} fails on {self.pull.base} too, so this patch is not the cause."
 
     @cached_property
     def _comments(self) -> list[Comment]:
@@ -320,6 +322,8 @@ class _Answer:
     is_final: bool = True
     """The run needs no second look."""
     may_pass_again: bool = False
+    see: int = 0
+    """Another PR of ours, which is for that failure."""
     record: RunRecord | None = None
     step: Propose | Report | None = None
 

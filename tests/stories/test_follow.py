@@ -140,7 +140,7 @@ def test_two_revisions_are_all_even_if_the_comments_are_deleted(github, model, a
     assert "test_three.py::test_three" in said(pull) and "used up" in said(pull)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_revisions_that_find_nothing_count_too(github, model, action):
     repo = red_main(github, files=TWO_BUGS)
     pull = action.open_fix(repo)
@@ -155,7 +155,7 @@ def test_revisions_that_find_nothing_count_too(github, model, action):
     assert (pull.head_sha, model.unused) == (head, 1) and "used up" in said(pull)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_push_during_the_revision_is_not_overwritten(github, model, action):
     repo = red_main(github, files=TWO_BUGS)
     pull = action.open_fix(repo)
@@ -179,7 +179,7 @@ def test_what_the_base_broke_since_is_not_revised(github, model, action):
     assert not model.requests and "fails on main too" in said(pull)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_what_has_a_pull_request_of_its_own_is_not_revised(github, model, action):
     repo = red_main(github, files=TWO_BUGS)
     pull = action.open_fix(repo)
@@ -191,7 +191,7 @@ def test_what_has_a_pull_request_of_its_own_is_not_revised(github, model, action
     assert len(model.requests) == 1 and f"#{repo.pulls[-1].number}" in said(pull)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_patch_that_fails_only_with_the_newer_base_is_revised_on_their_merge(
     github, model, action
 ):
