@@ -151,6 +151,8 @@ def test_a_runner_starts_only_where_there_may_be_work(repo, plan):
     wanted = {
         "red": repo.fail_ci(),
         "timed out": repo.fail_ci(conclusion="timed_out"),
+        "own branch": repo.fail_ci(branch="selfdebug/main-abc"),
+        "own branch, green": repo.fail_ci(branch="selfdebug/main-abc", conclusion="success"),
         "command": repo.comment(1, "Thanks.\r\n/selfdebug try again"),
         "command on a fork": repo.comment(theirs.number, "/selfdebug"),
         "review": repo.review_comment(2, "/selfdebug"),
@@ -161,7 +163,7 @@ def test_a_runner_starts_only_where_there_may_be_work(repo, plan):
         "green": repo.fail_ci(conclusion="success"),
         "cancelled": repo.fail_ci(conclusion="cancelled"),
         "fork": repo.fail_ci(pull=theirs),
-        "own branch": repo.fail_ci(branch="selfdebug/main-abc"),
+        "own branch, cancelled": repo.fail_ci(branch="selfdebug/main-abc", conclusion="cancelled"),
         "chat": repo.comment(1, "Any news?"),
         "bot": repo.comment(1, "/selfdebug", author="helper[bot]"),
         "edit": repo.edit_comment(repo.issues[0].comments[0], "/selfdebug"),
@@ -172,9 +174,15 @@ def test_a_runner_starts_only_where_there_may_be_work(repo, plan):
 
 
 def test_work_queues_by_branch_or_thread_and_nothing_else_joins_it(repo, plan):
+    ours = "selfdebug/main-abc"
     together = [
         [repo.fail_ci(), repo.fail_ci(workflow="Lint"), repo.schedule(), repo.dispatch()],
         [repo.fail_ci(branch="topic"), repo.fail_ci(pull=2)],
+        [
+            repo.fail_ci(branch=ours, sha=repo.head()),
+            repo.fail_ci(branch=ours, sha=repo.head(), conclusion="success"),
+            repo.dispatch({"follow": ours}),
+        ],
         [repo.comment(1, "/selfdebug"), repo.comment(1, "Hm.\n/selfdebug again", author="acme")],
         [repo.comment(2, "/selfdebug"), repo.review_comment(2, "/selfdebug shorter")],
     ]

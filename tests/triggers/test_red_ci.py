@@ -159,7 +159,7 @@ def test_infrastructure_failure_tells_the_author_once(github, skips):
     skips(repo, event)
 
     [comment] = pull.comments
-    assert "run the job again" in comment.body and "@ann" not in comment.body
+    assert "run once more" in comment.body and "@ann" not in comment.body
 
 
 def test_token_that_cannot_read_actions_is_told_so(github, bot):
