@@ -115,7 +115,6 @@ def dispatch(call, name):
     named = {"workflow": workflow.get("name", path), "path": path, "actor": call.login}
     run = finish_run(repo, branch=branch, event="workflow_dispatch", conclusion=None, **named)
     run.inputs = inputs
-    return None
 
 
 def _has_file(repo, branch, path):
