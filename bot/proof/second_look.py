@@ -155,9 +155,13 @@ def doubts_from(seen: Comparison) -> Iterator[Doubt]:
 
 
 def differences_in(seen: Comparison) -> tuple[str, ...]:
-    pairs = [pair for pair in (*seen.passing, *seen.failing) if pair[0].state != pair[1].state]
-    # Real calls first, then those whose difference can be read.
-    pairs.sort(key=lambda p: (p[0].varied, p[0].shown == p[1].shown, p[0].error == p[1].error))
+    """Those that can be read: real calls first, and the variations' new errors next."""
+    pairs = [
+        (old, new)
+        for old, new in (*seen.passing, *seen.failing)
+        if old.result != new.result and old.shown != new.shown
+    ]
+    pairs.sort(key=lambda pair: (pair[0].varied, pair[0].error == pair[1].error))
     return tuple(dict.fromkeys(map(_sentence, pairs)))[:_SHOWN]
 
 
