@@ -80,8 +80,9 @@ class Reviewer:
                 self._shell.put(patch.changes)
                 for number, case in self._cases.items():
                     self._cases[number] = self._runs.run(case.name, case.command, patch.changes)
-            # A model that failed to review once is not paid to fail again.
-            if not self._failure:
+            # A model that gave no review at all is not paid to fail again.
+            if self._numbered or not self._failure:
+                self._failure = ""
                 advice = self._converse(patch, differences, is_same)
         except (_NoReview, ModelError, OutOfBudget, SandboxError) as error:
             self._red.meter.say(f"The review did not finish: {error}")

@@ -6,7 +6,16 @@ from hypothesis import given, settings
 
 from selfdebug.bot.github import markdown
 from selfdebug.bot.github.views import pull_request_body, replay_command, report_body
-from selfdebug.bot.records.run import Outcome, Reason, Round, Usage, Verdict
+from selfdebug.bot.records.run import (
+    Case,
+    CaseResult,
+    Outcome,
+    Reason,
+    Review,
+    Round,
+    Usage,
+    Verdict,
+)
 from selfdebug.bot.records.task import Issue, Task
 from tests.support.markdown import LIVE, PARSER, hostile
 from tests.support.records import make_proof, make_record
@@ -115,11 +124,18 @@ def test_each_outcome_has_its_report(fields, expected):
 def record_full_of(text, outcome, many=1):
     texts = (text,) * many
     lists = ("tests", "files", "flaky", "already_failing", "added_tests", "hunks_unneeded")
+    lists += ("regression_tests",)
     words = ("id", "title", "explanation", "message", "details", "model", "patch", "diff")
     return make_record(
         outcome=outcome,
         proof=make_proof(**dict.fromkeys(lists, texts)),
         caveats=texts,
+        review=Review(
+            differences=texts,
+            cases=(Case(name=text, command=text, result=CaseResult.NOT_FIXED, output=text),) * many,
+            cleared=texts,
+            note=text,
+        ),
         rounds=(Round(number=1, verdict=Verdict.REFUSED, explanation=text, summary=text),) * many,
         setting=replace(make_record().setting, test_command=text, python=text),
         **dict.fromkeys(words, text),

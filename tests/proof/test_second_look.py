@@ -1,9 +1,14 @@
 """What becomes of a patch that passes: doubts, the reviewer's cases, and the way back."""
 
-import pytest
+import io
 
+import pytest
+from rich.console import Console
+
+from selfdebug.bot.cli.display import show_record
 from selfdebug.bot.github.views import pull_request_body
 from selfdebug.bot.records.run import CaseResult
+from selfdebug.bot.records.task import Failure, Task
 from tests.support.model import call, edit
 from tests.support.repos import make_repo
 
@@ -82,6 +87,9 @@ def test_a_case_that_stays_unfixed_is_listed_and_blocks_nothing(repair, model, s
     assert 'replace(",", "")' in record.patch and "1 related case not fixed" in record.message
     body = pull_request_body(record, branch="fix")
     assert "**Not fixed by this patch (model-written cases):**\n\n- parse" in body
+    terminal = Console(file=io.StringIO())
+    show_record(terminal, record)
+    assert "(model-written cases):\n  parse_all takes commas" in terminal.file.getvalue()
 
 
 def test_a_spent_budget_ends_with_the_patch_that_passed(repair, model, sizes):
@@ -170,3 +178,14 @@ def test_a_reviewer_may_clear_a_doubt_about_values(repair, model, watched):
 
     assert record.outcome == "fixed"
     assert record.review.cleared[0].endswith("now gives `5`. The reviewer: Sizes are unsigned.")
+
+
+def test_a_module_that_ci_loads_and_that_did_not_load_here_is_a_doubt(repair, model, tmp_path):
+    files = {"sizes.py": SOURCE, "tests/test_sizes.py": TESTS, "tests/test_gpu.py": "import cuda\n"}
+    in_ci = Task(reported=(Failure(test="tests/test_sizes.py::test_commas", message=""),))
+    model.will_reply(NARROW, WHOLE)
+
+    record = repair(make_repo(tmp_path / "sizes", files), in_ci)
+
+    assert (record.needs_review, model.unused) == (True, 1)
+    assert record.doubts[0].endswith("tests/test_gpu.py.")

@@ -11,9 +11,12 @@ from werkzeug.test import Client
 
 from selfdebug.bot.records.run import (
     Candidate,
+    Case,
+    CaseResult,
     Exchange,
     Finding,
     Message,
+    Review,
     Round,
     ToolCall,
     Usage,
@@ -79,7 +82,13 @@ def hostile_record():
         caveats=(text("caveat"),),
         flaky=(text("flaky"),),
         findings=(Finding(summary=text("finding"), details=text("hunks")),),
-        proof=make_proof(added_tests=(text("path"),)),
+        proof=make_proof(added_tests=(text("path"),), regression_tests=(text("regression"),)),
+        review=Review(
+            differences=(text("difference"),),
+            cases=(Case(name=text("case"), command="", result=CaseResult.NOT_FIXED),),
+            cleared=(text("cleared"),),
+            note=text("note"),
+        ),
         cause=Cause(fingerprint="0" * 12, summary="", failures=(failure,)),
         remaining=(Cause(fingerprint="1" * 12, summary=text("cause"), failures=(red,)),),
         task=Task(issue=Issue(title=text("issue"), url="javascript:window.ran=1")),
