@@ -166,7 +166,7 @@ def _functions(module: ast.Module) -> dict[str, tuple[ast.stmt, Function]]:
         if isinstance(node, Function):
             name = prefix + node.name
             while name in found:  # A property's setter, or an overload.
-                name += "'"
+                name += " "
             found[name] = top, node
         elif not isinstance(node, ast.expr):
             for child in ast.iter_child_nodes(node):

@@ -238,7 +238,7 @@ def cut(text: str, length: int) -> str:
 
 def show_call(name: str, given: Any) -> str:
     values = [*map(show, given[0]), *(f"{key}={show(value)}" for key, value in given[1].items())]
-    return f"{name.rpartition(':')[2]}({cut(', '.join(values), MAX_SHOWN)})"
+    return f"{name.rpartition(':')[2].strip()}({cut(', '.join(values), MAX_SHOWN)})"
 
 
 def variations(given: Any) -> Iterator[Any]:

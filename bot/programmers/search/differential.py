@@ -53,7 +53,7 @@ def weigh(candidate: Candidate, seen: Comparison) -> Behaviour:
 
 def _dead_line(candidate: Candidate, pairs: Sequence[Pair]) -> int:
     code, edit = candidate.code, candidate.edit
-    branch = code.statement_at(edit.start)
+    branch = code.statement_at(edit.start) if code.function_around(edit) else None
     if not isinstance(branch, ast.If | ast.While) or edit.end > code.span(branch.test)[1]:
         return 0
     added = candidate.text.count("\n") - code.text.count("\n")
