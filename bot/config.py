@@ -405,7 +405,7 @@ class Config(RecipeKeys):
     fresh_start_after: Annotated[int, Field(ge=0)] = 3
     """Begin again after this many failed attempts in a row; 0 for only when they repeat."""
     context_tokens: Annotated[int, Field(ge=500)] = 8000
-    """Room in the prompt for errors and code."""
+    """Room in the first prompt for errors and code. Unless it is set, code is mostly listed."""
     reply_tokens: Count | None = None
     """Room for one reply, hidden reasoning included. By default half of `context_tokens`."""
     review: bool = True

@@ -122,7 +122,7 @@ def _spans(lines: frozenset[int]) -> Iterator[range]:
 
 _LEADERS = 3
 _MOST_LEADS = 6
-_LEAD_TOKENS = 600
+_LEAD_TOKENS = 500
 _TINY_FILE_TOKENS = 200
 _WORTH_SHOWING = 0.02
 """As a share of the best suspect's score. Code below it would only distract."""
@@ -217,12 +217,11 @@ class _Packer:
         return self.excerpts.add_unit(path, unit, suspect.line_scores, self._most(rank))
 
     def add_first(self, suspect: Suspect) -> None:
-        """All of a tiny file, else the suspect with its docstring, else its best windows."""
+        """All of a tiny file, or of a short suspect. Pieces of one would only be read again."""
         path, unit, excerpts = suspect.path, self._unit(suspect), self.excerpts
         whole = range(1, len(self._sources.lines(path)) + 1)
         if not excerpts.add(path, whole, _TINY_FILE_TOKENS):
             excerpts.add(path, unit.lines_with_headers, _LEAD_TOKENS)
-            excerpts.add_unit(path, unit, suspect.line_scores, _LEAD_TOKENS)
 
     def add_surroundings(self, suspect: Suspect, most: int) -> None:
         """What it uses, its docstring, its file's imports, and all of a small file."""
