@@ -256,8 +256,7 @@ class _Input:
             except SelfdebugError as error:
                 errors.append(SelfdebugError(str(error)))
                 continue
-            is_any_text = report.trouble is Trouble.UNKNOWN and not (report.step or report.runner)
-            if not (is_any_text and logs):
+            if not (report.is_any_text and logs):
                 yield report
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from selfdebug.bot.ci.logs.findings import Report, Trouble
+from selfdebug.bot.ci.logs.findings import Report
 from selfdebug.bot.ci.reports import read_report, read_stream
 from selfdebug.bot.sanitize import printable
 
@@ -36,12 +36,11 @@ def command(file: str, as_json: bool) -> None:
 
 def _entries(report: Report) -> list[dict[str, str]]:
     """The failed tests, or else the step that is red for another reason."""
-    is_any_text = report.trouble is Trouble.UNKNOWN and not (report.step or report.runner)
-    if report.failures or not report.trouble or is_any_text:
+    if report.failures or not report.trouble or report.is_any_text:
         return [asdict(failure) for failure in report.failures]
-    step = report.step.strip().partition("\n")[0] or report.trouble
+    step = report.step.strip().partition("\n")[0] or report.action or report.trouble
     entry = {"test": f"step: {step}", "message": report.summary, "details": report.details}
-    return [entry | {"kind": report.trouble}]
+    return [entry | {"kind": report.trouble} | ({"advice": report.advice} if report.advice else {})]
 
 
 def _described(report: Report) -> str:
@@ -59,5 +58,6 @@ def _described(report: Report) -> str:
         report.details,
         "\n".join(f"{label}: {value}" for label, value in facts.items() if value),
         report.summary,
+        report.advice,
     )
     return "\n\n".join(filter(None, paragraphs))

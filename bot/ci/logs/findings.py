@@ -18,6 +18,12 @@ class Trouble(StrEnum):
     CANCELLED = "cancelled"
     TIMEOUT = "timeout"
     INFRASTRUCTURE = "infrastructure"
+    PERMISSION = "permission"
+    WORKFLOW = "workflow"
+    GATE = "gate"
+    """The job only reports that others failed."""
+    AUDIT = "audit"
+    COVERAGE = "coverage"
     INSTALL = "install"
     BUILD = "build"
     LINT = "lint"
@@ -44,9 +50,13 @@ class Report:
     summary: str = ""
     details: str = ""
     """The output around the trouble."""
+    advice: str = ""
+    """What to change in the workflow, if that is where the trouble is."""
     runner: str = ""
     step: str = ""
     """The whole script of the failing step."""
+    action: str = ""
+    """What that step `uses`, if it has no script."""
     test_command: str = ""
     """That step's Python test command, fit to run in a checkout."""
     env: Mapping[str, str] = field(default_factory=dict)
@@ -58,6 +68,11 @@ class Report:
     seeds: Mapping[str, str] = field(default_factory=dict)
     versions: tuple[str, ...] = ()
     """The packages that the job installed, each as `name==version`."""
+
+    @property
+    def is_any_text(self) -> bool:
+        """Nothing in it looks like a log."""
+        return self.trouble is Trouble.UNKNOWN and not (self.step or self.action or self.runner)
 
 
 class Tally:

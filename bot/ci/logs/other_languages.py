@@ -102,7 +102,7 @@ class VitestParser(BlockParser):
 class MochaParser(BlockParser):
     runner = "mocha"
     starts = re.compile(r"  \d+ (?:(failing)$|passing \()")
-    _NUMBERED = re.compile(r"  (\d{1,9})\) (.*)")
+    _NUMBERED = re.compile(r"  (\d{1,9})\)(?: |$)(.*)")
 
     def __init__(self, tally: StepTally) -> None:
         super().__init__(tally)
@@ -133,7 +133,7 @@ class MochaParser(BlockParser):
         """A title takes a line for each suite, and ends in a colon."""
         self._title.append(line.strip())
         if line.rstrip().endswith(":") or len(self._title) > _MAX_DEPTH:
-            self.begin(" ".join(self._title).removesuffix(":"))
+            self.begin(" ".join(filter(None, self._title)).removesuffix(":"))
             self._title = []
 
     def close(self) -> None:

@@ -366,6 +366,7 @@ class _Reader:
         return Report(
             runner=tally.runner,
             step=step.script,
+            action="" if step.script else step.title,
             test_command=step.test_command(tally.clean_runs, tally.root),
             env=step.env,
             python=tally.python or (path and (path[1] or path[2])) or step.python or self._python,
@@ -390,6 +391,7 @@ class _Reader:
             trouble_summary=sentence,
             summary=summarize(failures, self._tally.flaky, sentence),
             details=diagnosis.details if diagnosis else "",
+            advice=diagnosis.advice if diagnosis else "",
             python=facts.python or self._python,
             tested=self._tested,
             merge=self._merge,

@@ -6,12 +6,19 @@ from dataclasses import dataclass, replace
 
 from selfdebug.bot.ci.logs.findings import Trouble, one_line
 from selfdebug.bot.ci.logs.parser import EXCEPTION, Excerpt, python_error
+from selfdebug.bot.ci.logs.workflow_faults import workflow_fault
 
 _WIDTH = 500
+_GATE_LINES = 40
 _HEADLINES = {
     Trouble.CANCELLED: "The job was cancelled",
     Trouble.TIMEOUT: "The job ran out of time",
     Trouble.INFRASTRUCTURE: "The CI machine or the network failed",
+    Trouble.PERMISSION: "The job lacks a permission or a credential",
+    Trouble.WORKFLOW: "The workflow is outdated or wrong",
+    Trouble.GATE: "The job only reports that another one failed",
+    Trouble.AUDIT: "An audit found a vulnerable dependency",
+    Trouble.COVERAGE: "Coverage is below its threshold",
     Trouble.INSTALL: "Installing failed",
     Trouble.BUILD: "The build failed",
     Trouble.LINT: "A lint or format check failed",
@@ -56,6 +63,11 @@ _NETWORK = (
 )
 _CAUSES = (
     (
+        Trouble.COVERAGE,
+        r"Required test coverage of .* not reached|Coverage failure: total of"
+        r"|[Cc]overage (?:threshold )?for \w+ .*(?:not met|does not meet)",
+    ),
+    (
         Trouble.INSTALL,
         r"^\s*(?:ERROR|error): (?:Could not (?:find a version|install|build wheels|open req)"
         r"|No matching distribution|Cannot install|ResolutionImpossible|Failed (?:build|to build)"
@@ -77,7 +89,7 @@ _CAUSES = (
         Trouble.BUILD,
         r"^error\[E\d+\]|^\S+\.go:\d+:\d+: (?:undefined|cannot|syntax error)|\[build failed\]"
         r"|\.(?:c|cc|cpp|h|hpp|java|swift):\d+(?::\d+)?: (?:fatal )?error"
-        r"|^\[ERROR\] \S+\.java:\[\d|undefined reference to|^CMake Error",
+        r"|\[ERROR\] \S+\.java:\[\d|undefined reference to|^CMake Error",
     ),
     (
         Trouble.LINT,
@@ -85,13 +97,16 @@ _CAUSES = (
         r"|^[Ww]ould reformat|[Pp]lease run .*(?:prettier|fmt|format|lint)"
         r"|would be reformatted|Imports are incorrectly sorted|^\s+\d+:\d+\s+error\s"
         r"|^✖ \d+ problems?|Code style issues found|^Diff in \S+|clippy::|\.{5}Failed$"
-        r"|^Found \d+ errors?\.$|^\S+\.go:\d+(?::\d+)?: .* \(\w+\)$|Checkstyle violation",
+        r"|^Found \d+ errors?\.$|^\S+\.go:\d+(?::\d+)?: .* \(\w+\)$"
+        r"|(?<! 0) Checkstyle violation|Formatting violations found|had format violations",
     ),
     (
         Trouble.BUILD,
         r"^error: could not compile|COMPILATION ERROR|Compilation failed|ninja: build stopped"
-        r"|Failed to compile|^Sphinx error|^Warning, treated as error|^sphinx\.errors\.",
+        r"|Failed to compile|^Sphinx error|^Warning, treated as error|^sphinx\.errors\."
+        r"|\[ERROR\] Failed to execute goal |^Execution failed for task ",
     ),
+    (Trouble.AUDIT, r"^(?:Found )?[1-9]\d* (?:known )?vulnerabilit(?:y|ies) (?:found|in )"),
 )
 _STARTUP = (
     r"^ImportError while loading conftest|: error: unrecognized arguments|: command not found"
@@ -99,6 +114,7 @@ _STARTUP = (
     r"|^Error: Cannot find module|^No tests found|InterpreterNotFound|^Traceback \(most recent"
     r"|is not recognized as|: not found$|line \d+: \S+: No such file or directory$"
 )
+_NOT_INSTALLED = re.compile(r": ([\w.+-]{1,60}): (?:command )?not found$")
 _TOOLS = (
     (Trouble.TYPES, r"\b(?:mypy|pyright|tsc|type-?check)\b"),
     (
@@ -108,10 +124,11 @@ _TOOLS = (
     (Trouble.INSTALL, r"\b(?:install|sync|npm ci)\b|/setup-"),
     (Trouble.BUILD, r"\b(?:build|compile)\b"),
 )
+_GATE = re.compile(r"""["'](?:failure|cancelled)["']|re-actors/alls-green""")
 _ERROR_WORD = r"(?i)\b(?:error|fatal|failed|failure)\b|^FAIL"
 _EPILOGUE = re.compile(
     r"(?:Error: )?Process completed|The command \"|error Command failed|info Visit"
-    r"|make(?:\[\d+\])?: \*\*\*|Done\. Your build|npm (?:ERR!|error)|nox > "
+    r"|make(?:\[\d+\])?: \*\*\*|Done\. Your build|npm (?:ERR!|error)|nox > | ?ELIFECYCLE"
 )
 
 
@@ -120,6 +137,7 @@ class Diagnosis:
     trouble: Trouble
     key_line: str
     details: str
+    advice: str = ""
 
     @property
     def sentence(self) -> str:
@@ -141,6 +159,12 @@ def diagnose(output: Sequence[str], script: str, *, tests_finished: bool) -> Dia
     lines = [line.removeprefix("##[error]")[:_WIDTH] for line in output]
     lines = [line for line in lines if not line.startswith("##[")]
     found = _first_sign(lines, _CAUSES) or _first_sign(output[-5:], _CAUSES)
+    if found is None or found.trouble is Trouble.INSTALL:
+        if fault := workflow_fault(marked := [line[:_WIDTH] for line in output], script):
+            trouble, number, advice = fault
+            return Diagnosis(trouble, marked[number], _around(marked, number), advice)
+        if _GATE.search(script) and len(lines) < _GATE_LINES:
+            return Diagnosis(Trouble.GATE, "", "")
     if found and found.trouble is Trouble.INSTALL:
         # pip says only that a build failed; the compiler says why.
         compiler = _first_sign(lines, [sign for sign in _CAUSES if sign[0] is Trouble.BUILD])
@@ -173,7 +197,9 @@ def _startup(lines: Sequence[str]) -> Diagnosis | None:
     details = Excerpt(lines[start:]).text()
     raised = next(filter(EXCEPTION.match, reversed(lines[start:])), "")
     key = (python_error(details) or raised) if starts else ""
-    return Diagnosis(Trouble.STARTUP, key or lines[start], details)
+    missing = None if starts else _NOT_INSTALLED.search(lines[start])
+    advice = f"Add a step that installs `{missing[1]}` before this one." if missing else ""
+    return Diagnosis(Trouble.STARTUP, key or lines[start], details, advice)
 
 
 def _first_sign(lines: Sequence[str], signs: Sequence[tuple[Trouble, str]]) -> Diagnosis | None:
@@ -184,8 +210,20 @@ def _first_sign(lines: Sequence[str], signs: Sequence[tuple[Trouble, str]]) -> D
                 # A crash prints in the middle of a line of progress.
                 in_progress = found[0].startswith(("Fatal", "+++"))
                 key = line[found.start() :].strip("+ ") if in_progress else line
-                return Diagnosis(trouble, key, Excerpt(lines[max(0, number - 8) :][:70]).text())
+                return Diagnosis(
+                    trouble, _with_reason(key, lines[number + 1 :]), _around(lines, number)
+                )
     return None
+
+
+def _with_reason(key: str, following: Sequence[str]) -> str:
+    """Maven and Gradle name the task on one line, and may give the reason on the next."""
+    reason = "".join(following[:1]).removeprefix("[ERROR]").strip("> ")
+    return f"{key} {reason}" if key.endswith(("'.", ":")) and "ail" in key else key
+
+
+def _around(lines: Sequence[str], number: int) -> str:
+    return Excerpt(lines[max(0, number - 8) :][:70]).text()
 
 
 def _last_words(lines: Sequence[str], trouble: Trouble) -> Diagnosis:
