@@ -178,3 +178,64 @@ def test_a_green_job_has_no_trouble():
     report = job(step("pytest", f"a.py:1: error: only printed\n{PASSED}", code=0))
 
     assert (report.trouble, report.summary) == (None, "No test failed")
+
+
+def action(name, output):
+    return [f"##[group]Run {name}", "with:", "  token: ***", "##[endgroup]", *output.splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("steps", "trouble", "advice"),
+    [
+        (
+            step("gh pr comment 3 -b hi", "gh: Resource not accessible by integration (HTTP 403)"),
+            Trouble.PERMISSION,
+            "`pull-requests: write`",
+        ),
+        (
+            step("npm install && ./release", "remote: Permission to a/b.git denied to bot."),
+            Trouble.PERMISSION,
+            "`contents: write`",
+        ),
+        (
+            [
+                "Getting action download info",
+                "##[error]This request has been automatically failed because it uses a "
+                "deprecated version of `actions/upload-artifact: v3`. Learn more",
+            ],
+            Trouble.WORKFLOW,
+            "`uses: actions/upload-artifact@v4`",
+        ),
+        (
+            action(
+                "actions/setup-python@v5",
+                "##[error]The version '3.1' with architecture 'x64' was not found for Ubuntu",
+            ),
+            Trouble.WORKFLOW,
+            "python-version: '3.10'",
+        ),
+        (step("just fmt", "sh: 1: pnpm: not found", code=127), Trouble.STARTUP, "installs `pnpm`"),
+        (step('test "failure" = "success"', ""), Trouble.GATE, ""),
+        (step("coverage report", "Coverage failure: total of 8 is less"), Trouble.COVERAGE, ""),
+    ],
+)
+def test_a_fault_of_the_workflow_comes_with_its_remedy(steps, trouble, advice):
+    report = job(steps)
+
+    assert report.trouble is trouble
+    assert advice in report.advice and bool(advice) == bool(report.advice)
+
+
+def test_a_build_tool_is_quoted_where_it_gives_the_reason():
+    output = (
+        "[INFO] You have 0 Checkstyle violations.\n[ERROR] Failed to execute goal a:enforce on b:\n"
+        "[ERROR] Two versions of guava\n[ERROR] [Help 1] see the wiki"
+    )
+
+    assert job(step("mvn verify", output)).summary.endswith("on b: Two versions of guava")
+
+
+def test_a_log_in_which_only_an_action_failed_is_still_a_log():
+    report = job(action("acme/scan@v1", "##[error]The scan went wrong"))
+
+    assert (report.action, report.is_any_text) == ("acme/scan@v1", False)
