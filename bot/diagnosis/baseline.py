@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from selfdebug.bot.ci.test_names import match_tests
-from selfdebug.bot.config import Config
 from selfdebug.bot.diagnosis.causes import Group, as_cause, group_by_cause
 from selfdebug.bot.diagnosis.reruns import RUNS, Reruns, findings_of, local_ids
 from selfdebug.bot.diagnosis.roles import find_test_files
+from selfdebug.bot.diagnosis.same_red import NETWORK, Surroundings
 from selfdebug.bot.errors import EnvironmentFault
 from selfdebug.bot.records.run import Finding, Outcome, Reason
 from selfdebug.bot.records.task import Cause, Failure, Task
@@ -151,6 +151,8 @@ class Baseline:
     groups: tuple[Group, ...] = ()
     """The tests that failed every time, one group a cause."""
     flaky: tuple[str, ...] = ()
+    lacking: Mapping[str, str] = field(default_factory=dict)
+    """What is red only for want of something here, and so in no group: what, and the remedy."""
     order_dependent: frozenset[str] = frozenset()
     """Red after other tests, but not alone, or not in the same way."""
     needs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -208,7 +210,7 @@ class Baseline:
 
 
 def take_baseline(
-    runner: TestRunner, tree: SourceTree, task: Task, config: Config, say: Callable[[str], None]
+    runner: TestRunner, here: Surroundings, task: Task, say: Callable[[str], None]
 ) -> Baseline:
     recipe = runner.environment.recipe
     say(f"Running {'; '.join(filter(None, [recipe.test, *recipe.checks]))}")
@@ -220,7 +222,9 @@ def take_baseline(
             say(f"Using CI's results for the rest of {counted(len(presumed[0].results), 'test')}")
             reruns = _rerun(replace(runner, own_baseline=False), presumed[0], task, say)
             if match_tests(task.reported, reruns.red):
-                return replace(_summarise(reruns, tree, say), from_ci=True, unvouched=presumed[1])
+                return replace(
+                    _summarise(reruns, here, task, say), from_ci=True, unvouched=presumed[1]
+                )
             has_searched = True
         say("CI's results do not hold here, so the whole suite runs")
         first = first_run(runner, task, whole=True)
@@ -228,7 +232,7 @@ def take_baseline(
     if runner.spares and not first.failed:
         runner.spares.release()
     say(f"{len(first.failed):,} of {counted(len(first.results), 'test')} failed")
-    return _summarise(_rerun(runner, first, task, say, has_searched=has_searched), tree, say)
+    return _summarise(_rerun(runner, first, task, say, has_searched=has_searched), here, task, say)
 
 
 def _is_long(run: SuiteRun) -> bool:
@@ -260,11 +264,12 @@ def _rerun(
     return reruns
 
 
-def _summarise(reruns: Reruns, tree: SourceTree, say: Callable[[str], None]) -> Baseline:
-    runner, suite = reruns.runner, reruns.baseline
+def _summarise(
+    reruns: Reruns, here: Surroundings, task: Task, say: Callable[[str], None]
+) -> Baseline:
+    runner, suite, tree = reruns.runner, reruns.baseline, here.tree
     recipe, red = runner.environment.recipe, tuple(reruns.red.values())
     test_files = find_test_files(tree, (r for r in suite.results.values() if not r.check))
-    _require_test_dependencies(red, tree, test_files)
     command = recipe.test
     if reruns.own_order:
         command = preceded(command, reruns.own_order, recipe.directory, suite.reorderers)
@@ -285,8 +290,15 @@ def _summarise(reruns: Reruns, tree: SourceTree, say: Callable[[str], None]) -> 
         return baseline
     say(f"{counted(len(red), 'test')} failed {RUNS} times of {RUNS}")
     baseline = traced(runner, baseline, red, reruns.first)
-    groups = group_by_cause(red, baseline.coverage, test_files)
-    return replace(baseline, groups=groups, findings=tuple(findings_of(reruns, tree)))
+    lacks = {t.id: here.lack(t, baseline.coverage.get(t.id, {}), task.reported) for t in red}
+    red = tuple(test for test in red if not lacks[test.id])
+    _require_test_dependencies(red, tree, test_files)
+    return replace(
+        baseline,
+        groups=group_by_cause(red, baseline.coverage, test_files),
+        lacking={test: lack for test, lack in lacks.items() if lack},
+        findings=tuple(findings_of(reruns, tree)),
+    )
 
 
 def traced(runner: TestRunner, baseline: Baseline, red: Group, first: SuiteRun) -> Baseline:
@@ -347,6 +359,8 @@ def _require_test_dependencies(red: Group, tree: SourceTree, test_files: frozens
 
 # Which failures a task is about.
 
+MOST_REASONS = 6
+
 
 def targets(task: Task, baseline: Baseline) -> tuple[Group, ...]:
     """The groups of which the repair must turn one green."""
@@ -369,9 +383,18 @@ def nothing_to_repair(task: Task, baseline: Baseline) -> tuple[Outcome, Reason, 
     if flaky:
         message = f"{counted(len(flaky), 'test')} both passed and failed on the same code"
         return Outcome.FLAKY, Reason.UNSTEADY, f"{message}: {', '.join(sorted(flaky)[:5])}"
-    if not task.reported and not task.tests:
-        message = f"Nothing fails: {counted(len(baseline.suite.passed), 'test')} passed"
-        return Outcome.ALREADY_GREEN, Reason.PASSING, message
+    lacking = baseline.lacking
+    if task.reported or task.tests:
+        wanted = match_tests(task.reported, lacking).union(task.tests)
+        lacking = {test: lack for test, lack in lacking.items() if test in wanted}
+    elif baseline.suite.passed and set(lacking.values()) <= {NETWORK}:
+        return Outcome.ALREADY_GREEN, Reason.PASSING, _what_ran(baseline)
+    if lacking:
+        # What the user can supply comes first.
+        test, lack = min(lacking.items(), key=lambda item: item[1] == NETWORK)
+        others = sum(other == lack for other in lacking.values()) - 1
+        alike = f", like {counted(others, 'other')}," if others else ""
+        return Outcome.NOT_REPRODUCED, Reason.ENVIRONMENT, f"{_shown(test)}{alike} {lack}"
     passed = baseline.suite.passed
     if passing := match_tests(task.reported, passed) | passed.intersection(task.tests):
         message = (
@@ -381,3 +404,28 @@ def nothing_to_repair(task: Task, baseline: Baseline) -> tuple[Outcome, Reason, 
         return Outcome.NOT_REPRODUCED, Reason.PASSING, message
     message = "The reported tests did not run here; set `test` and `setup` to what CI runs"
     return Outcome.NOT_REPRODUCED, Reason.ENVIRONMENT, message
+
+
+def _what_ran(baseline: Baseline) -> str:
+    results = baseline.suite.results.values()
+    passed = [result for result in results if result.status is Status.PASSED]
+    checks = sum(result.check for result in passed)
+    ran = counted(len(passed) - checks, "test") + (f" and {counted(checks, 'step')}" * bool(checks))
+    skipped = {r.id: r.message for r in results if r.status is Status.SKIPPED}
+    by_reason: dict[str, list[str]] = {}
+    for test, reason in {**baseline.lacking, **skipped}.items():
+        by_reason.setdefault(single_line(reason.partition(";")[0], 100), []).append(test)
+    told = [
+        (_shown(tests[0]) if len(tests) == 1 else f"{len(tests):,}") + f" ({why})" * bool(why)
+        for why, tests in by_reason.items()
+    ]
+    more = f"; and for {counted(len(told) - MOST_REASONS, 'other reason')}" * (
+        len(told) > MOST_REASONS
+    )
+    left = f". Skipped: {'; '.join(told[:MOST_REASONS])}{more}" if told else ""
+    return f"Nothing fails: {ran} passed{left}"
+
+
+def _shown(test: str) -> str:
+    command = test.removeprefix("check: ")
+    return single_line(test, 200) if command == test else f"`{single_line(command, 100)}`"

@@ -26,6 +26,7 @@ _ERROR_LINE = re.compile(r"(?m)^(?:E {3}|[\w.]*(?:[Ee]rror|Exception): ).*")
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _POINTER_BYTES = 1024
 _READS_VARIABLE = re.compile(r"(?i)env(?:iron)?(?:\b|_)|\bconfig\(")
+_IS_UNSET = re.compile(r"(?i)environment var|\benv var|is not set|must be set|for Settings\n")
 _NAME = re.compile(r"\b[A-Z][A-Z0-9_]{2,80}\b")
 _OF_THE_SESSION = re.compile(
     r"HOME|PATH|PWD|OLDPWD|SHELL|USER|LOGNAME|HOSTNAME|TERM\w*|COLORTERM|EDITOR|VISUAL|PAGER|LANG\w*"
@@ -56,7 +57,9 @@ class Surroundings:
         twins = [each for each in in_ci if match_tests([each], [failure.id])]
         if any(_says_the_same(twin, failure) for twin in twins):
             return ""
-        return self._file(failure, ran) or self._variable(failure, ran) or _other_kind(failure, twins)
+        return (
+            self._file(failure, ran) or self._variable(failure, ran) or _other_kind(failure, twins)
+        )
 
     def _file(self, failure: TestResult, ran: Lines) -> str:
         if not (self._submodules or self._pointers):
@@ -74,20 +77,22 @@ class Surroundings:
         for path in self._pointers:
             name = posixpath.basename(path)
             if shows_pointer or name in said or name in code or _lists(code, path):
-                return f"needs {path}, of which only the Git LFS pointer is here; run `git lfs pull`"
+                return (
+                    f"needs {path}, of which only the Git LFS pointer is here; run `git lfs pull`"
+                )
         return ""
 
     def _variable(self, failure: TestResult, ran: Lines) -> str:
         """The error names the variable, or shows the value that was not there."""
         error = _error_of(failure)
-        named = set(_NAME.findall(error))
+        named = set(_NAME.findall(error.upper())) if _IS_UNSET.search(error) else set()
         read = [line for line in self._lines(failure, ran) if _READS_VARIABLE.search(line)]
         raised = {self._sources.line(f.path, f.line) for f in failure.frames[-3:] if f.in_repo}
         for name, value in sorted(self.unpassed.items()):
             if _OF_THE_SESSION.fullmatch(name) or not _NAME.fullmatch(name):
                 continue
             lines = [line for line in read if re.search(rf"\b{name}\b", line)]
-            shows = raised.intersection(lines) or (len(value) > 2 and value in error)
+            shows = name in error or raised.intersection(lines) or (value[2:] and value in error)
             if name in named or (lines and shows):
                 return (
                     f"needs the variable {name}, which the sandbox does not get from your shell; "
@@ -109,7 +114,8 @@ class Surroundings:
             self._sources.text(path, unit.lines)
             for path in files
             for unit in self._sources.units(path)
-            if used.intersection(unit.binds) or (path == failure.path and failure.line in unit.lines)
+            if used.intersection(unit.binds)
+            or (path == failure.path and failure.line in unit.lines)
         )
         return "\n".join([lines, *units])
 

@@ -12,6 +12,7 @@ from selfdebug.bot.ci.failed_job import CIJob
 from selfdebug.bot.config import Config
 from selfdebug.bot.diagnosis.baseline import Baseline, take_baseline, targets
 from selfdebug.bot.diagnosis.history.dependency_bisect import like_red_run
+from selfdebug.bot.diagnosis.same_red import Surroundings
 from selfdebug.bot.errors import EnvironmentFault
 from selfdebug.bot.proof.other_projects import OtherProjects
 from selfdebug.bot.records.task import Task
@@ -83,7 +84,12 @@ class Project:
         return self._baseline
 
     def _take_baseline(self, task: Task) -> Baseline:
-        return take_baseline(self.runner, self.tree, task, self.config, self.say)
+        # A server's own variables are none of the repo's business.
+        shell = self.options.host_env if self.source.origin else {}
+        passed = self.runner.environment.recipe.env
+        unpassed = {name: value for name, value in shell.items() if name not in passed}
+        here = Surroundings(tree=self.tree, folder=self.source.folder, unpassed=unpassed)
+        return take_baseline(self.runner, here, task, self.say)
 
 
 @dataclass(frozen=True)
@@ -191,5 +197,6 @@ def _joined(first: Baseline, other: Baseline) -> Baseline:
         groups=first.groups + other.groups,
         needs={**first.needs, **other.needs},
         flaky=first.flaky + other.flaky,
+        lacking={**first.lacking, **other.lacking},
         order_dependent=first.order_dependent | other.order_dependent,
     )
