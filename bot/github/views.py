@@ -5,7 +5,16 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from selfdebug.bot.github import markdown as md
-from selfdebug.bot.records.run import Outcome, Proof, Reason, Remedy, Review, Round, RunRecord
+from selfdebug.bot.records.run import (
+    JobResult,
+    Outcome,
+    Proof,
+    Reason,
+    Remedy,
+    Review,
+    Round,
+    RunRecord,
+)
 from selfdebug.bot.records.wording import check_commands, review_lists, suite_count
 from selfdebug.bot.sanitize import counted
 
@@ -153,9 +162,11 @@ def _proof(record: RunRecord) -> list[str]:
     asides = [
         ("Already failing, and not fixed here", proof.already_failing),
         ("Flaky with or without the patch", proof.flaky),
+        ("Cannot run in the sandbox, and left to CI", proof.left_to_ci),
     ]
     return [
         claims,
+        _jobs(proof),
         "No rule found a secret, or code that games the test runner.",
         "\n".join(f"- {label}: {_names(names)}" for label, names in asides if names),
         *(_review(record.review) if record.review else ()),
@@ -176,6 +187,14 @@ def _review(review: Review) -> Iterator[str]:
     ]
     if scripts:
         yield md.details("The cases that fail; read one before you run it", *scripts[:_NAMES_SHOWN])
+
+
+def _jobs(proof: Proof) -> str:
+    def line(job: JobResult) -> str:
+        note = job.note and f" ({md.inline(job.note, 200)})"
+        return f"- {md.code(job.name)}: {'passed here' if job.passed else 'left to CI'}{note}"
+
+    return "\n".join(["CI's jobs:", "", *map(line, proof.jobs[:40])]) if proof.jobs else ""
 
 
 def _suite_claim(proof: Proof) -> tuple[str, str]:

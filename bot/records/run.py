@@ -241,6 +241,17 @@ class Finding:
     """For the programmer, such as the hunks to blame."""
 
 
+@dataclass(frozen=True)
+class JobResult:
+    """One of CI's jobs, or one leg of it."""
+
+    name: str
+    passed: bool
+    """It ran here, and is green. Any other is left to CI."""
+    note: str = ""
+    """Why it is left to CI, or which of its steps are."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Proof:
     """What was observed. A run has one only if its patch passed: fixed, or in need of review."""
@@ -266,6 +277,9 @@ class Proof:
     passed_before: int
     """Tests that passed before the patch. Each that ran still does, or is in `flaky`."""
     already_failing: tuple[str, ...] = ()
+    left_to_ci: tuple[str, ...] = ()
+    """Tests and steps that are red only here, as for want of a network."""
+    jobs: tuple[JobResult, ...] = ()
     flaky: tuple[str, ...] = ()
     """Unrelated tests that gave mixed results, and so vetoed nothing."""
     files: tuple[str, ...]

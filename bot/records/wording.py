@@ -1,7 +1,9 @@
 """What every view of a record says in the same words."""
 
-from selfdebug.bot.records.run import CaseResult, Proof, Review, Usage
-from selfdebug.bot.sanitize import counted
+from collections.abc import Sequence
+
+from selfdebug.bot.records.run import CaseResult, JobResult, Proof, Review, Usage
+from selfdebug.bot.sanitize import counted, single_line
 
 
 def _is_of_checks(proof: Proof) -> bool:
@@ -22,7 +24,7 @@ def suite_count(proof: Proof) -> str:
 def proof_rows(proof: Proof) -> list[tuple[str, str]]:
     tests = counted(len(proof.tests), "check" if _is_of_checks(proof) else "test")
     suite = suite_count(proof) + _aside(len(proof.already_failing), "failed before too")
-    suite += _aside(len(proof.flaky), "flaky")
+    suite += _aside(len(proof.flaky), "flaky") + _aside(len(proof.left_to_ci), "cannot run here")
     if proof.projects:
         suite += f"; with those of {', '.join(proof.projects)}"
     if proof.checks:
@@ -45,6 +47,7 @@ def proof_rows(proof: Proof) -> list[tuple[str, str]]:
         ("It was red", f"{tests} failed {proof.red_runs} times of {proof.red_runs}"),
         ("It is green", f"passed {proof.green_runs} times of {proof.green_runs}, in a new sandbox"),
         ("Nothing that ran broke" if proof.suite_unrun else "Nothing else broke", suite),
+        *([("CI's jobs", jobs_in_brief(proof.jobs))] if proof.jobs else []),
         ("Tests untouched", touched),
         ("It is small", size),
         ("No rule refused it", "none found a secret, or code that games the test runner"),
@@ -65,6 +68,13 @@ def review_lists(review: Review) -> list[tuple[str, list[str]]]:
         ("Review", [review.note] if review.note else []),
     ]
     return [(heading, points) for heading, points in lists if points]
+
+
+def jobs_in_brief(jobs: Sequence[JobResult]) -> str:
+    passed = ", ".join(job.name for job in jobs if job.passed)
+    left = ", ".join(f"{job.name} ({job.note})" for job in jobs if not job.passed)
+    parts = (passed and f"passed here: {passed}", left and f"left to CI: {left}")
+    return single_line("; ".join(filter(None, parts)), 600)
 
 
 def _aside(number: int, what: str) -> str:

@@ -294,7 +294,8 @@ class Reporter:
             output = "".join(f"--- {title} ---\n{text}\n" for title, text in failed[0].sections)
             self._session.finish(test, "failed", _failure(failed), output)
         else:
-            self._session.finish(test, "passed" if _passed(self._reports) else "skipped")
+            status = "passed" if _passed(self._reports) else "skipped"
+            self._session.finish(test, status, why=_why_skipped(self._reports))
         if self._session.out_of_time:
             item.session.shouldfail = "the time for tracing is used up"
 
@@ -367,6 +368,15 @@ class Reporter:
 def _failed(report: Any) -> bool:
     """A test that raised has failed, also where a hook rewrote its outcome."""
     return bool(report.failed or (report.passed and hasattr(report, "raised")))
+
+
+def _why_skipped(reports: list[Any]) -> str:
+    for report in reports:
+        if hasattr(report, "wasxfail"):
+            return "expected to fail"
+        if report.skipped and isinstance(report.longrepr, tuple):
+            return str(report.longrepr[-1]).removeprefix("Skipped: ")
+    return ""
 
 
 def _passed(reports: list[Any]) -> bool:

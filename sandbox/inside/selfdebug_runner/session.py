@@ -354,11 +354,18 @@ class Session:
         }
 
     def finish(
-        self, test: Test, status: str, failure: Failure | None = None, output: str = ""
+        self,
+        test: Test,
+        status: str,
+        failure: Failure | None = None,
+        output: str = "",
+        why: str = "",
     ) -> None:
         failure = self.limit_hit() or failure
         fields: dict[str, Any] = {**test, "status": status}
         fields["seconds"] = round(self.watchdog.now() - self._started, 5)
+        if why and status == "skipped":
+            fields["message"] = why[:200]
         if failure:
             self.failed = True
             fields.update(failure, status="failed", output=cut(output))

@@ -96,7 +96,7 @@ class Observer:
         self._process = os.getpid()
         self._running: Any = None
         self._previous: Any = None
-        self._status = "skipped"
+        self._status, self._why = "skipped", ""
         self._failures: list[Failure] = []
         self._output = ""
 
@@ -206,7 +206,8 @@ class Observer:
             failure = {**self._failures[0], "details": details}
             self._session.finish(described, "failed", failure, self._output)
         else:
-            self._session.finish(described, self._status, output=output)
+            self._session.finish(described, self._status, output=output, why=self._why)
+        self._why = ""
         if self._waiting and self._waiting[0] is test:
             self._waiting.popleft()
         else:
@@ -218,6 +219,7 @@ class Observer:
         self._status = "passed"
 
     def _skip(self, test: Any, reason: str) -> None:
+        self._why = str(reason)
         if not isinstance(test, unittest.TestCase):
             self._fixture_ended(test, None)
         elif test is not self._running and self._running is not None:
@@ -258,8 +260,9 @@ class Observer:
         if not tests and failure and self._previous is not None:
             tests = [self._previous]
         for test in tests:
-            self._session.finish(self._describe(test), "skipped", failure)
+            self._session.finish(self._describe(test), "skipped", failure, why=self._why)
             self._previous = test
+        self._why = ""
         self._await_next()
 
 
