@@ -155,7 +155,7 @@ def test_no_field_of_a_record_escapes(text):
     for body in bodies_full_of(text):
         tokens = PARSER.parse(body)
         html = [token.content for token in tokens if token.type == "html_block"]
-        assert len(html) in (2, 4) and set(html[1::2]) == {"</details>"}
+        assert len(html) in (2, 4) and {tag.strip() for tag in html[1::2]} == {"</details>"}
         for child in (child for token in tokens for child in token.children or ()):
             assert child.type not in ("html_inline", "image", "link_open")
             assert child.type != "text" or not LIVE.search(child.content)
