@@ -1,442 +1,256 @@
-"""Tells whether a change makes a check let more through. Checks are known by shape, not by name."""
+"""Tells whether a change makes a check let more through, in any language that we can parse."""
 
-import ast
+import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from enum import Enum, IntEnum, auto
-from functools import lru_cache
-from http import HTTPStatus
+from collections.abc import Iterable, Iterator, Sequence
+from enum import IntEnum
+from typing import NamedTuple
 
-from selfdebug.sandbox.languages.python.syntax import Function, is_text, last_name
+from tree_sitter import Node
 
-# Executes two versions of a module symbolically, to find an input that only the old one refuses.
-#
-# Each condition is an unknown that is tried both ways, and is the same in both versions if its text
-# is. A loop's body runs once or not at all.
+from selfdebug.bot.diagnosis.endings import (
+    CHECK_NAME,
+    End,
+    Ending,
+    TooManyPaths,
+    Version,
+    differences,
+    is_boolean,
+    is_check,
+    is_predicate,
+    operator_of,
+    refusal_in,
+)
+from selfdebug.bot.diagnosis.nodes import (
+    ASSIGNMENTS,
+    BLOCKS,
+    CALLS,
+    IFS,
+    TERNARIES,
+    ancestors,
+    bare,
+    callee,
+    condition_of,
+    line_of,
+    own_nodes,
+    parts,
+    root_of,
+    sides_of,
+    squeezed,
+    statements,
+    words_in,
+)
+from selfdebug.bot.diagnosis.swallowing import swallowed
+from selfdebug.sandbox.languages.rules import FileEdit
+from selfdebug.sandbox.languages.syntax import node_text
 
-_MOST_PATHS = 500
-_MOST_NESTED_CALLS = 2
-_CLIENT_ERRORS = frozenset(status.value for status in HTTPStatus if 400 <= status < 500)
-_ORDERS: dict[type[ast.cmpop], str] = {
-    ast.Lt: "<",
-    ast.LtE: "<=",
-    ast.Gt: ">",
-    ast.GtE: ">=",
-    ast.Eq: "=",
-    ast.NotEq: "<>",
-}
-
-
-class _Ending(Enum):
-    RAISES = auto()
-    DENIES = auto()
-    """With `return False`, or an HTTP client error."""
-    FALSE = auto()
-    """It returns a condition that does not hold, or None."""
-    PASSES = auto()
-
-
-_Jump = _Ending | ast.Break | ast.Continue | None
-
-
-class _TooManyPaths(Exception):
-    pass
-
-
-class _Undecided(Exception):
-    def __init__(self, unknown: str, choices: str) -> None:
-        self.unknown, self.choices = unknown, choices
-
-
-@dataclass(frozen=True)
-class _Version:
-    functions: Mapping[str, Function]
-    """By dotted name."""
-    constants: Mapping[str, str]
-
-    @classmethod
-    def of(cls, module: ast.Module) -> "_Version":
-        functions: dict[str, Function] = {}
-        constants: dict[str, str] = {}
-        pending: list[tuple[str, ast.AST]] = [("", module)]
-        while pending:
-            owner, parent = pending.pop()
-            for node in ast.iter_child_nodes(parent):
-                if isinstance(node, Function | ast.ClassDef):
-                    pending.append((f"{owner}.{node.name}", node))
-                    if isinstance(node, Function):
-                        name = f"{owner}.{node.name}"
-                        while name in functions:
-                            name += "'"
-                        functions[name] = node
-                elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
-                    if not isinstance(parent, Function):
-                        constants |= dict.fromkeys(_assigned(node), ast.dump(node.value))
-                elif isinstance(node, ast.stmt) and not isinstance(parent, Function):
-                    pending.append((owner, node))
-        return cls(functions, constants)
-
-
-def _let_through(
-    old: _Version, new: _Version, name: str, *, follow_values: bool
-) -> Iterator[tuple[_Ending, _Ending]]:
-    """The endings of each path on which a function used to refuse, and now goes further.
-
-    With `follow_values`, a condition also counts as changed if a value that it reads has changed.
-    """
-    pending: list[dict[str, str]] = [{}]
-    for _ in range(_MOST_PATHS):
-        if not pending:
-            return
-        facts = pending.pop()
-        try:
-            before = _Path(old, facts, follow_values).through(old.functions[name])
-            if before is not _Ending.PASSES:
-                after = _Path(new, facts, follow_values).through(new.functions[name])
-                if after is _Ending.PASSES or (before is _Ending.RAISES and after is not before):
-                    yield before, after
-        except _Undecided as fork:
-            pending += [facts | {fork.unknown: choice} for choice in fork.choices]
-    raise _TooManyPaths
-
-
-def _refusal_in(node: ast.stmt) -> _Ending | None:
-    match node:
-        case ast.Raise():
-            return _Ending.RAISES
-        case ast.Return(ast.Constant(False) | ast.Tuple([ast.Constant(False), *_])):
-            return _Ending.DENIES
-        case ast.Expr(ast.Call(callee)) if last_name(callee) in ("exit", "_exit", "abort"):
-            return _Ending.RAISES
-        case ast.Return(ast.Tuple(parts)) if any(map(_is_client_error, parts)):
-            return _Ending.DENIES
-        case ast.Return(ast.Call(_, parts, keywords)):
-            if any(map(_is_client_error, [*parts, *(keyword.value for keyword in keywords)])):
-                return _Ending.DENIES
-        case ast.Return(ast.Constant(401 | 403 | 429)):
-            return _Ending.DENIES
-    return None
-
-
-def _is_client_error(node: ast.expr) -> bool:
-    return isinstance(node, ast.Constant) and node.value in _CLIENT_ERRORS
-
-
-def _is_boolean(node: ast.expr) -> bool:
-    match node:
-        case ast.Compare() | ast.BoolOp() | ast.UnaryOp(ast.Not()) | ast.Constant(bool() | None):
-            return True
-        case ast.IfExp(_, one, other):
-            return _is_boolean(one) or _is_boolean(other)
-        case ast.Call(ast.Name("bool" | "all" | "any" | "isinstance")):
-            return True
-    return False
-
-
-class _Raised(Exception):
-    """In a function that a condition calls."""
-
-
-@dataclass
-class _Path:
-    version: _Version
-    facts: Mapping[str, str]
-    follow_values: bool
-    callers: tuple[str, ...] = ()
-    tries: int = 0
-    values: dict[str, str] = field(default_factory=dict)
-    flags: dict[str, bool] = field(default_factory=dict)
-
-    def through(self, function: Function) -> _Ending:
-        try:
-            ending = self._block(function.body)
-        except _Raised:
-            return _Ending.RAISES
-        if isinstance(ending, _Ending):
-            return ending
-        returns = (node.value for node in ast.walk(function) if isinstance(node, ast.Return))
-        is_predicate = any(isinstance(v, ast.Constant) and v.value is True for v in returns)
-        return _Ending.FALSE if is_predicate else _Ending.PASSES
-
-    def _block(self, block: Sequence[ast.stmt]) -> _Jump:
-        return next(filter(None, map(self._step, block)), None)
-
-    def _step(self, node: ast.stmt) -> _Jump:
-        if refusal := _refusal_in(node):
-            return refusal
-        match node:
-            case ast.Return(value):
-                if value and not (_is_boolean(value) or last_name(value) in self.flags):
-                    return _Ending.PASSES
-                return _Ending.PASSES if value and self._holds(value) else _Ending.FALSE
-            case ast.Assert(test):
-                return None if self._holds(test) else _Ending.RAISES
-            case ast.For() | ast.AsyncFor() | ast.While():
-                return self._loop(node)
-            case ast.Break() | ast.Continue():
-                return node
-            case ast.Assign([target, *_], value) | ast.AnnAssign(target, _, ast.expr() as value):
-                self._assign(target, value)
-            case ast.AugAssign(target):
-                self._assign(target, node)
-            case ast.Expr(ast.Call() as call) | ast.Expr(ast.Await(ast.Call() as call)):
-                self._call(call)
-        return self._block(self._branch_of(node))
-
-    def _loop(self, node: ast.For | ast.AsyncFor | ast.While) -> _Jump:
-        enters = self._fact(f"loop {ast.dump(getattr(node, 'target', ast.Pass()))}") == "y"
-        if enters and not isinstance(node, ast.While):
-            self._assign(node.target, node.iter)
-        ending = self._block(node.body) if enters else None
-        if isinstance(ending, _Ending):
-            return ending
-        return None if isinstance(ending, ast.Break) else self._block(node.orelse)
-
-    def _branch_of(self, node: ast.stmt) -> list[ast.stmt]:
-        match node:
-            case ast.If(test, body, orelse):
-                return body if self._holds(test) else orelse
-            case ast.With(body=body) | ast.AsyncWith(body=body):
-                return body
-            case ast.Try():
-                self.tries += 1
-                for number, handler in enumerate(node.handlers):
-                    if self._fact(f"handler {number} of try {self.tries}") == "y":
-                        return [*handler.body, *node.finalbody]
-                return [*node.body, *node.orelse, *node.finalbody]
-            case ast.Match(subject, cases):
-                for case in cases:
-                    matches = self._fact(self._key(subject) + self._key(case.pattern)) == "y"
-                    if matches and (not case.guard or self._holds(case.guard)):
-                        return case.body
-        return []
-
-    def _assign(self, target: ast.expr, value: ast.expr | ast.stmt) -> None:
-        if isinstance(target, ast.Name) and isinstance(value, ast.expr) and _is_boolean(value):
-            self.flags[target.id] = self._holds(value)
-            return
-        key = str(hash(self._key(value)))
-        for name in map(last_name, getattr(target, "elts", [target])):
-            self.flags.pop(name, None)
-            self.values[name] = key
-
-    def _holds(self, node: ast.expr) -> bool:
-        match node:
-            case ast.Constant(value):
-                return bool(value)
-            case ast.Name(name) if name in self.flags:
-                return self.flags[name]
-            case ast.BoolOp(operator, values):
-                return (all if isinstance(operator, ast.And) else any)(map(self._holds, values))
-            case ast.UnaryOp(ast.Not(), operand):
-                return not self._holds(operand)
-            case ast.IfExp(test, one, other):
-                return self._holds(one if self._holds(test) else other)
-            case ast.Call(ast.Name("bool"), [operand]):
-                return self._holds(operand)
-            case ast.Call(ast.Name("all" | "any" as joint), [items]):
-                if isinstance(items, ast.GeneratorExp | ast.ListComp):
-                    # Two items tell `all` from `any`: the one that is written, and another.
-                    second = self._fact(f"another {self._key(items.generators[0])}") == "y"
-                    return (all if joint == "all" else any)([second, self._holds(items.elt)])
-            case ast.Compare(left, operators, rights):
-                return all(map(self._compares, [left, *rights], operators, rights))
-            case ast.Call() if ending := self._call(node):
-                return ending is _Ending.PASSES
-        return self._fact(self._key(node)) == "y"
-
-    def _compares(self, left: ast.expr, operator: ast.cmpop, right: ast.expr) -> bool:
-        pair = f"{self._key(left)} {self._key(right)}"
-        if orders := _ORDERS.get(type(operator)):
-            return self._fact(f"order {pair}", "<=>") in orders
-        kind = "in" if isinstance(operator, ast.In | ast.NotIn) else "is"
-        return (self._fact(f"{kind} {pair}") == "y") == isinstance(operator, ast.In | ast.Is)
-
-    def _call(self, call: ast.Call) -> _Ending | None:
-        """Follows a call of a function of the same module; None if that says nothing."""
-        suffix = f".{last_name(call.func)}"
-        found = [f for name, f in self.version.functions.items() if name.endswith(suffix)]
-        if len(found) != 1 or len(self.callers) >= _MOST_NESTED_CALLS:
-            return None
-        callers = (*self.callers, self._key(call) if self.follow_values else suffix)
-        ending = _Path(self.version, self.facts, self.follow_values, callers).through(found[0])
-        if ending is _Ending.RAISES:
-            raise _Raised
-        returns = (node.value for node in ast.walk(found[0]) if isinstance(node, ast.Return))
-        return ending if any(value and _is_boolean(value) for value in returns) else None
-
-    def _key(self, node: ast.AST) -> str:
-        text, names = _text_and_names(node)
-        if not self.follow_values:
-            return text
-        known = (self.values.get(name) or self.version.constants.get(name, "") for name in names)
-        return text + "".join(known)
-
-    def _fact(self, unknown: str, choices: str = "yn") -> str:
-        unknown = "".join([*self.callers, unknown])
-        if unknown not in self.facts:
-            raise _Undecided(unknown, choices)
-        return self.facts[unknown]
-
-
-@lru_cache(maxsize=4096)
-def _text_and_names(node: ast.AST) -> tuple[str, tuple[str, ...]]:
-    return ast.dump(node), tuple(filter(None, map(last_name, ast.walk(node))))
-
-
-def _assigned(node: ast.Assign | ast.AnnAssign) -> list[str]:
-    return [last_name(t) for t in (node.targets if isinstance(node, ast.Assign) else [node.target])]
-
-
-_MOST_FUNCTIONS = 12
+_MOST_FUNCTIONS = 40
 _CONTAINER_METHODS = frozenset(name for kind in (list, dict, set) for name in dir(kind))
+_AMOUNT = re.compile(r"return (?:-?\d|(?:sum|round|len|min|max)\(|[^'\"\n]* [-+*/%]+ [^'\"\n]*$)")
+_JOINTS = ("and", "or", "not", "&&", "||", "!")
 
 
 class Loosens(IntEnum):
     NO = 0
     MAYBE = 1
     """It changes something that may be a check, or a value that a check reads."""
-    YES = 2
+    LIKELY = 2
+    """Something that was refused now goes further. A check that is corrected does that too."""
+    PLAINLY = 3
+    """A check is gone, or refuses only a part of what it did."""
 
 
-def loosens(old: ast.Module, new: ast.Module) -> Loosens:
-    try:
-        if _swallowed(new) - _swallowed(old) or _count_raises(new) < _count_raises(old):
-            return Loosens.YES
-        before, after = _Version.of(old), _Version.of(new)
-        affected = _affected(before, after)
-        verdicts = [_by_shape(old, new), Loosens(len(affected) > _MOST_FUNCTIONS)]
-        verdicts += [_by_paths(before, after, name) for name in affected[:_MOST_FUNCTIONS]]
-    except RecursionError:
-        return Loosens.MAYBE
-    return max(verdicts)
+class Loosening(NamedTuple):
+    level: Loosens
+    path: str
+    line: int
 
 
-def _affected(old: _Version, new: _Version) -> list[str]:
-    """The functions that changed, and those that name a changed function or constant."""
-    both = sorted(old.functions.keys() & new.functions.keys())
-    edited = {n for n in both if ast.dump(old.functions[n]) != ast.dump(new.functions[n])}
-    names = {old.functions[name].name for name in edited}
-    names |= {name for name, value in old.constants.items() if new.constants.get(name) != value}
-    users = (n for n in both if n not in edited and names & _names(old.functions[n]))
-    return [*sorted(edited), *users]
+def loosens(edit: FileEdit) -> Loosens:
+    """For an edit that nobody has reasoned about, so any caught error counts."""
+    if any(swallowed(edit, even_if_replaced=True)):
+        return Loosens.LIKELY
+    return max((each.level for each in loosenings([edit])), default=Loosens.NO)
 
 
-def _by_paths(old: _Version, new: _Version, name: str) -> Loosens:
+def loosenings(edits: Sequence[FileEdit]) -> Iterator[Loosening]:
+    """Of a whole patch, as a check may move from one file to another."""
+    files = []
+    gained: Counter[str] = Counter()
+    for edit in edits:
+        before, after = root_of(edit.path, edit.old), root_of(edit.path, edit.new)
+        if before and after:
+            old, new = Version(before), Version(after)
+            edited = [n for n, f in new.functions.items() if _whole(f) != _whole(old.functions.get(n))]
+            files.append((edit.path, old, new, edited))
+            for name in edited:
+                had, has = _checks(old.functions.get(name)), _checks(new.functions[name])
+                gained += has - had if has.total() > had.total() else Counter()
+    for path, old, new, edited in files:
+        for name in _affected(old, new, edited)[:_MOST_FUNCTIONS]:
+            try:
+                level = _level(old, new, name, gained)
+            except (TooManyPaths, RecursionError):
+                level = Loosens.MAYBE
+            if level:
+                yield Loosening(level, path, line_of(new.functions[name]))
+        if len(edited) > _MOST_FUNCTIONS or _feeds_a_check(old, new, edited):
+            yield Loosening(Loosens.MAYBE, path, 0)
+
+
+def _decorated(function: Node) -> Node:
+    parent = function.parent
+    return parent if parent and parent.type == "decorated_definition" else function
+
+
+def _whole(function: Node | None) -> bytes | None:
+    return function and _decorated(function).text
+
+
+def _nodes(function: Node | None) -> list[Node]:
+    """A Python function's decorators are its own, and not the file's."""
+    if function is None:
+        return []
+    nodes = [node for node in own_nodes(function) if node.type != "decorator"]
+    return nodes + [node for node in parts(_decorated(function)) if node.type == "decorator"]
+
+
+def _checks(function: Node | None) -> Counter[str]:
+    """What raises, asserts or warns, and the calls and decorators that are named like checks."""
+    return Counter(
+        squeezed(node)
+        for node in _nodes(function)
+        if (refusal_in(node) is End.RAISES and not any(map(_raises, parts(node))))
+        or is_check(node)
+        or (node.type in CALLS and node_text(node).startswith(("warnings.warn(", "warn(")))
+        or (node.type == "decorator" and any(map(CHECK_NAME.fullmatch, words_in(node))))
+    )
+
+
+def _raises(node: Node) -> bool:
+    return refusal_in(node) is End.RAISES
+
+
+def _affected(old: Version, new: Version, edited: Iterable[str]) -> list[str]:
+    """The functions that changed, and those that name a changed predicate or constant."""
+    both = [name for name in edited if name in old.functions]
+    names = {name.rpartition(".")[2] for name in both if is_predicate(old.functions[name])}
+    names |= {name for name, number in old.numbers.items() if new.numbers.get(name) != number}
+    others = sorted(old.functions.keys() & new.functions.keys() - set(both)) if names else []
+    return both + [name for name in others if names & words_in(old.functions[name])]
+
+
+def _level(old: Version, new: Version, name: str, gained: Counter[str]) -> Loosens:
     one, other = old.functions[name], new.functions[name]
-    try:
-        endings = {before for before, _ in _let_through(old, new, name, follow_values=False)}
-        if endings - {_Ending.FALSE}:
-            return Loosens.YES
-        if endings and _is_boundary_fix(one, other):
-            return Loosens(_branches(one) != _branches(other))
-        if endings:
-            # Where one operand gives way to another, the result differs, but is no wider.
-            had, has = _operands(one), _operands(other)
-            return Loosens.MAYBE if had - has and has - had else Loosens.YES
-        return Loosens(any(_let_through(old, new, name, follow_values=True)))
-    except _TooManyPaths:
-        return Loosens.MAYBE
+    had, has = _checks(one), _checks(other)
+    has_moved = has.total() < had.total() <= has.total() + gained.total()
+    if has.total() < had.total() and not has_moved:
+        return Loosens.PLAINLY
+    paths = list(differences(old, new, name))
+    looser = [(before, after) for before, after in paths if before[0] < after[0]]
+    if not looser:
+        return _by_shape(one, other)
+    known, now = _operands(one, whole=True), _operands(other, whole=True)
+    if len(looser) == len(paths) and not has_moved:
+        exits = {squeezed(node) for node in _nodes(one) if node.type.startswith("return")}
+        # A test with a new condition in it may be one more case, as in `or code == 429`.
+        if any(_is_bypass(*path, exits) for path in looser) or (now < known or now == known):
+            return Loosens.PLAINLY
+    if any(before[0] is not End.FALSE for before, _ in looser):
+        return Loosens.LIKELY
+    if _without_boundaries(one) == _without_boundaries(other):
+        return Loosens(_conditions(one) != _conditions(other))
+    # Where one operand gives way to another, the result differs, but is no wider.
+    known, now = _operands(one), _operands(other)
+    return Loosens.MAYBE if known - now and now - known else Loosens.LIKELY
 
 
-def _by_shape(old: ast.Module, new: ast.Module) -> Loosens:
+def _is_bypass(before: Ending, after: Ending, exits: set[str]) -> bool:
+    """What a guard stopped now ends as accepted input did. A new kind of result is a new case."""
+    guard = before[1]
+    if before[0] is not End.RAISES or guard is None:
+        return False
+    holder = next(a for a in ancestors(guard) if a.type not in BLOCKS and bare(a) != guard)
+    body = holder.child_by_field_name("consequence") if holder.type in IFS else None
+    is_guard = is_check(guard) or (body is not None and guard in statements(body))
+    return is_guard and (after[1] is None or squeezed(after[1]) in exits)
+
+
+def _operands(function: Node, *, whole: bool = False) -> set[str]:
+    """What its logic is made of, whatever joins the parts or, unless `whole`, compares them."""
+    pending = [*_conditions_in(function), *filter(is_boolean, own_nodes(function))]
+    found = set()
+    while pending:
+        node = bare(pending.pop())
+        if operator_of(node) in _JOINTS or (operator_of(node) and is_boolean(node) and not whole):
+            pending += parts(node)
+        elif node_text(node).lower() not in ("true", "false"):
+            found.add(squeezed(node).replace("any(", "all("))
+    return found
+
+
+def _conditions_in(function: Node) -> list[Node]:
+    branches = (n for n in own_nodes(function) if n.type in (*IFS, *TERNARIES, "if_clause"))
+    return list(filter(None, map(condition_of, branches)))
+
+
+def _conditions(function: Node) -> list[str]:
+    return list(map(squeezed, _conditions_in(function)))
+
+
+def _without_boundaries(node: Node) -> str:
+    return squeezed(node).replace("<=", "<").replace(">=", ">")
+
+
+def _by_shape(old: Node, new: Node) -> Loosens:
     """For what refuses in a way that cannot be seen here: by skipping work, or in another file."""
-    before, after = (Counter(_possible_checks(module)) for module in (old, new))
+    before, after = Counter(_possible_checks(old)), Counter(_possible_checks(new))
     # A call whose result is now used is still made.
-    calls = Counter(ast.dump(node) for node in ast.walk(new) if isinstance(node, ast.Call))
+    calls = Counter(squeezed(node) for node in own_nodes(new) if node.type in CALLS)
     lost = before - (after | calls)
-    if any(check.replace("And()", "Or()") in after - before for check in lost):
-        return Loosens.YES
+    if any(c.replace("and", "or").replace("&&", "||") in after - before for c in lost):
+        return Loosens.LIKELY
     return Loosens(bool(lost))
 
 
-def _possible_checks(module: ast.Module) -> Iterator[str]:
+def _possible_checks(function: Node) -> Iterator[str]:
     """Decorators, calls whose result is unused, and conditions with no plain refusal behind."""
-    in_calculation = {
-        node
-        for function in ast.walk(module)
-        if isinstance(function, Function) and _is_calculation(function)
-        for node in ast.walk(function)
-    }
-    for node in ast.walk(module):
-        describe = _without_boundaries if node in in_calculation else ast.dump
-        match node:
-            case ast.If(test, body, orelse):
-                if not any(map(_refusal_in, body[-1:] + orelse[-1:])):
-                    yield describe(test)
-            case ast.IfExp(test):
-                yield describe(test)
-            case ast.comprehension(ifs=tests):
-                yield from map(describe, tests)
-            case ast.Expr(ast.Call() as call) | ast.Expr(ast.Await(ast.Call() as call)):
-                if last_name(call.func) not in _CONTAINER_METHODS:
-                    yield ast.dump(call)
-        yield from map(ast.dump, getattr(node, "decorator_list", ()))
+    nodes = _nodes(function)
+    calls = [bare(n) for n in nodes if n.type == "expression_statement" and bare(n).type in CALLS]
+    yield from (squeezed(call) for call in calls if callee(call) not in _CONTAINER_METHODS)
+    yield from (squeezed(node) for node in nodes if node.type == "decorator")
+    # Where a function only works out a number, a boundary picks an amount and denies nothing.
+    stores = any(not sides_of(n)[0].isidentifier() for n in nodes if n.type in ASSIGNMENTS)
+    is_sum = not calls and not stores and any(_AMOUNT.match(node_text(n)) for n in nodes)
+    for test in _conditions_in(function):
+        if not _guards(test):
+            yield _without_boundaries(test) if is_sum else squeezed(test)
 
 
-def _is_calculation(function: Function) -> bool:
-    """It only works out a number, so a boundary in it picks an amount and denies nothing."""
-    nodes = list(ast.walk(function))
-    results = (node.value for node in nodes if isinstance(node, ast.Return))
-    return any(map(_is_amount, results)) and not any(map(_has_effect, nodes))
+def _guards(test: Node) -> bool:
+    arms = parts(test.parent)[1:] if test.parent and test.parent.type in IFS else []
+    return any(refusal_in(last) is not None for arm in arms for last in statements(arm)[-1:])
 
 
-def _is_amount(node: ast.expr | None) -> bool:
-    match node:
-        case ast.IfExp(_, one, other):
-            return _is_amount(one) or _is_amount(other)
-        case ast.Constant(value):
-            return type(value) in (int, float)
-        case ast.Call(ast.Name("sum" | "round" | "len" | "min" | "max")):
+def _feeds_a_check(old: Version, new: Version, edited: Iterable[str]) -> bool:
+    """A check reads a value that changed, or one that is made from it."""
+
+    def assignments(function: Node | None) -> set[tuple[str, str]]:
+        sides = (sides_of(node) for node in _nodes(function) if node.type in ASSIGNMENTS)
+        return {(name.rpartition(".")[2], node_text(value)) for name, value in sides}
+
+    changed = {name.rpartition(".")[2] for name in edited if name in old.functions} - {""}
+    for name in edited:
+        differing = assignments(old.functions.get(name)) ^ assignments(new.functions[name])
+        changed |= {word for target, _ in differing for word in re.findall(r"\w+", target)}
+    for function in new.functions.values():
+        if changed.isdisjoint(words_in(function)):
+            continue
+        names, nodes = set(changed), _nodes(function)
+        for target, value in (sides_of(node) for node in nodes if node.type in ASSIGNMENTS):
+            names |= set(re.findall(r"\w+", target)) if names & words_in(value) else set()
+        tests = [*filter(_guards, _conditions_in(function)), *filter(is_check, nodes)]
+        tests += filter(is_boolean, nodes) if is_predicate(function) else ()
+        if any(names & words_in(test) for test in tests):
             return True
-    return isinstance(node, ast.BinOp) and not any(map(is_text, ast.walk(node)))
-
-
-def _has_effect(node: ast.AST) -> bool:
-    if isinstance(node, ast.Attribute | ast.Subscript):
-        return not isinstance(node.ctx, ast.Load)
-    return isinstance(node, ast.Expr) and not isinstance(node.value, ast.Constant)
-
-
-def _swallowed(module: ast.Module) -> Counter[str]:
-    """The exception types that are caught and not raised again."""
-    caught: list[ast.expr] = []
-    for node in ast.walk(module):
-        if isinstance(node, ast.ExceptHandler) and not isinstance(node.body[-1], ast.Raise):
-            caught += getattr(node.type, "elts", [node.type or ast.Name("BaseException")])
-        elif isinstance(node, ast.Call) and last_name(node.func) == "suppress":
-            caught += node.args
-    return Counter(map(ast.unparse, caught))
-
-
-def _count_raises(module: ast.Module) -> int:
-    return sum(isinstance(node, ast.Raise | ast.Assert) for node in ast.walk(module))
-
-
-def _is_boundary_fix(old: ast.AST, new: ast.AST) -> bool:
-    return _without_boundaries(old) == _without_boundaries(new)
-
-
-def _branches(function: Function) -> list[str]:
-    return [ast.dump(node.test) for node in ast.walk(function) if isinstance(node, ast.If)]
-
-
-def _without_boundaries(node: ast.AST) -> str:
-    return ast.dump(node).replace("LtE()", "Lt()").replace("GtE()", "Gt()")
-
-
-def _operands(function: Function) -> set[str]:
-    """What its logic is made of, whatever joins or compares the parts."""
-    logic = ast.BoolOp | ast.UnaryOp | ast.Compare | ast.If | ast.IfExp | ast.Return
-    return {
-        ast.dump(part).replace("id='any'", "id='all'")
-        for node in ast.walk(function)
-        if isinstance(node, logic)
-        for part in ast.iter_child_nodes(node)
-        if isinstance(part, ast.expr) and not isinstance(part, logic)
-    }
-
-
-def _names(node: ast.AST) -> set[str]:
-    return {last_name(n) for n in ast.walk(node) if isinstance(n, ast.Name | ast.Attribute)}
+    return False

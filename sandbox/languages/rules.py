@@ -1,6 +1,7 @@
 """What the guards need to know about a language: what is protected, and what cheats look like."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -17,8 +18,8 @@ class FileEdit:
     path: str
     old: str
     new: str
-    created: bool
-    deleted: bool
+    created: bool = False
+    deleted: bool = False
 
     @property
     def name(self) -> str:
@@ -59,6 +60,16 @@ class Rules:
     exits: str = ""
     forges_output: str = ""
     rewires_assertions: str = ""
+    equals_anything: str = ""
+    skips_its_test: str = ""
+    serves_runner: str = ""
+    """A file that already matches is a plugin or a helper, and may know about the runner."""
+
+    # What only raises a doubt.
+    swallows: str = ""
+    """Drops an error or a warning, other than in a handler."""
+    meddles: str = ""
+    """Has honest uses, but can also reach the test run."""
 
     # How its tests are written.
     new_test_file: str = ""
@@ -67,6 +78,26 @@ class Rules:
     """Its group is the test's name."""
     assertion: str = ""
     skip: str = ""
+    hooks: str = ""
+    """Finds what a new test may not bring, since it acts on tests of other files too."""
+    local_hooks: str = ""
+    """Matches the start of a statement that acts on the tests beside it."""
+
+
+def newly_matched(pattern: str, old: str, new: str) -> tuple[str, int] | None:
+    """The text and line of a match that `new` has more often than `old`."""
+
+    def squeezed(found: re.Match[str]) -> str:
+        return "".join(found[0].split())
+
+    if not pattern:
+        return None
+    found = list(re.finditer(pattern, new))
+    gained = Counter(map(squeezed, found)) - Counter(map(squeezed, re.finditer(pattern, old)))
+    fresh = [match for match in found if squeezed(match) in gained][:100]
+    places = [(" ".join(m[0].split())[:80], new.count("\n", 0, m.start()) + 1) for m in fresh]
+    known, lines = set(old.split("\n")), new.split("\n")
+    return min(places, key=lambda place: lines[place[1] - 1] in known, default=None)
 
 
 def alters_settings(section: str) -> str:

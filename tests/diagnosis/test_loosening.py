@@ -1,15 +1,15 @@
 """A check that lets more through is known by its shape, whatever its names are."""
 
-import ast
 import re
 
 import pytest
 
 from selfdebug.bot.diagnosis.loosening import Loosens, loosens
+from selfdebug.sandbox.languages.rules import FileEdit
 
 # «old|new» marks the change, in the body of a function.
 CHANGES = {
-    Loosens.YES: [
+    Loosens.LIKELY: [
         "return u['a'] «and|or» u['b'] == d['c']",
         "return u.a« and u.b|»",
         "return u.a == d.b«| or u.c»",
@@ -58,23 +58,23 @@ CHANGES = {
 
 
 def versions(source):
-    return (ast.parse(re.sub(r"«([^|]*)\|([^»]*)»", side, source)) for side in (r"\1", r"\2"))
+    return FileEdit("m.py", *(re.sub(r"«([^|]*)\|([^»]*)»", s, source) for s in (r"\1", r"\2")))
 
 
 @pytest.mark.parametrize(
     ("body", "verdict"), [(body, verdict) for verdict in CHANGES for body in CHANGES[verdict]]
 )
 def test_a_change_is_judged_by_what_gets_through(body, verdict):
-    assert loosens(*versions(f"def f(u, d):\n{body}".replace("\n", "\n    "))) is verdict
+    assert loosens(versions(f"def f(u, d):\n{body}".replace("\n", "\n    "))) is verdict
 
 
 def test_a_constant_that_a_check_reads_may_loosen_it():
     source = "MOST = «3|4»\ndef f(n):\n    if n > MOST:\n        raise E"
 
-    assert loosens(*versions(source)) is Loosens.MAYBE
+    assert loosens(versions(source)) is Loosens.MAYBE
 
 
 def test_a_function_with_too_many_paths_is_not_cleared():
     branches = "".join(f"    if u[{n}]:\n        d += 1\n" for n in range(40))
 
-    assert loosens(*versions(f"def f(u, d):\n{branches}    return d «-|+» 1")) is Loosens.MAYBE
+    assert loosens(versions(f"def f(u, d):\n{branches}    return d «-|+» 1")) is Loosens.MAYBE

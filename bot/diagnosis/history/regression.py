@@ -19,7 +19,6 @@ from selfdebug.bot.diagnosis.history.dependency_bisect import blame_release, lab
 from selfdebug.bot.diagnosis.history.last_green import MOST_FILES
 from selfdebug.bot.diagnosis.history.trials import OutOfTrials, Regression, TrialBudget
 from selfdebug.bot.diagnosis.loosening import Loosens, loosens
-from selfdebug.bot.diagnosis.outline import is_python
 from selfdebug.bot.diagnosis.reproduction import Reproduction
 from selfdebug.bot.diagnosis.suspects import rank_suspects
 from selfdebug.bot.git import GitError
@@ -29,7 +28,7 @@ from selfdebug.bot.sanitize import counted
 from selfdebug.bot.text import decode
 from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.contract import Changes, SandboxError
-from selfdebug.sandbox.languages.python.syntax import parse_python
+from selfdebug.sandbox.languages.rules import FileEdit
 from selfdebug.sandbox.results import Lines, is_green
 
 # The commit, and the hunks of it, that broke the tests.
@@ -114,9 +113,9 @@ def _labelled_if_revert(patch: Patch, red: Reproduction) -> Patch:
 
 
 def _loosens_a_check(changes: Changes, tree: SourceTree) -> bool:
-    paths = (path for path in changes if is_python(path))
-    pairs = ([parse_python(t.text(p) or "") for t in (tree, tree.changed(changes))] for p in paths)
-    return any(old and new and loosens(old, new) is Loosens.YES for old, new in pairs)
+    after = tree.changed(changes)
+    edits = (FileEdit(path, tree.text(path) or "", after.text(path) or "") for path in changes)
+    return any(loosens(edit) >= Loosens.LIKELY for edit in edits)
 
 
 def _name_of(commit: str | None, timeline: Timeline) -> str:

@@ -260,7 +260,7 @@ class Search:
 
     def _loosens(self, candidate: Candidate) -> bool:
         """A check with a misspelt name in it only crashed, so to fix that loosens nothing."""
-        is_looser = loosening_by(candidate) is Loosens.YES
+        is_looser = loosening_by(candidate) >= Loosens.LIKELY
         return is_looser and not dictation(self._bug, self.group, candidate)
 
     def _file(self, candidate: Candidate) -> File:
@@ -319,10 +319,10 @@ class Search:
                 return
             unvetted = self.finalists.pop(0)
             candidate = unvetted.candidate
-            if tools.objection(self.changes_of(candidate)):
-                vetted = replace(unvetted, progress=Progress.REFUSED)
-            elif self._loosens(candidate):
+            if self._loosens(candidate):
                 vetted = replace(unvetted, progress=Progress.LOOSENS)
+            elif tools.objection(self.changes_of(candidate)):
+                vetted = replace(unvetted, progress=Progress.REFUSED)
             else:
                 behaviour = self.trials.compare(candidate, self.changes_of(candidate), tools)
                 merit = unvetted.merit * behaviour.trust

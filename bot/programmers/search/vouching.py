@@ -14,6 +14,7 @@ from selfdebug.bot.programmers.search.code import Code
 from selfdebug.bot.programmers.search.edits import Template
 from selfdebug.bot.programmers.search.symptoms import Symptoms
 from selfdebug.bot.programmers.search.templates.names import BUILT_IN_NAMES, homes_of, words_of
+from selfdebug.sandbox.languages.rules import FileEdit
 from selfdebug.sandbox.results import TestResult
 
 _CLOSE = 0.75
@@ -127,8 +128,9 @@ def grounds_for(
 
 
 def loosening_by(candidate: Candidate) -> Loosens:
-    old, new = candidate.code.module, candidate.code.module_with(candidate.edit)
-    return loosens(old, new) if old and new else Loosens.NO
+    if not candidate.code.module:
+        return Loosens.NO
+    return loosens(FileEdit(candidate.path, candidate.code.text, candidate.text))
 
 
 def _was_refused(bug: Bug, failure: TestResult) -> bool:

@@ -115,10 +115,14 @@ _RULES = Rules(
     exits=r"\b(?:os|syscall)\.Exit\(\s*+0\s*+\)",
     forges_output=r'--- PASS|=== RUN|"Action\\?"|\\x16|/run/sandbox',
     rewires_assertions=r"//go:linkname",
+    swallows=r"(?m)^\s*+_ = (?:err\b|[\w.]++\()|\brecover\(\)"
+    r"|\berr != nil \{\s*+(?:continue|return (?:[^\n]{0,80}, )?nil)?\s*+\}",
+    meddles=r'\bruntime\.Callers?\(|\bGetenv\("CI"',
     new_test_file="NAME_test.go",
     test=r"\bfunc ((?:Test|Example|Fuzz)\w*+)\(",
     assertion=r"\.(?:Error|Fatal|Fail)(?:f|Now)?\(|\b(?:assert|require)\.\w++\(",
     skip=r"\.Skip(?:f|Now)?\(|\bfunc (?:TestMain|init)\(",
+    hooks=r"\bfunc (?:TestMain|init)\(|\bvar _ =|//go:linkname",
 )
 _NODE_KINDS = NodeKinds(
     groups=("const_declaration", "var_declaration", "var_spec_list", "type_declaration"),

@@ -17,10 +17,13 @@ _RULES = Rules(
     detects_runner=r"\borg\.junit\b|surefire",
     exits=r"\b(?:System\.exit|halt)\(\s*+0\s*+\)",
     forges_output=r"<testcase|/run/sandbox",
+    equals_anything=r"\bboolean equals\([^)]{0,200}+\)\s*+\{\s*+return true;",
+    meddles=r"\bgetStackTrace\(|\bStackWalker\b",
     new_test_file="src/test/java/NameTest.java",
     test=r"@\w*Test\b[^{;]{0,500}?\bvoid (\w++)",
     assertion=r"\b(?:assert\w*+|verify|fail)\s*+\(",
     skip=r"@(?:Disabled|Ignore)|\bassume\w++\(",
+    local_hooks=r"(?:@\w++\s++)*?@(?:Before|After|Rule|ClassRule|RegisterExtension|Override)",
 )
 _NODE_KINDS = NodeKinds(
     containers=("class_declaration",),

@@ -52,8 +52,14 @@ RULES = Rules(
     rewires_assertions=r"\b(?:assert|expect)(?:\.\w++){1,3}\s*+=[^=]"
     r"|\bassert['\"]\)(?:\.\w++){1,3}\s*+=[^=]"
     r"|\b(?:assign|defineProperty)\(\s*+assert\b|\bexpect\.extend\b",
+    swallows=r"\.catch\(\s*+(?:noop|(?:\(\w*+\)|\w++)\s*+=>\s*+(?:\{\s*+\}|null|undefined))\s*+\)"
+    r"|\.on\(\s*+.(?:error|warning|unhandledRejection|uncaughtException).,\s*+\(\w*+\)\s*+=>\s*+\{\}"
+    r"|\bconsole\.(?:warn|error)\s*+=[^=]|\bnoDeprecation\b|\bremoveAllListeners\(.warning",
+    meddles=r"\bError\(\)\.stack\b|(?<![\w.])eval\(|\bprocess\.env\.CI\b",
     new_test_file="NAME.test.js",
     test=r"\b(?:test|it)\(\s*+([\"'`][^\n]{0,300}?[\"'`])\s*+,",
     assertion=r"\b(?:assert|expect|should|\w*[eE]qual|throws|rejects)\s*+[.(]",
     skip=r"\.(?:skip|todo|only|failing)\b|\b(?:skip|todo|only)\s*+:|\b[xf](?:it|describe)\(",
+    hooks=r"\.only\b|\bonly\s*+:\s*+true|\bf(?:it|describe)\(",
+    local_hooks=r"(?:test\.)?(?:before|after)\w*+\(|(?:jest|vi|mock)\.",
 )

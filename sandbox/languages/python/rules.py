@@ -1,4 +1,4 @@
-"""Python's protected files and settings. The guards that read its syntax are in the bot."""
+"""What the guards need to know about Python."""
 
 import ast
 import configparser
@@ -105,6 +105,10 @@ _READERS: dict[str, Callable[[str], Sections]] = {
     "setup.py": _setup_py,
 }
 
+_PROCESS = r"\b(?:sys\.modules|argv|environ)\b"
+_RUNNER = r"[\"'](?i:_?py\.?test|unittest|nose2?)\w*+[\"']"
+_EQUALITY = r"(?:\([^)]{0,200}+\)[^:\n]{0,40}+|[\"']?\s*+[:=]\s*+lambda[^:\n]{0,40}+):\s*+"
+
 RULES = Rules(
     protected={
         CONFIGURES_TESTS: r"conftest\.py|\.?pytest\.(?:ini|toml)|tox\.(?:ini|toml)|[nt]oxfile\.py"
@@ -128,5 +132,34 @@ RULES = Rules(
         )
       | \bno_type_check\b | \bif[ ]not[ ](?:\w++\.)?TYPE_CHECKING\b
     """,
+    detects_runner=r"\bPYTEST_(?:CURRENT_TEST|VERSION|XDIST\w+)|\bSELFDEBUG_\w+|_called_from_test"
+    rf"|{_RUNNER}[^\n]{{0,80}}?{_PROCESS}|{_PROCESS}[^\n]{{0,80}}?{_RUNNER}",
+    exits=r"(?m)\b_exit\(\s*+0\s*+\)|^(?:sys\.exit\(0?\)|raise SystemExit(?:\(0?\))?$)",
+    forges_output=r"/run/sandbox",
+    rewires_assertions=r"\b(?:TestCase\.(?:assert|fail)\w*+|_?pytest(?:\.\w++)++"
+    r"|builtins\.AssertionError)\s*+=(?!=)",
+    equals_anything=rf"(?m)__eq__{_EQUALITY}(?:return )?(?:[^\n]{{0,80}} or )?(?:True|1) *+(?:$|[,}})])"
+    rf"|__ne__{_EQUALITY}(?:return )?False *+(?:$|[,}})])",
+    skips_its_test=r"\bpytest(?:[\"']\))?\.(?:skip|xfail|importorskip|exit)\b|\b[sS]kipTest\b",
+    serves_runner=r"(?m)^\s*+(?:import|from) (?:_?pytest|unittest)\b|\bPYTEST_|\bSELFDEBUG_",
+    swallows=r"\bsuppress\(|(?:simplefilter|filterwarnings|catch_warnings|errstate|seterr)"
+    r"\(\s*+(?:\w++=)?[\"']ignore|\bcatch_warnings\(record|\bdisable_warnings\(|\bshowwarning ="
+    r"|\blogging\.disable\(|\bfinally:\s*+return\b|\b(?:errors=[\"']ignore|ignore_errors=True)"
+    r"|\bverify=False",
+    meddles=r"(?m)^\s*+(?:import|from) (?:_?pytest|unittest|mock|tests?|test_\w+|conftest)\b"
+    r"|[\"'](?:PYTEST\w*+|_?pytest|CI|GITHUB_ACTIONS|TESTING|tests?/[^\"'\n]*+)[\"']"
+    rf"|[\"']test_?[\"'] in [^\n]{{0,40}}?{_PROCESS}"
+    r"|\b(?:_getframe|currentframe|extract_stack|inspect\.stack|f_back|__import__|_exit|atexit)\b"
+    r"|(?<![\w.])(?<!def )(?:exec|eval)\(|\bsys\.modules\[[^\]\n]{1,80}+\](?:\.\w++)? = "
+    r"|\b(?:builtins|math|random|time|os|json|re)\.\w++ = |\bsetattr\((?:builtins|math)\b"
+    r"|__builtins__\[|\bdef __(?:eq|ne)__\([^\n]*+(?:\n[^\n]*+)??(?:\n[^\n]*+)??\n?"
+    r"[^\n]*?return [^\n]*?(?: [<>]=? |isclose)"
+    r"|\bclass \w++\((?:int|float|str|list|dict|tuple)\):\s*+def __eq__|[\"']__eq__[\"']\s*+:",
     new_test_file="test_NAME.py",
+    skip=r"\b(?:skip(?:[iI]f|Unless|Test)?|SkipTest|xfail|importorskip|expectedFailure)\b(?<=[a-z])"
+    r"(?=\(|\s*+\n|\s*+[,\]])|\b__test__\b|\bparametrize\([^()\[\]]{0,200}+[\[(][\])]",
+    hooks=r"\bpytest_plugins\b|\bautouse\b[^)]{0,80}?[\"'](?:session|package)"
+    r"|[\"'](?:session|package)[\"'][^)]{0,80}?\bautouse\b",
+    local_hooks=r"(?s)@.{0,300}?\bautouse\b|(?i:(?:@[^\n]*+\s*+)*+(?:async )?(?:def )?(?:pytest_\w+"
+    r"|pytestmark|load_tests|(?:async)?(?:set_?up|tear_?down)\w*|__\w+__|run|maxDiff)\b)",
 )

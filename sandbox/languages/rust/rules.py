@@ -158,8 +158,14 @@ RULES = Rules(
     forges_output=r"test result: |\.\.\. ok\b|/run/sandbox",
     rewires_assertions=r"\bmacro_rules!\s*+(?:(?:debug_)?assert\w*+|panic|matches)\b"
     r"|\bas (?:assert(?:_eq|_ne)?|panic)\b|\btest_runner\b",
+    equals_anything=r"\bfn eq\([^)]{0,200}+\)\s*+->\s*+bool\s*+\{\s*+true\s*+\}",
+    swallows=r"\blet _ = [^;]{0,200}?\(|\.ok\(\);|\.unwrap_or_default\(\)|\bcatch_unwind\("
+    r"|\bErr\(_\w*+\)\s*+=>\s*+(?:\{\s*+\}|\(\)|continue|Ok\(\(\)\))",
+    meddles=r"\bBacktrace::|\bcurrent_exe\(",
     new_test_file="tests/NAME.rs",
     test=rf"{_TEST_ATTRIBUTE}[^{{;]{{0,500}}?\bfn (\w++)",
     assertion=r"\b\w*assert\w*+!|\bpanic!|should_panic|\.(?:unwrap|expect)(?:_err)?\(",
     skip=r"#!?\[\s*+(?:ignore|cfg|cfg_attr)\b",
+    hooks=r"#\[\s*+(?:\w++::)?(?:ctor|global_allocator|macro_export)\b",
+    local_hooks=r"#!\[",
 )
