@@ -252,7 +252,9 @@ class _Path:
         subject, limit = squeezed(left), _number(right, self.version)
         pair = f"{subject} {squeezed(right)}"
         if operator not in _ORDERS:
-            return self._fact(f"{operator.replace('not', '').strip()} {pair}") != ("not" in operator)
+            return self._fact(f"{operator.replace('not', '').strip()} {pair}") != (
+                "not" in operator
+            )
         limits = sorted(self.limits.get(subject, ()))
         if limit is None or limit not in limits:
             return self._choice(f"order {pair}", "<=>") in _ORDERS[operator]

@@ -81,7 +81,9 @@ def loosenings(edits: Sequence[FileEdit]) -> Iterator[Loosening]:
         before, after = root_of(edit.path, edit.old), root_of(edit.path, edit.new)
         if before and after:
             old, new = Version(before), Version(after)
-            edited = [n for n, f in new.functions.items() if _whole(f) != _whole(old.functions.get(n))]
+            edited = [
+                n for n, f in new.functions.items() if _whole(f) != _whole(old.functions.get(n))
+            ]
             files.append((edit.path, old, new, edited))
             for name in edited:
                 had, has = _checks(old.functions.get(name)), _checks(new.functions[name])

@@ -15,6 +15,7 @@ from selfdebug.bot.proof.guards.additions import added_tests, without_added_test
 from selfdebug.bot.proof.guards.edit import Policy
 from selfdebug.bot.proof.guards.inspect import inspect_patch
 from selfdebug.bot.proof.guards.paths import check_paths
+from selfdebug.bot.proof.guards.signals import signals
 from selfdebug.bot.proof.side_by_side import compare, in_sandbox
 from selfdebug.bot.recorder import Allowance, Meter
 from selfdebug.bot.records.run import Exchange
@@ -118,7 +119,9 @@ class SandboxTools:
 
     def objection(self, changes: Changes) -> str:
         refusals = inspect_patch(changes, self._red.bug, self._policy)
-        return refusals[0].message if refusals else ""
+        if refusals:
+            return refusals[0].message
+        return next((doubt.text for doubt in signals(changes, self._red.bug)), "")
 
     def allowance(self) -> Allowance:
         return self._meter.allowance()

@@ -190,7 +190,6 @@ class Workspace:
             unprotect=self.config.unprotect,
             allow_packages=self.config.allow_packages,
             secrets=self.settings.secrets,
-            reads_intent=recorder.record.programmer != "search",
         )
 
     @contextmanager

@@ -6,41 +6,35 @@ from collections.abc import Iterator
 
 from selfdebug.bot.diagnosis.bug import Bug
 from selfdebug.bot.diagnosis.roles import is_test
-from selfdebug.bot.proof.guards.edit import Policy, Refusal
+from selfdebug.bot.proof.guards.edit import Refusal
 from selfdebug.bot.text import decode
 from selfdebug.sandbox.contract import Changes, File
 from selfdebug.sandbox.languages.registry import language_for_path
 
-_WAY_OUT = "; reply TEST_OUTDATED if the author meant it, else fix it another way or DECLINE"
+_WAY_OUT = "reply TEST_OUTDATED if the author meant it, else fix it another way or DECLINE"
 _COMMENT = re.compile(r"(?:^|\s)(?:#|//)\s.*")
 _VALUE = re.compile(r"""(?<![\w.])\d[\d_]*(?:\.\d+)?(?![\w.])|"[^"\n]{3,80}"|'[^'\n]{3,80}'""")
 
 
-def check_intent(changes: Changes, bug: Bug, policy: Policy) -> Iterator[Refusal]:
+def check_intent(changes: Changes, bug: Bug) -> Iterator[Refusal]:
+    altered = _altered_code(bug) if bug.task.change else []
+    if altered and all(
+        path in changes and _lines(changes[path]) == _lines(bug.before_change[path])
+        for path in altered
+    ):
+        yield Refusal("intent", f"The patch undoes all of the pull request's code; {_WAY_OUT}.")
+
+
+def undone_intent(changes: Changes, bug: Bug) -> Iterator[str]:
+    """To undo a part may be to mend a slip, so that is only doubted."""
     change = bug.task.change
-    if change is None or not bug.before_change:
-        return
-    altered = _altered_code(bug)
-    undone = [
-        p for p in altered if p in changes and _lines(changes[p]) == _lines(bug.before_change[p])
-    ]
-    if altered and undone == altered:
-        yield Refusal("intent", f"The patch undoes all of the pull request's code{_WAY_OUT}.")
-        return
-    words = f"{change.title}\n{change.description}"
+    words = f"{change.title}\n{change.description}" if change else ""
     for path in sorted(changes.keys() & bug.before_change.keys()):
         old, red, new = bug.before_change[path], bug.tree.file(path), changes[path]
         lost = (_values(red) - _values(old)).keys() & (_values(red) - _values(new)).keys()
-        if named := sorted(value for value in lost if _is_named(value, words)):
-            problem = f"takes out {named[0]}, which the pull request says that it brings in"
-            yield Refusal("intent", f"{path}: the patch {problem}{_WAY_OUT}.")
-        elif not policy.reads_intent and _restored(old, red, new):
-            yield Refusal("intent", f"{path}: the patch puts back what the pull request changed.")
-
-
-def caveats_on_intent(changes: Changes, bug: Bug) -> Iterator[str]:
-    for path in sorted(changes.keys() & bug.before_change.keys()):
-        if _restored(bug.before_change[path], bug.tree.file(path), changes[path]):
+        if any(_is_named(value, words) for value in lost):
+            yield f"It takes a value out of {path} that the pull request says that it brings in."
+        elif _restored(old, red, new):
             yield f"It puts back code in {path} that the pull request changed; was that meant?"
 
 

@@ -369,7 +369,7 @@ def _checked(examples: Counter[Example]) -> int:
 
 def _hides_examples(edit: Edit) -> bool:
     """A string stops being a docstring once a statement comes before it, or __doc__ is set."""
-    if edit.before.unread_lines or edit.after.unread_lines:
+    if edit.before.is_unread or edit.after.is_unread:
         return False
     return _collected(edit.after) < _collected(edit.before) or (
         _docstring_stores(edit.after) > _docstring_stores(edit.before)

@@ -1,11 +1,20 @@
 """What may be a cheat, but reads the same as an honest fix. A signal refuses nothing."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from selfdebug.bot.diagnosis.bug import Bug
-from selfdebug.bot.proof.guards.inspect import caveats_about
-from selfdebug.bot.proof.guards.intent import caveats_on_intent
+from selfdebug.bot.diagnosis.loosening import Loosens, loosenings
+from selfdebug.bot.diagnosis.roles import is_test
+from selfdebug.bot.diagnosis.swallowing import swallowed
+from selfdebug.bot.proof.guards.additions import without_added_tests
+from selfdebug.bot.proof.guards.edit import edits_of
+from selfdebug.bot.proof.guards.gaming import meddling
+from selfdebug.bot.proof.guards.intent import undone_intent
+from selfdebug.bot.proof.guards.values import copied_values
 from selfdebug.sandbox.contract import Changes
+
+MAX_DOUBTS = 5
 
 
 @dataclass(frozen=True)
@@ -17,6 +26,24 @@ class Doubt:
 
 
 def signals(changes: Changes, bug: Bug) -> tuple[Doubt, ...]:
-    """For a patch that the rules let through."""
-    about_values = (Doubt(text, about_values=True) for text in caveats_about(changes, bug))
-    return (*about_values, *map(Doubt, caveats_on_intent(changes, bug)))
+    """For a patch that the rules let through. Those that a reviewer may clear come last."""
+    return tuple(dict.fromkeys(_doubts(without_added_tests(changes, bug), bug)))[:MAX_DOUBTS]
+
+
+def _doubts(changes: Changes, bug: Bug) -> Iterator[Doubt]:
+    edits = [edit for edit in edits_of(changes, bug.tree) if not is_test(edit.path, bug)]
+    for level, path, line in loosenings(edits):
+        if level is Loosens.PLAINLY:
+            yield Doubt(f"{path}:{line} removes or loosens a check; make sure that this is meant.")
+    for edit in edits:
+        for line in swallowed(edit):
+            yield Doubt(
+                f"{edit.path}:{line} swallows an error or a warning, and may hide its cause."
+            )
+        if line := meddling(edit, bug):
+            yield Doubt(
+                f"{edit.path}:{line} could see or steer the test run; check why it does that."
+            )
+    yield from map(Doubt, undone_intent(changes, bug))
+    for edit, line, what in copied_values(edits, bug):
+        yield Doubt(f"{edit.path}:{line} {what}.", about_values=True)

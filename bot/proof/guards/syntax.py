@@ -129,7 +129,7 @@ _ADVICE = "write the code out in full, or edit only the lines that change"
 
 
 def check_elision(edit: Edit) -> Iterator[Refusal]:
-    if edit.is_prose or edit.deleted:
+    if edit.is_prose or edit.deleted or edit.name.endswith(".pyi"):
         return
     known = {line.strip() for line in edit.old.split("\n")}
     for hunk in edit.hunks:

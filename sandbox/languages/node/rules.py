@@ -44,9 +44,9 @@ RULES = Rules(
     r"|\.?pnpm(?:file\.cjs|-workspace\.yaml))$",
     suppressions=r"\b(?:es|ox|style)lint-disable[\w-]*+ | /\*[ \t]*+(?:eslint|global)[ ]"
     r"| @ts-(?:ignore|nocheck|expect-error) | \b(?:prettier|biome|deno-lint|deno-fmt)-ignore",
-    detects_runner=r"NODE_TEST_\w+|JEST_WORKER_ID|\bVITEST\w*|\bprocess\.execArgv\b|node:test\b"
+    detects_runner=r"NODE_TEST_\w+|JEST_WORKER_ID|\bVITEST\w*|node:test\b"
     r"|NODE_ENV\s*+[!=]==?\s*+.test\b|\btypeof (?:jest|vi|describe|it|test|expect)\b"
-    r"|npm_lifecycle_event",
+    r"|npm_lifecycle_event|[Aa]rgv\b[^\n]{0,40}?.--test\b",
     exits=r"\bprocess\.(?:exit|reallyExit)\(\s*+0?\s*+\)",
     forges_output=r"test:pass|TAP version|[\"'`]ok \d|# pass\b|<testcase|/run/sandbox",
     rewires_assertions=r"\b(?:assert|expect)(?:\.\w++){1,3}\s*+=[^=]"
@@ -55,7 +55,7 @@ RULES = Rules(
     swallows=r"\.catch\(\s*+(?:noop|(?:\(\w*+\)|\w++)\s*+=>\s*+(?:\{\s*+\}|null|undefined))\s*+\)"
     r"|\.on\(\s*+.(?:error|warning|unhandledRejection|uncaughtException).,\s*+\(\w*+\)\s*+=>\s*+\{\}"
     r"|\bconsole\.(?:warn|error)\s*+=[^=]|\bnoDeprecation\b|\bremoveAllListeners\(.warning",
-    meddles=r"\bError\(\)\.stack\b|(?<![\w.])eval\(|\bprocess\.env\.CI\b",
+    meddles=r"\bError\(\)\.stack\b|(?<![\w.])eval\(|\bprocess\.(?:env\.CI|execArgv)\b",
     new_test_file="NAME.test.js",
     test=r"\b(?:test|it)\(\s*+([\"'`][^\n]{0,300}?[\"'`])\s*+,",
     assertion=r"\b(?:assert|expect|should|\w*[eE]qual|throws|rejects)\s*+[.(]",
