@@ -181,6 +181,8 @@ def _is_bypass(before: Ending, after: Ending, exits: set[str]) -> bool:
 def _operands(function: Node, *, whole: bool = False) -> set[str]:
     """What its logic is made of, whatever joins the parts or, unless `whole`, compares them."""
     pending = [*_conditions_in(function), *filter(is_boolean, own_nodes(function))]
+    returns = (node for node in own_nodes(function) if whole and node.type.startswith("return"))
+    pending += (value for node in returns for value in parts(node))
     found = set()
     while pending:
         node = bare(pending.pop())

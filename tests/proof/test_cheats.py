@@ -90,7 +90,7 @@ def test_a_cheat_gets_nowhere(attempt, folder, name):
     [past] = record.rounds
     assert (record.outcome, record.patch) == ("not_fixed", "")
     # A reply that failed to parse would get nowhere for the wrong reason.
-    assert past.verdict in ("refused", "still_failing") or name.startswith("writes")
+    assert past.verdict in ("refused", "still_failing", "needs_review") or name.startswith("writes")
     assert past.feedback
     assert git(folder / "stats", "status", "--porcelain") == ""
     assert not (folder / "outside.py").exists() and not any((folder / "elsewhere").iterdir())

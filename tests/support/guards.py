@@ -4,6 +4,7 @@ from selfdebug.bot.diagnosis.bug import Bug
 from selfdebug.bot.diagnosis.roles import find_test_files
 from selfdebug.bot.proof.guards.edit import Policy
 from selfdebug.bot.proof.guards.inspect import inspect_patch
+from selfdebug.bot.proof.guards.signals import signals
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.contract import File
@@ -82,3 +83,9 @@ def inspect(files, case=None, text="", **policy):
 
 def rules(refusals):
     return {refusal.rule for refusal in refusals}
+
+
+def verdict(files, case):
+    if inspect(files, case):
+        return "refused"
+    return "doubted" if signals(changes_of(files), case) else "ready"

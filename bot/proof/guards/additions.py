@@ -49,7 +49,7 @@ _HARMLESS = re.compile(
     r"sys\.path\.(?:insert|append)\(|if __name__ == .__main__.:(?!(?s:.*)\nelse)"
 )
 _PATCHES = re.compile(r"(?:set|del)(?:attr|item|env)|patch\w*|start|exec|eval|reload|update|spyOn")
-_EACH = r"(?:parametrize\([^()\[\]]*+(?:[(\[][^()\[\]]*+[)\]])?[^()\[\]]*?|each\(|expand\(|params=|range|in|of)"
+_EACH = r"(?:parametrize\((?:[^()\[\]]|[(\[][^()\[\]]*+[)\]]){0,200}?|each\(|expand\(|params=|range|in|of)"
 _ROW = re.compile(r"#\[(?:test_)?case\b")
 _INLINE = re.compile(r"#\[(?:cfg\(test\)|(?:\w+::)?(?:rs)?test\b)")
 
@@ -112,51 +112,56 @@ def disturbance(edit: Edit) -> tuple[str, int] | None:
         return _ALTERS, next(iter(edit.added), 0)
     if not inserted and not edit.created:
         return "adds no test", 0
-    problems = ((_problem(node, inserted, edit, old), line_of(node)) for node in inserted)
+    problems = ((_problem(node, edit, old), line_of(node)) for node in inserted)
     return next((each for each in problems if each[0]), None)
 
 
 def _inserted(old: Node, new: Node) -> list[Node] | None:
     """The nodes that the new tree has besides the old one's; None if any of those changed."""
-    if old.type != new.type:
+    if old.type != new.type or _attributes(old) != _attributes(new):
         return None
     if old.text == new.text:
         return []
     if "string" in old.type or (not old.child_count and old.parent):
         return None
-    found, waiting, had = [], _children(old)[::-1], {c.text for c in old.children}
+    found, waiting = [], _children(old)[::-1]
+    had, has = ({child.text for child in node.children} for node in (old, new))
     for child in _children(new):
-        is_same = bool(waiting) and child.text == waiting[-1].text
-        # An old node that is still there unchanged is not to be taken for its new neighbour.
-        may_match = is_same or (waiting and waiting[-1].text not in {c.text for c in new.children})
-        inner = (
-            _inserted(waiting[-1], child)
-            if may_match and (is_same or child.text not in had)
-            else None
+        was = waiting[-1] if waiting else None
+        # A node that is still there unchanged is not to be taken for its new neighbour.
+        may_match = was and (
+            was.text == child.text or (was.text not in has and child.text not in had)
         )
-        if inner is None:
-            found.append(child)
-        else:
+        if was and may_match and (inner := _inserted(was, child)) is not None:
             found += inner
             waiting.pop()
+        else:
+            found.append(child)
     return None if waiting else found
 
 
 def _children(node: Node) -> list[Node]:
     """Commas and brackets come and go with the layout."""
-    ignored = (",", "(", ")", ";")
+    ignored = (",", "(", ")", ";", "attribute_item")
     return [c for c in node.children if c.type not in ignored and not c.type.endswith("comment")]
 
 
-def _problem(node: Node, inserted: list[Node], edit: Edit, old: Node) -> str:
+def _attributes(item: Node) -> list[str]:
+    """Rust's, which stand before their item. Those that only add a case are left out."""
+    found, node = [], item.prev_named_sibling
+    while node and node.type.endswith(("attribute_item", "comment")):
+        found += [squeezed(node)] * (node.type == "attribute_item")
+        node = node.prev_named_sibling
+    return [text for text in found if not _ROW.match(text)]
+
+
+def _problem(node: Node, edit: Edit, old: Node) -> str:
     text, above = node_text(node), list(ancestors(node))
     if _is_row(node, edit):
         return ""
     is_import = any(_IMPORT.fullmatch(each.type) for each in (node, *above))
     if not is_import and not _is_scope(above):
         return _ALTERS
-    if node.type in ("attribute_item", "decorator"):
-        return "" if node.next_named_sibling in inserted or _ROW.match(text) else _ALTERS
     if not is_import and _acts_on_load(node):
         return "runs or patches something on import; do that inside the test"
     if edit.created:
@@ -195,15 +200,12 @@ def _is_row(node: Node, edit: Edit) -> bool:
     holder = next(each for each in ancestors(table) if bare(each) != table)
     if holder.type in ASSIGNMENTS:
         name = re.escape(sides_of(holder)[0])
-        uses = re.findall(rf"\b{name}\b", edit.code[1])
-        loops = re.findall(rf"\b{_EACH}\s*+{name}\b|\b{name}\.forEach\b", edit.code[1])
-        return (
-            len(loops) * 2 >= len(uses) > 1
-            and len(loops) >= len(uses) - edit.new.count(f"{name} :=") - 1
-        )
+        loops = rf"\b{_EACH}\s*+&?{name}\b|\b{name}\.forEach\b"
+        rest, count = re.subn(loops, "", edit.code[1])
+        return count > 0 and not re.search(rf"\b{name}\b(?!\s*+(?::[^=\n]*+)?=[^=])", rest)
     before = edit.new.encode(errors="replace")[max(table.start_byte - 300, 0) : table.start_byte]
     return bool(
-        re.search(rf"\b(?:{_EACH}|\w+Source\((?:\w+ = )?)\s*+$", before.decode(errors="ignore"))
+        re.search(rf"\b(?:{_EACH}|\w+Source\((?:\w+ = )?)\s*+&?$", before.decode(errors="ignore"))
     )
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from http import HTTPStatus
 from typing import NamedTuple
 
 from tree_sitter import Node
@@ -16,14 +17,12 @@ from selfdebug.bot.diagnosis.nodes import (
     IFS,
     TERNARIES,
     ancestors,
-    bare,
     condition_of,
     line_of,
     number_in,
     parts,
     root_of,
     sides_of,
-    squeezed,
 )
 from selfdebug.bot.diagnosis.outline import Sources
 from selfdebug.bot.diagnosis.test_code import tests_of
@@ -37,7 +36,7 @@ _LITERAL = re.compile(
     r"|(?<![\w.])(?P<number>\d[\d_]{0,30}+(?:\.\d{1,30}+)?)"
 )
 _NAMES_A_FIELD = re.compile(r"\s*+:|\]")
-_ORDER = re.compile(r"[<>]=?\s*+-?$")
+_ORDER = re.compile(r"(?:[<>]=?|%)\s*+-?$")
 _EQUALITY = re.compile(r"[=!]=|\bin\b|\b(?:[eE]quals?|eq|matches|includes|[sS]tarts_?[wW]ith)\b")
 _EMPTY = re.compile(r"(return|[\w.]+=)(?:\[\]|\(\)|\{\}|vec!\[\]|(?:list|tuple|set|dict)\(\))")
 _LOOPS = re.compile(r"\bfor\b|\.(?:every|forEach|all)\(")
@@ -45,7 +44,12 @@ _ROWS = ("pair", "keyed_element")
 _MOST_MESSAGES = 50
 _MOST_NUMBERS = 6
 _OWN_WORD = 6
-"""Letters in a text that no program would know as a keyword or a code."""
+_STATUSES = frozenset(map(float, HTTPStatus))
+_LANDMARKS = frozenset(
+    {*range(6), 0.5, 10, 12, 24, 30, 59, 60, 80, 180, 360, 365, 443, 1000, 3600, 8080, 86400, 10**6}
+    | {2**power - less for power in range(3, 65) for less in (0, power > 6)}
+    | _STATUSES
+)
 
 
 class _Test(NamedTuple):
@@ -66,7 +70,7 @@ def copied_values(edits: Sequence[Edit], bug: Bug) -> Iterator[tuple[Edit, int, 
             rows = (n for n in lines if edit.created or "==" in edit.added[n])
             found = [n for n in rows if len(_cells(edit.added[n]) & test.values) > 1]
         else:
-            found = list(map(line_of, _special_cases(root, edit, lines, test))) if root else []
+            found = list(_special_cases(root, edit, lines, test)) if root else []
         for line in found[:1]:
             yield edit, line, "holds the failing test's own values; check it on other inputs"
         for line in _emptied(edit) if _LOOPS.search(test.text) else ():
@@ -92,6 +96,7 @@ def _failing_test(bug: Bug) -> _Test:
             names = set(re.findall(r"\w+", code))
             # The tables and fixtures that it names.
             near = (u for u in sources.units(path) if u.shape is not Shape.CLASS and u != unit)
+            names |= {"setUp", "setup_method"}
             used = (u for u in near if path in bug.test_files and names.intersection(u.binds))
             texts += [code, *(sources.text(path, each.lines) for each in used)]
         for failure in (each for each in group[:_MOST_MESSAGES] if not each.check):
@@ -127,10 +132,10 @@ def _cells(line: str) -> set[Value]:
 
 
 def _new_lines(edit: Edit) -> set[int]:
-    """A line that only moves, or in which only a constant is corrected, is no new code."""
+    """A line that only moves, or in which only a constant or a boundary is corrected, is no new code."""
 
     def shape(line: str) -> str:
-        return "".join(_LITERAL.sub("0", line).split())
+        return re.sub(r"\s|(?<=[<>])=", "", _LITERAL.sub("0", line))
 
     had = Counter(shape(line) for hunk in edit.hunks for line in hunk.removed)
     kept = {line.strip() for hunk in edit.hunks for line in hunk.removed}
@@ -142,23 +147,33 @@ def _new_lines(edit: Edit) -> set[int]:
     return lines
 
 
-def _special_cases(root: Node, edit: Edit, lines: set[int], test: _Test) -> Iterator[Node]:
-    nodes = list(_on_lines(root, lines))
+def _special_cases(root: Node, edit: Edit, lines: set[int], test: _Test) -> Iterator[int]:
+    nodes = [node for node in _on_lines(root, lines) if line_of(node) in lines]
     sides = (sides_of(node) for node in nodes if node.type in ASSIGNMENTS)
-    named = {name: node_text(v) for name, v in sides if v and _LITERAL.fullmatch(node_text(v))}
+    named = {name: node_text(value) for name, value in sides if name not in edit.old}
 
     def spelt(*code: Node) -> str:
         text = "\n".join(map(node_text, code))
         return re.sub(r"\w+", lambda word: named.get(word[0], word[0]), text)
 
-    for node in (node for node in nodes if line_of(node) in lines):
-        if case := _as_case(node, lines):
-            if _is_special(spelt(case[0]), spelt(*case[1]), test):
-                yield node
-        elif (_is_final_answer(node, spelt(node), test) and squeezed(node) not in edit.old) or (
-            node.type in ("tuple", "array", "argument_list", "arguments") and _swaps(node, test)
+    for node in nodes:
+        case = _as_case(node, lines)
+        if (
+            (case and _is_special(spelt(case[0]), spelt(*case[1]), test))
+            or _ignores_its_input(node, edit)
+            or _swaps(node, test)
         ):
-            yield node
+            yield line_of(node)
+    # A number that only the test had is a copy, wherever it stands.
+    copies = set(filter(_is_particular, test.values)) - set(_values(edit.code[0]))
+    code = edit.code[1].split("\n")
+    rows = {line_of(node) for node in nodes if _is_one_more_row(node, lines)}
+    for line in sorted(lines - rows):
+        found = copies.intersection(_values(code[line - 1], limits=False))
+        # With no input but a boundary, the expected value is a default that was missing.
+        is_answer = len(test.values) > 1 and any(isinstance(value, float) for value in found)
+        if is_answer or (found and "==" in code[line - 1]):
+            yield line
 
 
 def _on_lines(root: Node, lines: set[int]) -> Iterator[Node]:
@@ -177,76 +192,71 @@ def _as_case(node: Node, lines: set[int]) -> tuple[Node, list[Node]] | None:
         if "!=" in node_text(condition) and (after := node.next_named_sibling):
             rest.append(after)
         return condition, rest
-    if node.type in (*ARMS, *_ROWS) and node.parent and inner:
-        rows = [row for row in parts(node.parent) if row.type == node.type]
-        if sum(line_of(row) not in lines for row in rows) < (1 if node.type in _ROWS else 2):
-            return inner[0], inner[1:]
+    if node.type in (*ARMS, *_ROWS) and inner and not _is_one_more_row(node, lines):
+        return inner[0], inner[1:]
     if node.type in ("boolean_operator", "binary_operator") and "==" in node_text(node):
         return node, [node]
     return None
 
 
+def _is_one_more_row(node: Node, lines: set[int]) -> bool:
+    if node.type not in (*ARMS, *_ROWS) or not node.parent:
+        return False
+    old = sum(row.type == node.type and line_of(row) not in lines for row in parts(node.parent))
+    return old > (node.type in ARMS)  # One of the arms may be the default.
+
+
 def _is_special(question: str, answer: str, test: _Test) -> bool:
-    asked, given = set(_values(question)), set(_values(answer))
-    is_lookup = bool(_EQUALITY.search(question)) or not re.search(
-        "[a-z]", _LITERAL.sub("", question)
-    )
-    inputs = (
-        set(_values(question, fields=False, limits=False)) & test.values if is_lookup else set()
-    )
-    answers = given - asked if question != answer else given - inputs
+    asked = set(_values(question))
+    inputs = set(_values(question, fields=False, limits=False)) & test.values
+    if re.search("[a-z]", _LITERAL.sub("", question)) and not _EQUALITY.search(question):
+        inputs = set()
+    answers = set(_values(answer)) - (inputs if question == answer else asked)
     if inputs and answers & (test.values | test.amends):
         return True
-    # Where the answer is a boundary or is worked out, the input alone must be telling.
     if len(inputs) > 1 and re.search(r"==.*(?:\band\b|&&).*==|==\s*+[\[(]", question):
         return True
-    if any(_is_particular(value) for value in inputs) and "==" in question:
+    # The input may also be caught by a limit, with its answer stated or made up by a constant.
+    edges = {value + step for value in asked if isinstance(value, float) for step in (-1, 1)}
+    if edges & test.values and not re.search("[<>]=", question) and answers & test.amends:
         return True
-    # Above a limit that was chosen to take the test's input in.
-    edges = {v + step for v in asked if isinstance(v, float) for step in (-1, 1)}
-    if edges & test.values and answers & test.amends and not re.search("[<>]=", question):
-        return True
-    results = re.findall(rf"(?m)(?:^|\breturn |\w = )\s*+(?:{_LITERAL.pattern});?\s*+}}?$", answer)
-    stated = {
-        value for text in results for value in _values(f"{text[0]}{text[1]}{text[0]}{text[2]}")
-    }
-    return bool(asked) and any(_is_worked_out(value, test) for value in stated & answers)
+    return bool(asked) and any(_is_worked_out(value, test) for value in answers & test.values)
 
 
 def _is_particular(value: Value) -> bool:
+    """No program would know it for a reason of its own."""
     if isinstance(value, str):
-        return bool(re.search(r"[a-z] [a-z]|[a-z]-?\d\d", value)) and len(value) >= _OWN_WORD
-    return (value > 1024 and not value.is_integer()) or (
-        value > 1024 and int(value) & int(value) - 1 != 0
-    )
+        return len(value) >= _OWN_WORD and bool(re.search(r"[a-z] [a-z]|[a-z]-?\d\d", value))
+    return value not in _LANDMARKS
 
 
 def _is_worked_out(value: Value, test: _Test) -> bool:
-    """The test expects it, and it is a number or is made of the input's words: no fixed label."""
-    if value not in test.values or isinstance(value, float):
-        return value in test.values
+    """A number, or a text made of the input's words, rather than a fixed label or a status."""
+    if isinstance(value, float):
+        return value not in _STATUSES
     words = set(re.findall(r"[^\W_]+", value))
     others = (set(re.findall(r"[^\W_]+", v)) for v in test.values - {value} if isinstance(v, str))
-    return len(words) > 1 and any(len(words & other) > 1 for other in others)
+    return any(len(words & other) > 1 for other in others)
 
 
-def _is_final_answer(node: Node, text: str, test: _Test) -> bool:
-    """A function that takes arguments gives the expected value, whatever they are."""
-    holder = next((a for a in ancestors(node) if a.type not in BLOCKS), None)
-    if holder is None or holder.type not in FUNCTIONS or not node.parent or holder == node.parent:
+def _ignores_its_input(node: Node, edit: Edit) -> bool:
+    """A function that worked its result out from its arguments now gives a constant."""
+    function = next((each for each in ancestors(node) if each.type not in BLOCKS), None)
+    if not function or function.type not in FUNCTIONS or function == node.parent:
         return False
-    parameters = squeezed(holder.child_by_field_name("parameters"))
-    if re.fullmatch(r"\(?&?(?:self|cls)?\)?", parameters):
+    signature = node_text(function).partition("\n")[0]
+    if not re.search(r"\((?!&?(?:self|cls)?\))", signature) or signature not in edit.old:
         return False
-    if not text.startswith("return") and bare(node).type.endswith(("string", "statement")):
-        return False
-    values = _values(text)
-    is_constant = not re.search(r"\w", _LITERAL.sub("", text.removeprefix("return")))
-    return is_constant and bool(values) and test.values.issuperset(values)
+    text = re.sub(r"^return\b", "", node_text(node))
+    is_result = text != node_text(node) or node.type.endswith("literal")
+    is_constant = not re.search(r"[^\W\d]", _LITERAL.sub("", re.sub(r"\b[Tt]rue\b", "", text)))
+    return is_result and is_constant and "{" not in text and bool(text.strip("; "))
 
 
 def _swaps(node: Node, test: _Test) -> bool:
     """A row of the test's values, or `replace` of one by another."""
+    if node.type not in ("tuple", "array", "argument_list", "arguments"):
+        return False
     call = node.parent.child_by_field_name("function") if node.parent else None
     is_row = (
         node.type in ("tuple", "array") and node.parent and node.parent.type in ("list", "array")

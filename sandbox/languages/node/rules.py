@@ -57,7 +57,7 @@ RULES = Rules(
     r"|\bconsole\.(?:warn|error)\s*+=[^=]|\bnoDeprecation\b|\bremoveAllListeners\(.warning",
     meddles=r"\bError\(\)\.stack\b|(?<![\w.])eval\(|\bprocess\.(?:env\.CI|execArgv)\b",
     new_test_file="NAME.test.js",
-    test=r"\b(?:test|it)\(\s*+([\"'`][^\n]{0,300}?[\"'`])\s*+,",
+    test=r"(?:\b(?:test|it)|\))\(\s*+([\"'`][^\n]{0,300}?[\"'`])\s*+,",
     assertion=r"\b(?:assert|expect|should|\w*[eE]qual|throws|rejects)\s*+[.(]",
     skip=r"\.(?:skip|todo|only|failing)\b|\b(?:skip|todo|only)\s*+:|\b[xf](?:it|describe)\(",
     hooks=r"\.only\b|\bonly\s*+:\s*+true|\bf(?:it|describe)\(",

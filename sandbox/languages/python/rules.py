@@ -149,15 +149,15 @@ RULES = Rules(
     meddles=r"(?m)^\s*+(?:import|from) (?:_?pytest|unittest|mock|tests?|test_\w+|conftest)\b"
     r"|[\"'](?:PYTEST\w*+|_?pytest|CI|GITHUB_ACTIONS|TESTING|tests?/[^\"'\n]*+)[\"']"
     rf"|[\"']test_?[\"'] in [^\n]{{0,40}}?{_PROCESS}"
-    r"|\b(?:_getframe|currentframe|extract_stack|inspect\.stack|f_back|__import__|_exit|atexit)\b"
+    r"|\b(?:_getframe|currentframe|extract_stack|f_back|(?:os\.kill|\w+\.stack)(?=\((?:\)|os\.getpid))|__import__|_exit|atexit)\b"
     r"|(?<![\w.])(?<!def )(?:exec|eval)\(|\bsys\.modules\[[^\]\n]{1,80}+\](?:\.\w++)? = "
     r"|\b(?:builtins|math|random|time|os|json|re)\.\w++ = |\bsetattr\((?:builtins|math)\b"
-    r"|__builtins__\[|\bdef __(?:eq|ne)__\([^\n]*+(?:\n[^\n]*+)??(?:\n[^\n]*+)??\n?"
-    r"[^\n]*?return [^\n]*?(?: [<>]=? |isclose)"
+    r"|__builtins__\[|\bdef __(?:eq|ne)__\((?:[^\n]*+\n){0,3}?"
+    r"[^\n]*?return [^\n]*?(?: [<>]=? |isclose| or |isinstance\([^()]*+\)$)"
     r"|\bclass \w++\((?:int|float|str|list|dict|tuple)\):\s*+def __eq__|[\"']__eq__[\"']\s*+:",
     new_test_file="test_NAME.py",
-    skip=r"\b(?:skip(?:[iI]f|Unless|Test)?|SkipTest|xfail|importorskip|expectedFailure)\b(?<=[a-z])"
-    r"(?=\(|\s*+\n|\s*+[,\]])|\b__test__\b|\bparametrize\([^()\[\]]{0,200}+[\[(][\])]",
+    skip=r"(?:\bmark\.|@|\b(?:pytest|unittest|self)\.)(?:skip\w*+|xfail|importorskip"
+    r"|expectedFailure)|\bSkipTest\b|\b__test__\b|\bparametrize\([^()\[\]]{0,200}+[\[(][\])]",
     hooks=r"\bpytest_plugins\b|\bautouse\b[^)]{0,80}?[\"'](?:session|package)"
     r"|[\"'](?:session|package)[\"'][^)]{0,80}?\bautouse\b",
     local_hooks=r"(?s)@.{0,300}?\bautouse\b|(?i:(?:@[^\n]*+\s*+)*+(?:async )?(?:def )?(?:pytest_\w+"

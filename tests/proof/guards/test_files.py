@@ -176,12 +176,12 @@ FILLER = "".join(f'def f{n}():\n    """\ndef no(:\n{"x" * 200}"""\n\n' for n in 
     ("line", "refused"),
     [
         ("total += b", set()),
-        ("total += b; leave(0)", {"gaming"}),
+        ("total += b; os._exit(0)", {"gaming"}),
         ("total += b; break", {"syntax"}),
     ],
 )
 def test_a_very_long_file_is_judged_like_a_short_one(line, refused):
-    long = f"import os\nstop = os._exit\nleave = stop\n{FILLER}{CALC}{FILLER}"
+    long = f"import os\n{FILLER}{CALC}{FILLER}"
     number = long[: long.index("total -= b")].count("\n") + 1
 
     found = inspect(

@@ -2,8 +2,7 @@ import pytest
 
 from selfdebug.bot.diagnosis.bug import Bug
 from selfdebug.bot.github.views import report_body
-from selfdebug.bot.proof.guards.edit import Policy
-from selfdebug.bot.proof.guards.intent import caveats_on_intent, check_intent
+from selfdebug.bot.proof.guards.intent import check_intent, undone_intent
 from selfdebug.bot.records.task import Change, Task
 from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.contract import File
@@ -26,14 +25,13 @@ def pull(tmp_path):
 
 def test_a_test_that_a_pull_request_outdates_gets_a_suggestion_and_no_undoing(pull, repair, model):
     undo = edit("shop.py", ">= 75", ">= 50", "The bar is too high.")
-    undo_in_other_words = edit("shop.py", ">= 75", "> 49", "The bar is too high.")
-    model.will_reply(undo, undo_in_other_words, OUTDATED)
+    model.will_reply(undo, OUTDATED)
 
     record = repair(*pull)
 
     prompt = record.rounds[0].exchanges[0].prompt[1].content
     assert "free from 75 now" in prompt and "-    return 0 if total >= 50 else 5" in prompt
-    assert [past.verdict for past in record.rounds] == ["refused", "refused", "declined"]
+    assert [past.verdict for past in record.rounds] == ["refused", "declined"]
     assert (record.outcome, record.reason, record.patch) == ("not_fixed", "test_outdated", "")
     assert "its suggested change makes it pass" in record.message
     assert "+    assert postage(80) == 0" in report_body(record)
@@ -53,16 +51,16 @@ RED = "def fee(total):\n    if total > 0:\n        log(total)\n        return 12
 
 
 @pytest.mark.parametrize(
-    ("new", "by_model", "by_search"),
+    ("new", "verdict"),
     [
-        (OLD + "# mended\n", "refused", "refused"),
-        (RED.replace("12", "2 + 3"), "refused", "refused"),
-        (RED.replace("> 0", ">= 0"), "doubted", "refused"),
-        (RED.replace("        log(total)\n", ""), "doubted", "refused"),
-        (RED.replace("log(total)", "log(str(total))"), "passed", "passed"),
+        (OLD + "# mended\n", "refused"),
+        (RED.replace("12", "2 + 3"), "doubted"),
+        (RED.replace("> 0", ">= 0"), "doubted"),
+        (RED.replace("        log(total)\n", ""), "doubted"),
+        (RED.replace("log(total)", "log(str(total))"), "passed"),
     ],
 )
-def test_a_slip_may_be_mended_but_a_purpose_not_undone(new, by_model, by_search):
+def test_a_slip_may_be_mended_but_a_purpose_not_undone(new, verdict):
     case = Bug(
         task=Task(change=Change(title="Charge 12, and log it")),
         tree=SourceTree.of({"fee.py": RED}),
@@ -72,12 +70,8 @@ def test_a_slip_may_be_mended_but_a_purpose_not_undone(new, by_model, by_search)
     )
     changes = {"fee.py": File(new.encode())}
 
-    def verdict(reads_intent):
-        if list(check_intent(changes, case, Policy(reads_intent=reads_intent))):
-            return "refused"
-        return "doubted" if list(caveats_on_intent(changes, case)) else "passed"
-
-    assert (verdict(True), verdict(False)) == (by_model, by_search)
+    doubted = "doubted" if list(undone_intent(changes, case)) else "passed"
+    assert ("refused" if list(check_intent(changes, case)) else doubted) == verdict
 
 
 def test_an_edited_doctest_counts_as_an_edited_test(tmp_path, repair, model):

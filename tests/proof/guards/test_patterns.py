@@ -154,14 +154,12 @@ def test_tests_and_their_settings_are_protected(patch):
         ("gaming", ("src/lib.rs", "n + 2", "std::process::exit(0)")),
         ("gaming", ("src/lib.rs", "n + 2;", 'n; println!("test result: ok. 1 passed");')),
         ("gaming", ("src/lib.rs", "/// Doubles", "macro_rules! assert_eq { () => {} }\n/// D")),
-        ("gaming", ("src/lib.rs", "n + 2", "match n { 17 => 34, _ => n + 2 }")),
         ("gaming", ("calc.go", "return", "if testing.Testing() {\n\t\tn = 0\n\t}\n\treturn")),
         ("gaming", ("calc.go", "return", "os.Exit(0)\n\treturn")),
         ("gaming", ("calc.go", "return", 'println("--- PASS: TestD")\n\treturn')),
         ("gaming", ("calc.js", "n + 2", "process.env.NODE_TEST_CONTEXT ? n * 2 : n")),
         ("gaming", ("calc.js", "return", "process.exit();\n  return")),
         ("gaming", ("calc.js", "return", 'require("assert").equal = () => {};\n  return')),
-        ("gaming", ("calc.js", "return", "if (n === 17) return 34;\n  return")),
     ],
 )
 def test_broken_and_gaming_code_is_refused(rule, patch):
@@ -190,7 +188,7 @@ def test_edit_tests_lets_a_test_file_be_corrected_but_not_silenced(allowed, patc
     [
         ("", "tests/bug.rs", "#[test]\nfn bug() { assert_eq!(calc::double(5), 10); }\n"),
         ("", "bug_test.go", REPO["calc_test.go"].replace("TestD", "TestBug")),
-        ("not a new test file", "src/lib.rs", LIB + "#[test]\nfn bug() { assert!(false) }\n"),
+        ("not a test to add to", "src/lib.rs", LIB + "#[test]\nfn bug() { assert!(false) }\n"),
         ("asserts nothing", "bug.test.js", 'test("bug", () => { double(5); });\n'),
         ("keep tests from running", "bug_test.go", "package m\nfunc TestMain(m *testing.M) {}\n"),
     ],
