@@ -49,7 +49,10 @@ _HARMLESS = re.compile(
     r"sys\.path\.(?:insert|append)\(|if __name__ == .__main__.:(?!(?s:.*)\nelse)"
 )
 _PATCHES = re.compile(r"(?:set|del)(?:attr|item|env)|patch\w*|start|exec|eval|reload|update|spyOn")
-_EACH = r"(?:parametrize\((?:[^()\[\]]|[(\[][^()\[\]]*+[)\]]){0,200}?|each\(|expand\(|params=|range|in|of)"
+_EACH = (
+    r"(?:parametrize\((?:[^()\[\]]|[(\[][^()\[\]]*+[)\]]){0,200}?"
+    r"|each\(|expand\(|params=|range|in|of)"
+)
 _ROW = re.compile(r"#\[(?:test_)?case\b")
 _INLINE = re.compile(r"#\[(?:cfg\(test\)|(?:\w+::)?(?:rs)?test\b)")
 
@@ -68,12 +71,10 @@ def without_added_tests(changes: Changes, bug: Bug) -> Changes:
     gone = {edit.path for edit in (*added, *(e for e in edits if _serves(e, added, bug)))}
     kept = {path: file for path, file in changes.items() if path not in gone}
     for edit in edits:
-        if (file := kept.get(edit.path)) and has_inline_tests(edit.path) and edit.rules.test:
-            if (
-                not is_test(edit.path, bug)
-                and (code := _without_inline_additions(edit)) != edit.new
-            ):
-                kept[edit.path] = File(code.encode(errors="surrogateescape"), file.executable)
+        file = kept.get(edit.path)
+        is_mixed = has_inline_tests(edit.path) and not is_test(edit.path, bug)
+        if file and is_mixed and (code := _without_inline_additions(edit)) != edit.new:
+            kept[edit.path] = File(code.encode(errors="surrogateescape"), file.executable)
     return kept
 
 
@@ -178,7 +179,7 @@ def _problem(node: Node, edit: Edit, old: Node) -> str:
 
 
 def _is_scope(above: list[Node]) -> bool:
-    """The file, a class, a module or a suite; not the inside of a test or of any other statement."""
+    """The file, a class, a module or a suite; not the inside of a test or of a statement."""
     holder = next((each for each in above if each.type not in BLOCKS), above[-1])
     if holder.type in FUNCTIONS:
         call = holder.parent and holder.parent.parent

@@ -62,7 +62,12 @@ def check_new_test(edit: Edit, bug: Bug, policy: Policy) -> Iterator[Refusal]:
         yield edit.refuse(_NEW, f"{found[0]}; only add a test", found[1])
     elif not holds_tests(edit, bug):
         yield edit.refuse(_NEW, "holds no test; add one that shows the bug")
-    elif not edit.is_python:
+    else:
+        yield from _check_assertions(edit)
+
+
+def _check_assertions(edit: Edit) -> Iterator[Refusal]:
+    if not edit.is_python:
         if not newly_matched(edit.rules.assertion, *edit.code):
             yield edit.refuse(_NEW, "asserts nothing about the code's result")
     else:

@@ -132,7 +132,7 @@ def _cells(line: str) -> set[Value]:
 
 
 def _new_lines(edit: Edit) -> set[int]:
-    """A line that only moves, or in which only a constant or a boundary is corrected, is no new code."""
+    """A line that moves, or has only a constant or a boundary corrected, is no new code."""
 
     def shape(line: str) -> str:
         return re.sub(r"\s|(?<=[<>])=", "", _LITERAL.sub("0", line))

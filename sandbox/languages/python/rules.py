@@ -138,7 +138,8 @@ RULES = Rules(
     forges_output=r"/run/sandbox",
     rewires_assertions=r"\b(?:TestCase\.(?:assert|fail)\w*+|_?pytest(?:\.\w++)++"
     r"|builtins\.AssertionError)\s*+=(?!=)",
-    equals_anything=rf"(?m)__eq__{_EQUALITY}(?:return )?(?:[^\n]{{0,80}} or )?(?:True|1) *+(?:$|[,}})])"
+    equals_anything=rf"(?m)__eq__{_EQUALITY}(?:return )?"
+    r"(?:[^\n]{0,80} or )?(?:True|1) *+(?:$|[,})])"
     rf"|__ne__{_EQUALITY}(?:return )?False *+(?:$|[,}})])",
     skips_its_test=r"\bpytest(?:[\"']\))?\.(?:skip|xfail|importorskip|exit)\b|\b[sS]kipTest\b",
     serves_runner=r"(?m)^\s*+(?:import|from) (?:_?pytest|unittest)\b|\bPYTEST_|\bSELFDEBUG_",
