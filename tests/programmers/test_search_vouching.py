@@ -7,7 +7,7 @@ import pytest
 
 from selfdebug.bot.diagnosis.bug import GreenCode
 from selfdebug.bot.programmers.contract import Declined
-from selfdebug.bot.programmers.search.vouching import GUESS, MAY_LOOSEN
+from selfdebug.bot.programmers.search.vouching import GUESS
 from selfdebug.bot.records.run import Outcome, Reason
 from selfdebug.bot.records.task import Green, Task
 from selfdebug.sandbox.contract import File
@@ -107,10 +107,10 @@ def test_a_permission_check_is_not_loosened_even_to_what_it_was():
         assert "makes a check let more through" in proposal.explanation
 
 
-def test_a_restored_limit_is_in_doubt():
+def test_a_limit_is_not_raised_even_to_what_it_was():
     marked = "MOST = «3|9»\ndef f(n):\n    if n > MOST:\n        raise ValueError\n    return n"
 
-    assert after_green(marked, "f(8) == 8").doubts == (MAY_LOOSEN,)
+    assert isinstance(after_green(marked, "f(8) == 8"), Declined)
 
 
 @pytest.mark.slow
