@@ -12,7 +12,7 @@ from typing import cast
 from selfdebug.bot.errors import SelfdebugError
 
 # Inherited from a hook or a rebase, these would point git at another repo or index.
-_REPO_VARIABLES = (
+REPO_VARIABLES = (
     "GIT_DIR",
     "GIT_WORK_TREE",
     "GIT_INDEX_FILE",
@@ -66,7 +66,7 @@ class Git:
         except ImportError as error:
             raise SelfdebugError("git is not on PATH; install it") from error
 
-        unset = [word for name in _REPO_VARIABLES if name not in self.env for word in ("-u", name)]
+        unset = [word for name in REPO_VARIABLES if name not in self.env for word in ("-u", name)]
         # GitPython's own time limit leaves git's helpers running, so the group is killed here.
         handle = git.Git(self.folder).execute(
             ["env", *unset, "git", *args],

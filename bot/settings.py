@@ -18,6 +18,8 @@ class Settings:
     """Wins over the config's `model`."""
     base_url: str = ""
     api_key: str = field(default="", repr=False)
+    agent: str = ""
+    """A command to run as the user, in place of the programmer. Only `fix --agent` sets it."""
     isolation: Isolation = Isolation.AUTO
     toolchain: Toolchain = Toolchain.HOST
     index_credentials: bool = True

@@ -1,5 +1,6 @@
 """`selfdebug fix`: from a red repo to an explained, proven patch."""
 
+import json
 import os
 import re
 from collections.abc import Callable
@@ -64,6 +65,11 @@ _PATH = re.compile(
     type=click.Choice(["auto", "model", "search"]),
     help="auto is the model if one is named, else search, which needs none.",
 )
+@click.option(
+    "--agent",
+    metavar="'COMMAND'",
+    help="Your own coding agent as the programmer. It runs as you, with the task on stdin.",
+)
 @options.model_options
 @click.option("--rounds", type=int, metavar="N", help="The programmer's attempts (default 6).")
 @click.option("--context-tokens", type=int, metavar="N", help="Open with this much code.")
@@ -80,6 +86,7 @@ def command(
     only: tuple[str, ...],
     hint: str,
     resume: str | None,
+    agent: str | None,
     model: str | None,
     base_url: str | None,
     sandbox: str,
@@ -99,6 +106,9 @@ def command(
     if resume is not None and run is not None:
         raise click.UsageError("--resume needs a checkout; leave out --run.")
     settings = options.settings_from(sandbox, model, base_url)
+    if agent is not None:
+        _check_agent(agent, overrides["programmer"], settings)
+        settings = replace(settings, agent=agent)
 
     def work_on_run(session: Session) -> None:
         from selfdebug.bot.cli.fix_run import fix_run
@@ -144,6 +154,31 @@ def _job_and_task(issue: str | None, log: Path | None) -> tuple[CIJob | None, Ta
         return None, Task(issue=None if issue is None else _read_issue(issue))
     report = read_report(log)
     return logged_job(report), reported_task(report, str(log))
+
+
+def _check_agent(agent: str, programmer: object, settings: Settings) -> None:
+    if not agent.strip():
+        raise click.UsageError("--agent names no command.")
+    if programmer in ("model", "search"):
+        raise click.UsageError("--agent and --programmer each name a programmer; give one.")
+    if _is_for_a_fork(settings.environ.get("GITHUB_EVENT_PATH", "")):
+        raise SelfdebugError(
+            "this job is for a fork, whose code an agent would run outside the sandbox; "
+            "leave out --agent"
+        )
+
+
+def _is_for_a_fork(event_path: str) -> bool:
+    """In a GitHub Actions job. A fork that was deleted is null."""
+    try:
+        event = json.loads(Path(event_path).read_bytes())
+        if run := event.get("workflow_run"):
+            source = run["head_repository"]
+        else:
+            source = event["pull_request"]["head"]["repo"]
+        return not source or bool(source["id"] != event["repository"]["id"])
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return False
 
 
 def _repair_and_open_pr(

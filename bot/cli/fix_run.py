@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from selfdebug.bot.cli.options import Session
-from selfdebug.bot.errors import GitHubError
+from selfdebug.bot.errors import GitHubError, SelfdebugError
 from selfdebug.bot.github.client import GitHubClient
 from selfdebug.bot.github.delivery import Status
 from selfdebug.bot.records.run import RunRecord
@@ -15,6 +15,7 @@ from selfdebug.bot.triggers.deliver import deliver
 from selfdebug.bot.triggers.handover import Handover, Propose, Report, Suggest
 from selfdebug.bot.triggers.pipeline import Pipeline
 from selfdebug.bot.triggers.red_ci import parse_run_url, repair_run
+from selfdebug.bot.triggers.work import WorkOrder, WorkResult
 
 
 def fix_run(
@@ -37,14 +38,16 @@ def fix_run(
             observer=session.observer,
             overrides=overrides,
         )
-        repaired = repair_run(
-            context,
-            address,
-            lambda order: Pipeline(context).run(
-                replace(order, task=replace(order.task, guidance=hint))
-            ),
-            to_publish=pr,
-        )
+
+        def run_order(order: WorkOrder) -> WorkResult:
+            if order.fork_pull and settings.agent:
+                raise SelfdebugError(
+                    "the run is for a fork, whose code an agent would run outside the sandbox; "
+                    "leave out --agent"
+                )
+            return Pipeline(context).run(replace(order, task=replace(order.task, guidance=hint)))
+
+        repaired = repair_run(context, address, run_order, to_publish=pr)
         session.record = repaired.record
         session.notes += repaired.notes
         if pr and repaired.step:

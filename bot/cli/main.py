@@ -17,7 +17,8 @@ from selfdebug.bot.sanitize import printable, single_line
 COMMANDS = {
     "fix": "Repair failing tests or an issue, and prove the patch.",
     "sweep": "Repair every failure in a repo, one repair a cause.",
-    "verify": "Replay the proof of a commit.",
+    "verify": "Prove the working tree, or replay the proof of a commit.",
+    "mcp": "Offer the diagnosis and the proof to a coding agent, over MCP.",
     "failures": "Show what a CI log or JUnit report says failed.",
     "runs": "List stored runs, or show one.",
     "init": "Write the workflow and the config, from what the repo has.",

@@ -24,8 +24,10 @@ def steered_repair(
     settings, hint = workspace.settings, hint.strip()
     if len(hint) > MAX_HINT:
         raise SelfdebugError(f"the hint is over {MAX_HINT:,} characters; shorten it")
+    if settings.agent and resume is not None:
+        raise SelfdebugError("--resume is for selfdebug's own conversations; leave out --agent")
     needs_model = bool(hint) or resume is not None
-    if needs_model and choose_programmer(workspace.config, settings, Task()).kind != "model":
+    if needs_model and choose_programmer(workspace.config, settings, Task()).kind == "search":
         raise SelfdebugError("--hint and --resume are for a model; name one with --model")
     checkpoints = Checkpoints(
         folder=settings.home / "stopped",

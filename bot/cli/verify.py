@@ -1,4 +1,4 @@
-"""`selfdebug verify`: replays the proof of a commit."""
+"""`selfdebug verify`: proves a commit, or the working tree."""
 
 from pathlib import Path
 
@@ -8,13 +8,16 @@ from selfdebug.bot.ci.failed_job import CIJob, replay
 from selfdebug.bot.cli import options
 from selfdebug.bot.cli.options import Session
 from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.records.run import Reason
 from selfdebug.bot.repair.verify import verify_commit
 from selfdebug.bot.repair.workspace import locate
 
 
 @click.command("verify")
-@click.argument("commit")
-@click.option("--base", metavar="COMMIT", default="", help="The red commit (default: its parent).")
+@click.argument("commit", default="")
+@click.option(
+    "--base", metavar="COMMIT", default="", help="The red commit (default: the parent, or HEAD)."
+)
 @click.option("--directory", metavar="FOLDER", help="Where the tests run, from the repo's root.")
 @click.option("--job", metavar="'FILE: NAME'", help="The workflow job whose steps are the recipe.")
 @options.test_option
@@ -29,7 +32,7 @@ def command(
     sandbox: str,
     as_json: bool,
 ) -> int:
-    """Prove that COMMIT turns red tests green and breaks none, in the current repo.
+    """Prove that COMMIT, or else the working tree, turns red tests green and breaks none.
 
     It needs no model and changes no file. The exit code is 0 if the proof holds, 1 if it does
     not, and 2 on an error.
@@ -46,6 +49,8 @@ def command(
             config, failed = replay(config, CIJob(workflow=workflow, name=name, command=test or ""))
         else:
             config, failed = config.overridden(test=test), None
-        verify_commit(root, commit, base, config, settings, session.observer, failed)
+        record = verify_commit(root, commit, base, config, settings, session.observer, failed)
+        if record.reason is Reason.UNPROVEN and record.details not in record.message:
+            session.notes.append(record.details)
 
     return options.run_and_report(".", as_json, work)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from selfdebug.bot.config import Config, Prices
@@ -12,6 +13,7 @@ from selfdebug.bot.programmers.model.checkpoint import Checkpoints
 from selfdebug.bot.programmers.model.client import CallStore, ModelClient
 from selfdebug.bot.programmers.team import Ladder
 from selfdebug.bot.records.task import Task
+from selfdebug.bot.redaction import redact
 from selfdebug.bot.settings import Settings
 
 _NAME_A_MODEL = "name one with --model, SELFDEBUG_MODEL or the key `model`"
@@ -19,12 +21,17 @@ _NAME_A_MODEL = "name one with --model, SELFDEBUG_MODEL or the key `model`"
 
 @dataclass(frozen=True)
 class Choice:
-    kind: Literal["model", "search"]
+    kind: Literal["model", "search", "agent"]
     model: str = ""
+    """With an outside agent, it only reviews."""
 
 
 def choose_programmer(config: Config, settings: Settings, task: Task) -> Choice:
     model = settings.model or config.model
+    if settings.agent:
+        # A config's model may be meant for CI, which has the key.
+        can_review = settings.model or settings.api_key or settings.base_url
+        return Choice("agent", model if can_review else "")
     if model and config.programmer != "search":
         return Choice("model", model)
     if config.programmer == "model":
@@ -49,6 +56,14 @@ def open_programmer(
         from selfdebug.bot.programmers.search.programmer import SearchProgrammer
 
         yield SearchProgrammer(config.budget.search_seconds)
+        return
+    if choice.kind == "agent":
+        from selfdebug.bot.programmers.outside import OutsideAgent
+
+        mask = partial(redact, secrets=secrets)
+        outside = OutsideAgent(settings.agent, settings.environ, mask, config.context_tokens)
+        with closing(outside):
+            yield outside
         return
     from selfdebug.bot.programmers.model.programmer import ModelProgrammer
 

@@ -9,6 +9,7 @@ from selfdebug.bot.patch import Comparison, Patch
 from selfdebug.bot.programmers.scratch import Scratch
 from selfdebug.bot.recorder import Meter
 from selfdebug.bot.records.run import Round
+from selfdebug.bot.snapshot import Snapshot
 from selfdebug.sandbox.contract import Changes
 from selfdebug.sandbox.runner.warm import Trial
 
@@ -41,6 +42,10 @@ class ModelTools(Meter, Protocol):
 
 class Tools(ModelTools, Protocol):
     """A programmer's only way to act."""
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """The unpatched files and their history, to copy from."""
 
     def trial(
         self,

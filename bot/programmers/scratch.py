@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from selfdebug.bot.diagnosis.reproduction import Reproduction
@@ -31,7 +31,7 @@ _VARIABLES = {"PYTHONDONTWRITEBYTECODE": "1", "NO_COLOR": "1"}
 _LITTER = re.compile(
     r"\.git|\.venv|\.[nt]ox|\.eggs|\.gradle|\.cache|\.\w+_cache|\.hypothesis|__pycache__|htmlcov"
     r"|node_modules|.*\.(?:egg-info|dist-info|orig|rej|bak|tmp|sw[op]|log|py[co])|.*~"
-    r"|\.coverage(?:\..*)?|nohup\.out|(?:coverage|junit)\.xml"
+    r"|\.coverage(?:\..*)?|\.aider\..*|nohup\.out|(?:coverage|junit)\.xml"
 )
 _MOST_NAMED = 300
 
@@ -126,7 +126,9 @@ class Scratch:
         marks, tree = self._ask("list"), self.tree
         written = {path for path, mark in marks.items() if mark != self._marks.get(path)}
         known = tree.paths | self._red.bug.tree.paths
-        new = self._worth_keeping(written - known - self._built)
+        new = worth_keeping(
+            written - known - self._built, self._red.bug.tree, self._red.snapshot.folder
+        )
         wanted = [*sorted(written & known), *sorted(new)]
         files = self._read(wanted[:MOST_FILES])
         gone = tree.paths & (self._marks.keys() - marks.keys())
@@ -147,28 +149,6 @@ class Scratch:
         self.changes = {**before, **found}
         self.put({**before, **kept})
         return notes
-
-    def _worth_keeping(self, paths: Collection[str]) -> set[str]:
-        source = _folders(self._red.bug.tree)
-
-        def is_litter(path: str) -> bool:
-            parts = (PurePosixPath(path), *PurePosixPath(path).parents)
-            return any(_LITTER.fullmatch(part.name) and str(part) not in source for part in parts)
-
-        plain = {path for path in paths if _is_plain(path) and not is_litter(path)}
-        return plain - self._ignored(plain) if plain else plain
-
-    def _ignored(self, paths: Collection[str]) -> set[str]:
-        """By the unpatched tree's own rules, in an empty git repo that has no other setting."""
-        plain = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-        with temporary_folder() as store:
-            Git(store, plain).run("init", "--bare", "--template=")
-            places = {"GIT_DIR": str(store), "GIT_WORK_TREE": "."}
-            git = Git(self._red.snapshot.folder, plain | places)
-            blob = git.text("hash-object", "--stdin")
-            entries = "".join(f"100644 {blob}\t{path}\0" for path in paths)
-            git.run("update-index", "-z", "--index-info", stdin=entries.encode())
-            return set(git.entries("ls-files", "-zci", "--exclude-per-directory=.gitignore"))
 
     def _read(self, paths: list[str]) -> dict[str, File]:
         if not paths:
@@ -210,6 +190,31 @@ class Scratch:
         if done.exit_code or not isinstance(answer, dict):
             raise _Broken(done.output)
         return answer
+
+
+def worth_keeping(paths: Collection[str], tree: SourceTree, folder: Path) -> set[str]:
+    """The new files that are neither litter nor ignored. `folder` holds the unpatched tree."""
+    source = _folders(tree)
+
+    def is_litter(path: str) -> bool:
+        parts = (PurePosixPath(path), *PurePosixPath(path).parents)
+        return any(_LITTER.fullmatch(part.name) and str(part) not in source for part in parts)
+
+    plain = {path for path in paths if _is_plain(path) and not is_litter(path)}
+    return plain - _ignored(plain, folder) if plain else plain
+
+
+def _ignored(paths: Collection[str], folder: Path) -> set[str]:
+    """By the unpatched tree's own rules, in an empty git repo that has no other setting."""
+    plain = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    with temporary_folder() as store:
+        Git(store, plain).run("init", "--bare", "--template=")
+        places = {"GIT_DIR": str(store), "GIT_WORK_TREE": "."}
+        git = Git(folder, plain | places)
+        blob = git.text("hash-object", "--stdin")
+        entries = "".join(f"100644 {blob}\t{path}\0" for path in paths)
+        git.run("update-index", "-z", "--index-info", stdin=entries.encode())
+        return set(git.entries("ls-files", "-zci", "--exclude-per-directory=.gitignore"))
 
 
 def run_script(sandbox: Sandbox, script: str, seconds: float) -> Completed:

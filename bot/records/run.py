@@ -373,7 +373,7 @@ class RunRecord:
     message: str = ""
     """The outcome in one line; for an error, its cause and remedy."""
     details: str = ""
-    """For an error, the end of the failing step's output."""
+    """For an error, the end of the failing step's output. From `verify`, why the proof fails."""
     retryable: bool = False
     """For an error, whether it may pass by itself, as an outage or a rate limit does."""
     title: str = ""

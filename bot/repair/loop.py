@@ -50,7 +50,9 @@ def repair(
     config = config or workspace.config
     with workspace.recording(task, config) as recorder, ExitStack() as resources:
         choice = choose_programmer(config, workspace.settings, task)
-        recorder.update(programmer=choice.kind, model=choice.model)
+        recorder.update(
+            programmer=choice.kind, model="" if choice.kind == "agent" else choice.model
+        )
         programmer = resources.enter_context(
             open_programmer(
                 choice, config, workspace.settings, workspace.secrets, workspace.calls, checkpoints

@@ -20,6 +20,7 @@ from selfdebug.bot.proof.side_by_side import compare, in_sandbox
 from selfdebug.bot.recorder import Allowance, Meter
 from selfdebug.bot.records.run import Exchange
 from selfdebug.bot.sanitize import counted
+from selfdebug.bot.snapshot import Snapshot
 from selfdebug.sandbox.contract import Changes
 from selfdebug.sandbox.languages.registry import framework_of
 from selfdebug.sandbox.runner.rebuilds import RebuildFailed
@@ -36,6 +37,10 @@ class SandboxTools:
     _red: Reproduction
     _policy: Policy
     _meter: Meter
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self._red.snapshot
 
     def scratch(self, redact: Callable[[str], str], changes: Changes) -> Scratch:
         return Scratch(self._red, redact, changes)

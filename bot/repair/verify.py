@@ -1,4 +1,4 @@
-"""Proves a commit that already exists, with no programmer: anyone can check a PR's claims."""
+"""Proves a commit or the working tree, with no programmer: anyone can ask for the proof."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from selfdebug.bot.ci.failed_job import CIJob
 from selfdebug.bot.config import Config
+from selfdebug.bot.diagnosis.reproduction import Reproduction
 from selfdebug.bot.diagnosis.roles import is_test
 from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.git import Git
@@ -16,13 +17,14 @@ from selfdebug.bot.proof.rejection import Rejection
 from selfdebug.bot.proof.second_look import SecondLook
 from selfdebug.bot.proof.verifier import Verifier
 from selfdebug.bot.recorder import Observer, Recorder
-from selfdebug.bot.records.run import Outcome, Reason, RunRecord
+from selfdebug.bot.records.run import Outcome, Reason, RunRecord, Verdict
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.repair.issue_test import with_failing_test
 from selfdebug.bot.repair.loop import record_patch
 from selfdebug.bot.repair.workspace import Workspace
 from selfdebug.bot.settings import Settings
-from selfdebug.sandbox.contract import Changes, File
+from selfdebug.bot.snapshot import staged_working_tree
+from selfdebug.sandbox.contract import File
 
 
 def verify_commit(
@@ -34,41 +36,59 @@ def verify_commit(
     observer: Observer,
     job: CIJob | None = None,
 ) -> RunRecord:
-    git = Git(root)
-    head = _resolve(git, head)
-    base = _resolve(git, base or f"{head}^")
-    patch = Patch(
-        changes=_changes_between(git, base, head),
-        explanation="",
-        title=git.text("log", "-1", "--format=%s", head),
-        author=Author.COMMIT,
-        test_outdated=config.edit_tests,
-    )
-    with (
-        Workspace(root, config, settings, observer, job=job, commit=base) as workspace,
-        workspace.recording(Task(), config) as recorder,
-    ):
+    """With no `head`, the working tree."""
+    if head:
+        git, head = Git(root), resolve(root, head)
+        base = resolve(root, base or f"{head}^")
+        title = git.text("log", "-1", "--format=%s", head)
+        patch = replace(_patch_between(git, base, head, config), title=title)
+        if not patch.changes:
+            raise SelfdebugError("the two commits hold the same files; check --base")
+    else:
+        base = resolve(root, base or "HEAD")
+        patch = uncommitted_patch(root, base, config)
+    with Workspace(root, config, settings, observer, job=job, commit=base) as workspace:
+        return verify_patch(workspace, patch)
+
+
+def uncommitted_patch(root: Path, base: str, config: Config) -> Patch:
+    """Staged or not, and with the new files that git does not ignore."""
+    with staged_working_tree(root) as git:
+        return _patch_between(git, base, git.text("write-tree"), config)
+
+
+def verify_patch(workspace: Workspace, patch: Patch) -> RunRecord:
+    with workspace.recording(Task(), workspace.config) as recorder:
         if failure := _verify(workspace, patch, recorder):
             message = f"The proof does not hold: {failure.summary}"
-            recorder.finish(Outcome.NOT_FIXED, Reason.UNPROVEN, message)
+            recorder.finish(Outcome.NOT_FIXED, Reason.UNPROVEN, message, details=failure.feedback)
     return recorder.record
 
 
 def _verify(workspace: Workspace, patch: Patch, recorder: Recorder) -> Rejection | None:
-    red, policy = workspace.reproduce(Task(), recorder), workspace.policy(recorder)
-    changes = patch.changes
-    # A commit for an issue brings the test that is red without it.
-    tests = {p: f for p, f in changes.items() if is_test(p, red.bug)}
-    if tests and not inspect_new_test(tests, red.bug, policy):
-        with_test = with_failing_test(red, tests)
-        if isinstance(with_test, Rejection):
-            return with_test
-        red = with_test
-        patch = replace(patch, changes={p: f for p, f in changes.items() if p not in tests})
-    if not red.bug.failures:
-        return rejection.never_red()
+    if not patch.changes:
+        return rejection.unusable("no file has changed\nFor a commit, run `selfdebug verify HEAD`.")
+    red = workspace.reproduce(Task(), recorder)
+    failure = _prove(workspace, red, patch, recorder) if red.bug.failures else rejection.never_red()
+    if not failure or failure.verdict not in (Verdict.STILL_FAILING, Verdict.NOT_REPRODUCED):
+        return failure
+    # A fix for an issue brings the test that is red without it.
+    tests = {p: f for p, f in patch.changes.items() if is_test(p, red.bug)}
+    if not tests or inspect_new_test(tests, red.bug, workspace.policy(recorder)):
+        return failure
+    with_test = with_failing_test(red, tests)
+    if isinstance(with_test, Rejection):
+        return failure if red.bug.failures else with_test
+    rest = {p: f for p, f in patch.changes.items() if p not in tests}
+    return _prove(workspace, with_test, replace(patch, changes=rest), recorder)
+
+
+def _prove(
+    workspace: Workspace, red: Reproduction, patch: Patch, recorder: Recorder
+) -> Rejection | None:
     with closing(red.warm):
-        verifier = Verifier(red, policy, workspace.config, workspace.other_projects(Task()))
+        others = workspace.other_projects(Task())
+        verifier = Verifier(red, workspace.policy(recorder), workspace.config, others)
         [ruling] = verifier.verify([patch])
         if isinstance(ruling.result, Rejection):
             return ruling.result
@@ -76,14 +96,15 @@ def _verify(workspace: Workspace, patch: Patch, recorder: Recorder) -> Rejection
     return None
 
 
-def _resolve(git: Git, name: str) -> str:
-    commit = git.maybe("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+def resolve(root: Path, name: str) -> str:
+    commit = Git(root).maybe("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
     if not commit:
-        raise SelfdebugError(f"{name} is not a commit in this repo; fetch it first")
+        remedy = "commit the code that fails" if name == "HEAD" else "fetch it first"
+        raise SelfdebugError(f"{name} is not a commit in this repo; {remedy}")
     return commit
 
 
-def _changes_between(git: Git, base: str, head: str) -> Changes:
+def _patch_between(git: Git, base: str, head: str, config: Config) -> Patch:
     entries = git.entries("diff-tree", "-r", "-z", "--no-renames", base, head)
     changes: dict[str, File | None] = {}
     for info, path in zip(entries[::2], entries[1::2], strict=True):
@@ -95,6 +116,6 @@ def _changes_between(git: Git, base: str, head: str) -> Changes:
             changes[path] = File(data, executable=mode == "100755")
         else:
             raise SelfdebugError(f"{path} is a link or submodule, which no proven patch changes")
-    if not changes:
-        raise SelfdebugError("the two commits hold the same files; check --base")
-    return changes
+    return Patch(
+        changes=changes, explanation="", author=Author.COMMIT, test_outdated=config.edit_tests
+    )

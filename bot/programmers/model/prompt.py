@@ -47,13 +47,15 @@ class Brief:
     """Show all the code that fits, even to a model that could look it up."""
     writes_text: bool = False
     """The model answers in plain text, and calls no tool."""
+    how: str = ""
+    """How to hand in the work, for an agent that has tools of its own."""
 
 
 def build_opening(
     brief: Brief, *, room: int | None, is_small: bool, redact: Callable[[str], str]
 ) -> tuple[str, str]:
     """The system prompt and the first message. `room` is the most that they may take."""
-    how = render("in_text" if brief.writes_text else "with_tools")
+    how = brief.how or render("in_text" if brief.writes_text else "with_tools")
     instructions = render(f"role_{brief.goal}", repo=_kind_of_repo(brief.bug), how=how)
     if is_small:
         instructions = render(f"brief_{brief.goal}")
