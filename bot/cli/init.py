@@ -33,7 +33,8 @@ _LINES = {
 def command(path: Path, model: str, base_url: str, action: str, force: bool) -> int:
     """Write the workflow and the config for the repo at PATH, from what it has.
 
-    A config that is there is always kept. Exits with 1 if a differing workflow was kept.
+    A config that is there is always kept. Exits with 1 if a differing workflow was kept, or
+    if the workflow cannot work yet.
     """
     request = InitRequest(
         path=path,
@@ -55,10 +56,12 @@ def command(path: Path, model: str, base_url: str, action: str, force: bool) -> 
         say(f"Workflows that run tests: {', '.join(done.watched)}")
     for note in done.notes:
         say(f"Note: {note}", "yellow")
+    for missing in done.missing:
+        say(f"Missing: {missing}", "red")
     if FileAction.DIFFERS in done.files.values():
         return 1
     console.print()
     say("Next:", "bold")
     for number, step in enumerate(done.steps, 1):
         say(f"{number}. {step}")
-    return 0
+    return 1 if done.missing else 0

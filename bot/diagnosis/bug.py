@@ -57,6 +57,8 @@ class Bug:
     """The diff of the task's change."""
     before_change: Changes = field(default_factory=dict)
     """The files of the task's change, as they were without it."""
+    old_source: bytes = b""
+    """If that change updates dependencies, their versions from before it, as a gzipped tar."""
     green: GreenCode | None = None
     suspects: tuple[Suspect, ...] = ()
     """Best first."""

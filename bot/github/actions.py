@@ -53,7 +53,7 @@ def start_ci(client: GitHubClient, repo: str, branch: str, commit: str, *, follo
     with Remote.temporary(client, repo) as remote:
         workflows = dict(_workflows(remote, commit))
     own = next((path for path, document in workflows.items() if _is_own(document)), "")
-    is_old = own and FOLLOW_INPUT not in _inputs(workflows[own])
+    is_old = own and not follows_pulls(workflows[own])
     problems = [_OLD_WORKFLOW] if follow and is_old and not _is_app(client) else []
     wanted = [path for path in workflows if path != own and may_dispatch(workflows[path])]
     if client.account.login != ACTIONS.login or not wanted:
@@ -92,6 +92,11 @@ def may_dispatch(workflow: Table) -> bool:
         and not any(str(each).lower() == "true" for each in required)
         and not _ASKS_HOW_IT_BEGAN.search(body)
     )
+
+
+def follows_pulls(own_workflow: Table) -> bool:
+    """The first release's does not."""
+    return FOLLOW_INPUT in _inputs(own_workflow)
 
 
 def rerun_once(client: GitHubClient, repo: str, run_id: int) -> Delivery:

@@ -87,10 +87,10 @@ def our_pulls(
             yield pull
 
 
-def our_closed_pulls(client: GitHubClient, repo: str, base: str) -> Iterator[Pull]:
-    """Those among the MAX_CLOSED closed PRs into a branch that changed last."""
-    path = f"/repos/{repo}/pulls"
-    items = client.pages(path, state="closed", base=base, sort="updated", direction="desc")
+def our_closed_pulls(client: GitHubClient, repo: str, base: str = "") -> Iterator[Pull]:
+    """Those among the MAX_CLOSED closed PRs that changed last: into that branch, or into any."""
+    path, into = f"/repos/{repo}/pulls", {"base": base} if base else {}
+    items = client.pages(path, key="", state="closed", sort="updated", direction="desc", **into)
     for item in islice(items, MAX_CLOSED):
         if not _from_fork(repo, item) and (pull := pull_from(client, repo, item)).marker:
             yield pull

@@ -54,6 +54,11 @@ def render_workflow(
     )
 
 
+def is_placeholder(action: str) -> bool:
+    """Ours, or the docs' `OWNER/REPO@COMMIT` typed as it stands."""
+    return action.startswith(("YOUR_ORG/", "OWNER/REPO@")) or action.endswith("@COMMIT")
+
+
 def for_enterprise_server(action: str) -> str:
     """The `uses:` value of the variant whose artifacts work on GitHub Enterprise Server."""
     path, at, ref = action.partition("@")

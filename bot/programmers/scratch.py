@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from selfdebug.bot.diagnosis.history.update import unpack_old_source
 from selfdebug.bot.diagnosis.reproduction import Reproduction
 from selfdebug.bot.git import Git
 from selfdebug.bot.programmers.edits.draft import EditError, checked
@@ -106,6 +107,7 @@ class Scratch:
         assert self._sandbox
         # Written on top, so that `git diff` shows them.
         self._sandbox.reset(self._red.runner.issue_test)
+        unpack_old_source(self._red.bug.old_source, self._sandbox)
         try:
             self._write(self.changes)
         except _Broken as error:

@@ -26,7 +26,7 @@ from selfdebug.bot.github.errors import Refused
 from selfdebug.bot.github.local import remote_repo
 from selfdebug.bot.github.publish import ACTIONS_SETTING
 from selfdebug.bot.github.remote import Remote
-from selfdebug.bot.github.workflow import DEFAULT_ACTION, for_enterprise_server
+from selfdebug.bot.github.workflow import is_placeholder
 from selfdebug.bot.programmers.choose import choose_programmer
 from selfdebug.bot.programmers.model.client import ModelClient
 from selfdebug.bot.records.task import Task
@@ -204,8 +204,6 @@ def check_signatures(repo: _HostedRepo) -> Finding:
 
 # The checks of selfdebug's own workflow file.
 
-_PLACEHOLDERS = (DEFAULT_ACTION, for_enterprise_server(DEFAULT_ACTION))
-
 
 def check_workflow(root: Path) -> Finding:
     workflows = read_workflows(root)
@@ -218,9 +216,13 @@ def check_workflow(root: Path) -> Finding:
     for pattern in own.listens_to:
         if not pattern.startswith("!") and not any(_fits(name, pattern) for name in names):
             return _unknown_workflow(own, pattern, names, workflows)
-    if used := next((uses for uses, _ in own.own_steps if uses in _PLACEHOLDERS), ""):
-        return warning(
+    if used := next((uses for uses, _ in own.own_steps if is_placeholder(uses)), ""):
+        return problem(
             f"{own.path} uses the placeholder {used}", "name a copy of selfdebug that you trust"
+        )
+    if own.listens_to and not own.follows_pulls:
+        return warning(
+            f"{own.path} is too old to start, follow or rerun CI", "run `selfdebug init --force`"
         )
     if own.listens_to:
         return ok(f"{own.path} listens to {', '.join(map(_unescaped, own.listens_to))}")

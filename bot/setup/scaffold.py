@@ -19,7 +19,12 @@ from selfdebug.bot.errors import ConfigError
 from selfdebug.bot.git import Git
 from selfdebug.bot.github.addresses import origin_of, parse_remote, roots
 from selfdebug.bot.github.publish import ACTIONS_SETTING
-from selfdebug.bot.github.workflow import DEFAULT_ACTION, for_enterprise_server, render_workflow
+from selfdebug.bot.github.workflow import (
+    DEFAULT_ACTION,
+    for_enterprise_server,
+    is_placeholder,
+    render_workflow,
+)
 from selfdebug.bot.repair.workspace import locate
 from selfdebug.bot.setup.workflows import Workflows, read_workflows
 from selfdebug.bot.snapshot import find_root
@@ -41,15 +46,10 @@ _ARCHIVE = re.compile(
 class Origin:
     action: str
     doubt: str = ""
-    """What a person must check before GitHub can run it."""
+    """What a person must do before GitHub can run it."""
 
 
-UNKNOWN = Origin(
-    DEFAULT_ACTION,
-    f"Check `uses: {DEFAULT_ACTION}` before you commit. It is a placeholder, and the Action "
-    "gets your secrets. Name a copy of selfdebug that you trust: repeat this "
-    "command with `--force --action OWNER/REPO@COMMIT` added.",
-)
+UNKNOWN = Origin(DEFAULT_ACTION)
 
 
 def own_origin() -> Origin:
@@ -186,6 +186,8 @@ class Scaffolded:
     files: Mapping[str, FileAction]
     watched: tuple[str, ...]
     notes: tuple[str, ...]
+    missing: tuple[str, ...]
+    """What keeps the workflow from working as it is."""
     steps: tuple[str, ...]
 
 
@@ -195,6 +197,11 @@ def scaffold(request: InitRequest, environ: Mapping[str, str]) -> Scaffolded:
     workflows = read_workflows(root)
     watched = [name for name in workflows.test_names if _EXPRESSION not in name]
     origin = Origin(request.action) if request.action else own_origin()
+    if is_placeholder(origin.action):
+        raise ConfigError(
+            "the workflow needs a copy of selfdebug on GitHub, and this one did not come from "
+            "there; push it to a repo that you trust, and pass --action OWNER/REPO@COMMIT"
+        )
     enterprise = _is_enterprise_server(environ)
     workflow = render_workflow(
         workflows=watched,
@@ -220,8 +227,9 @@ def scaffold(request: InitRequest, environ: Mapping[str, str]) -> Scaffolded:
     return Scaffolded(
         files=files,
         watched=tuple(watched),
-        notes=(*_workflow_notes(workflows), *doubts, *_address_notes(request.base_url)),
-        steps=tuple(_next_steps(origin, has_model=bool(request.model or config.model))),
+        notes=(*_workflow_notes(workflows), *doubts),
+        missing=tuple(_missing(origin, request.base_url)),
+        steps=tuple(_next_steps(has_model=bool(request.model or config.model))),
     )
 
 
@@ -245,7 +253,7 @@ def _is_enterprise_server(environ: Mapping[str, str]) -> bool:
 
 def _schema_url(origin: Origin) -> str:
     path, _, ref = origin.action.partition("@")
-    if not ref or origin.action == DEFAULT_ACTION:
+    if not ref:
         return ""
     repo = "/".join(path.split("/")[:2])
     return f"https://raw.githubusercontent.com/{repo}/{ref}/selfdebug.schema.json"
@@ -295,6 +303,11 @@ def _workflow_notes(workflows: Workflows) -> Iterator[str]:
     for name in workflows.test_names:
         if _EXPRESSION in name:
             yield f"skipped the workflow {name!r}, whose name holds an expression; rename it"
+    if waiting := [w.path for w in workflows.of_tests if not w.can_be_started]:
+        yield (
+            f"selfdebug cannot start {', '.join(waiting)} on its pull requests, so a person has to "
+            "approve each run; its docs/github.md says how to change that"
+        )
     if not workflows.test_names:
         yield (
             "no workflow here runs tests, so there is no red CI to repair; /selfdebug and sweeps "
@@ -302,14 +315,14 @@ def _workflow_notes(workflows: Workflows) -> Iterator[str]:
         )
 
 
-def _address_notes(base_url: str) -> Iterator[str]:
+def _missing(origin: Origin, base_url: str) -> Iterator[str]:
+    if origin.doubt:
+        yield origin.doubt
     if origin_of(base_url) and urlsplit(base_url).hostname in ("localhost", "127.0.0.1", "::1"):
         yield "GitHub's runners cannot reach this machine; set `runs-on` to one beside the model"
 
 
-def _next_steps(origin: Origin, *, has_model: bool) -> Iterator[str]:
-    if origin.doubt:
-        yield origin.doubt
+def _next_steps(*, has_model: bool) -> Iterator[str]:
     secret = "add its key as a secret: `gh secret set OPENAI_API_KEY`."
     if has_model:
         yield f"Unless the model's server needs none, {secret}"

@@ -19,6 +19,7 @@ from selfdebug.bot.ci.workflows.document import (
 )
 from selfdebug.bot.ci.workflows.statements import TEST_WORD
 from selfdebug.bot.errors import ConfigError
+from selfdebug.bot.github.actions import follows_pulls, may_dispatch
 from selfdebug.bot.yamlfile import Value
 
 OWN_NAME = "selfdebug"
@@ -41,6 +42,9 @@ class Workflow:
     on_branches: bool
     """Whether it starts by an event after which red CI is repaired."""
     runs_tests: bool
+    can_be_started: bool
+    """By selfdebug, on a commit that it has pushed."""
+    follows_pulls: bool
     calls: tuple[str, ...]
     """The paths of the repo's reusable workflows that it calls."""
     listens_to: tuple[str, ...]
@@ -60,10 +64,13 @@ class Workflows:
     """From a path to why it was skipped."""
 
     @property
+    def of_tests(self) -> list[Workflow]:
+        """Those whose failures selfdebug should hear of."""
+        return [w for w in self.readable if w.runs_tests and w.on_branches and not w.is_own]
+
+    @property
     def test_names(self) -> list[str]:
-        """The names of those whose failures selfdebug should hear of."""
-        wanted = (w for w in self.readable if w.runs_tests and w.on_branches and not w.is_own)
-        return list(dict.fromkeys(workflow.name for workflow in wanted))
+        return list(dict.fromkeys(workflow.name for workflow in self.of_tests))
 
     @property
     def own_path(self) -> str:
@@ -98,6 +105,8 @@ def parse_workflow(data: bytes, path: str) -> Workflow:
         name=name if name.strip() else path,
         on_branches=any(_is_branch_event(event, filters) for event, filters in events.items()),
         runs_tests=any(map(_mentions_tests, titles)) or any(map(_is_test_step, steps)),
+        can_be_started=may_dispatch(document),
+        follows_pulls=follows_pulls(document),
         calls=tuple(filter(None, map(local_path, uses))),
         listens_to=tuple(filter(None, map(text, listened))),
         own_steps=tuple(

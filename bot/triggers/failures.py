@@ -37,6 +37,7 @@ from selfdebug.bot.triggers.runs import (
     Run,
     branch_tip,
     is_own_workflow,
+    is_update,
     is_watched_workflow,
 )
 from selfdebug.sandbox.files import temporary_folder
@@ -464,6 +465,7 @@ def change_of(context: Context, number: int, checkout: Checkout) -> Change:
         title=pull.get("title") or "",
         description=(pull.get("body") or "")[:_MAX_DESCRIPTION],
         base=merge.base if merge else common_ancestor(remote, checkout.commit, pull["base"]["sha"]),
+        is_update=is_update(pull),
     )
 
 

@@ -50,6 +50,7 @@ from selfdebug.bot.triggers.known_fixes import (
     cause_item,
 )
 from selfdebug.bot.triggers.ledger import Ledger
+from selfdebug.bot.triggers.precedents import precedents_for
 from selfdebug.bot.triggers.runs import overtaken
 from selfdebug.bot.triggers.work import Repair, RunOrder, WorkOrder, WorkResult
 from selfdebug.sandbox.contract import Cancelled, Isolation, SandboxError
@@ -188,6 +189,8 @@ class Pipeline:
         self, order: WorkOrder, workspace: Workspace, checkout: Checkout, task: Task
     ) -> Repair:
         config = workspace.config if order.ask else self._ledger.narrow(workspace.config)
+        if config.programmer != "search" and (config.model or self._context.settings.model):
+            task = replace(task, precedents=precedents_for(self._context, task))
         record = self._keep(repair(workspace, task, config), task.tests)
         conditions = conditions_of(self._context, record, workspace.config, order.job)
         target = replace(order.target, merge=checkout.merge, conditions=conditions)

@@ -15,6 +15,7 @@ RED = ("failure", "timed_out")
 _OWN_WORKFLOW = "selfdebug"
 _EVENTS = ("push", "pull_request", "schedule", "workflow_dispatch", "repository_dispatch")
 """After any other, such as issue_comment, a run's commit need not be the code that it tested."""
+_UPDATERS = ("dependabot", "renovate")
 _ASK = "someone with write access can comment /selfdebug on it"
 
 
@@ -118,6 +119,12 @@ def tests_a_branch(context: Context, run: Run) -> bool:
     """Whether it is CI that we watch."""
     is_ci = run.event in _EVENTS and not is_own_workflow(context, run)
     return is_ci and is_watched_workflow(context, run)
+
+
+def is_update(pull: Json) -> bool:
+    """By its branch too, since a Renovate that the repo hosts itself has an account of its own."""
+    login, branch = str((pull.get("user") or {}).get("login")), str(pull["head"]["ref"])
+    return any(login == f"{bot}[bot]" or branch.startswith(f"{bot}/") for bot in _UPDATERS)
 
 
 def find_pull(context: Context, build: Build, state: str = "open") -> RedPull | None:

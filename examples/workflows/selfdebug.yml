@@ -30,7 +30,8 @@ concurrency:
     && format('branch-{0}', github.event.inputs.follow
     || github.event.repository.default_branch || github.ref_name)
     || (contains(fromJSON('["failure", "timed_out"]'), github.event.workflow_run.conclusion)
-    || startsWith(github.event.workflow_run.head_branch, 'selfdebug/'))
+    || github.event.workflow_run.conclusion == 'success'
+    && startsWith(github.event.workflow_run.head_branch, 'selfdebug/'))
     && github.event.workflow_run.head_repository.full_name == github.repository
     && format('branch-{0}', github.event.workflow_run.head_branch)
     || github.event.comment.user.type == 'User'

@@ -17,7 +17,7 @@ from selfdebug.sandbox.contract import Recipe
 from selfdebug.sandbox.languages.python.guess import guess_python
 from tests.support.actionlint import actionlint
 from tests.support.repos import git, make_repo, write_files
-from tests.support.shared import SHARED
+from tests.support.shared import PROJECT, SHARED
 
 WORKFLOW, CONFIG = ".github/workflows/selfdebug.yml", ".github/selfdebug.yml"
 ACTION = "acme/selfdebug@v1"
@@ -265,13 +265,39 @@ def test_enterprise_server_gets_its_variant(stats, monkeypatch):
     assert "uses: acme/selfdebug/action/enterprise@v1" in (stats / WORKFLOW).read_text()
 
 
-def test_an_unknown_origin_is_said_plainly(stats, monkeypatch):
+@pytest.mark.parametrize("action", ["", DEFAULT_ACTION, "OWNER/REPO@COMMIT"])
+def test_no_placeholder_is_written(stats, monkeypatch, action):
     monkeypatch.setattr(scaffold, "own_origin", lambda: origin_from(""))
 
-    _, output = init(stats, action="")
+    with pytest.raises(SelfdebugError, match="--action OWNER/REPO@COMMIT"):
+        init(stats, action=action)
 
-    assert f"1. Check `uses: {DEFAULT_ACTION}`" in output
-    assert "placeholder" in check_workflow(stats).detail
+    assert not (stats / ".github").exists()
+
+
+def test_what_the_workflow_lacks_is_an_exit_code(stats, monkeypatch):
+    monkeypatch.setattr(scaffold, "own_origin", lambda: Origin(ACTION, "Push it."))
+
+    status, output = init(stats, "--base-url", "http://localhost:11434/v1", action="")
+
+    assert status == 1 and "Missing: Push it." in output and "runs-on" in output
+
+
+def test_doctor_finds_a_placeholder_and_an_old_workflow(stats):
+    old = (PROJECT / "tests/stories/first_release_workflow.yml").read_text()
+    add(stats, ci=workflow(), selfdebug=old)
+    placeholder = check_workflow(stats)
+    add(stats, selfdebug=old.replace(DEFAULT_ACTION, ACTION))
+    outdated = check_workflow(stats)
+
+    assert (placeholder.status, outdated.status) == ("problem", "warning")
+    assert "placeholder" in placeholder.detail and "init --force" in outdated.remedy
+
+
+def test_ci_that_selfdebug_cannot_start_is_named(stats):
+    add(stats, a=workflow("A"), b=workflow("B", on="[push, workflow_dispatch]"))
+
+    assert "cannot start .github/workflows/a.yml on" in init(stats)[1]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """New releases on an index on loopback turn a repo red."""
 
-import io
-import zipfile
 from dataclasses import replace
 
 import pytest
@@ -12,7 +10,7 @@ from selfdebug.bot.recorder import Observer, Recorder
 from selfdebug.bot.records.run import Outcome, Remedy, Verdict
 from selfdebug.bot.records.task import Green, Task
 from selfdebug.bot.repair.workspace import Workspace
-from tests.support.indexes import index_server
+from tests.support.indexes import index_server, release
 from tests.support.model import edit
 from tests.support.repos import make_repo, write_files
 from tests.support.sandboxes import SITE, make_venv
@@ -40,25 +38,6 @@ GREEN = Task(green=Green(versions=("rates==1.0", "colours==1.0", "stranger==1.0"
 ADAPT = edit("shop.py", "    return net + net * rates.tax()", "    return net + net * rates.vat()")
 NO_FIX = edit("shop.py", "import rates", "import rates\n\nRETRIES = 2")
 RECIPE = {"setup": None, "test": "python -m unittest"}
-
-
-def release(index, name, version, code="", requires=(), notes=""):
-    info, file = f"{name}-{version}.dist-info", f"{name}-{version}-py3-none-any.whl"
-    fields = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
-    fields += [f"Requires-Dist: {other}" for other in requires]
-    files = {
-        f"{name}.py": code,
-        f"{info}/METADATA": "\n".join([*fields, "", notes]),
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-    }
-    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
-    with zipfile.ZipFile(data := io.BytesIO(), "w") as wheel:
-        for path, text in files.items():
-            wheel.writestr(path, text)
-    page = index.pages.get(f"/simple/{name}/", [b""])[-1]
-    link = f'<a href="/files/{file}">{file}</a>'.encode()
-    index.serve(f"/simple/{name}/", page + link, Content_Type="text/html")
-    index.serve(f"/files/{file}", data.getvalue())
 
 
 def break_rates(index):

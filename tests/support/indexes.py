@@ -1,9 +1,11 @@
 """A package index on loopback that wants a login."""
 
 import base64
+import io
 import ssl
 import subprocess
 import threading
+import zipfile
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -80,3 +82,22 @@ def index_server(is_private=True, certificate=None):
             yield server
         finally:
             server.shutdown()
+
+
+def release(index, name, version, code="", requires=(), notes=""):
+    info, file = f"{name}-{version}.dist-info", f"{name}-{version}-py3-none-any.whl"
+    fields = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    fields += [f"Requires-Dist: {other}" for other in requires]
+    files = {
+        f"{name}.py": code,
+        f"{info}/METADATA": "\n".join([*fields, "", notes]),
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as wheel:
+        for path, text in files.items():
+            wheel.writestr(path, text)
+    page = index.pages.get(f"/simple/{name}/", [b""])[-1]
+    link = f'<a href="/files/{file}">{file}</a>'.encode()
+    index.serve(f"/simple/{name}/", page + link, Content_Type="text/html")
+    index.serve(f"/files/{file}", data.getvalue())

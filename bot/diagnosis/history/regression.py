@@ -18,6 +18,7 @@ from selfdebug.bot.diagnosis.history.commit_bisect import (
 from selfdebug.bot.diagnosis.history.dependency_bisect import blame_release, labelled_if_pin
 from selfdebug.bot.diagnosis.history.last_green import MOST_FILES
 from selfdebug.bot.diagnosis.history.trials import OutOfTrials, Regression, TrialBudget
+from selfdebug.bot.diagnosis.history.update import with_old_versions
 from selfdebug.bot.diagnosis.loosening import Loosens, loosens
 from selfdebug.bot.diagnosis.reproduction import Reproduction
 from selfdebug.bot.diagnosis.suspects import rank_suspects
@@ -213,6 +214,8 @@ def _commits(red: Reproduction, timeline: Timeline) -> Iterator[str]:
 
 def find_regression(red: Reproduction, *, for_search: bool) -> tuple[Reproduction, Patch | None]:
     """The reproduction with what was found, and the pin or revert to fall back on."""
+    if red.bug.task.change and red.bug.task.change.is_update:
+        return with_old_versions(red), None
     if for_search:
         red = replace(red, bug=replace(red.bug, green=_find_green_code(red)))
     if red.bug.task.issue or not (found := blame_commit(red) or blame_release(red)):

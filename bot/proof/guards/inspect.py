@@ -23,6 +23,7 @@ from selfdebug.bot.proof.guards.protected import (
 )
 from selfdebug.bot.proof.guards.syntax import check_elision, check_syntax
 from selfdebug.bot.proof.guards.test_edits import check_new_test, check_weakening
+from selfdebug.bot.proof.guards.updates import check_update
 from selfdebug.bot.redaction import find_secret, redact
 from selfdebug.sandbox.contract import Changes
 
@@ -69,6 +70,7 @@ def inspect_patch(
         return _check_added_tests(edit, bug, policy)
 
     refusals = [*_inspect(changes, bug, policy, check), *check_text(text, policy)]
+    refusals = refusals or list(check_update(changes, bug))
     return _presentable(refusals or check_intent(changes, bug), policy)
 
 

@@ -1,0 +1,129 @@
+"""Red pull requests from Dependabot and Renovate."""
+
+import os
+
+import pytest
+
+from selfdebug.bot.proof.guards.updates import check_update
+from selfdebug.bot.records.task import Change, Task
+from selfdebug.bot.triggers.runs import is_update
+from selfdebug.sandbox.contract import File
+from tests.support.bugs import case_of
+from tests.support.indexes import index_server, release
+from tests.support.model import call, edit
+from tests.support.repos import write_files
+
+SHOP = {
+    ".github/selfdebug.yml": "test: python -m unittest\nrounds: 2\n",
+    "requirements.txt": "rates==1.0\n",
+    "shop.py": "import rates\n\n\ndef gross(net):\n    return net + net * rates.tax()\n",
+    "test_shop.py": """
+        import unittest
+
+        from shop import gross
+
+
+        class Prices(unittest.TestCase):
+            def test_gross(self):
+                self.assertEqual(gross(100), 125)
+        """,
+}
+RED = """\
+======================================================================
+ERROR: test_gross (test_shop.Prices.test_gross)
+----------------------------------------------------------------------
+AttributeError: module 'rates' has no attribute 'tax'
+
+----------------------------------------------------------------------
+Ran 1 test in 0.001s
+
+FAILED (errors=1)
+"""
+UNDO = edit("requirements.txt", "rates==2.0", "rates==1.0")
+ADAPT = edit("shop.py", "    return net + net * rates.tax()", "    return net + net * rates.vat()")
+BRANCH = "dependabot/pip/rates-2.0"
+
+
+@pytest.fixture
+def update(github, tmp_path, monkeypatch):
+    """A red update, whose two versions are on an index on loopback."""
+    with index_server(is_private=False) as index:
+        release(index, "rates", "1.0", "def tax():\n    return 0.25\n")
+        release(index, "rates", "2.0", "def vat():\n    return 0.25\n")
+        write_files(tmp_path, {"pip.conf": f"[global]\nindex-url = {index.url}/simple\n"})
+        for name in [name for name in os.environ if "INDEX" in name]:
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+        repo = github.create_repo("acme/shop", SHOP)
+        repo.push(BRANCH, {"requirements.txt": "rates==2.0\n"}, author="dependabot[bot]")
+        pull = repo.open_pull(BRANCH, title="Bump rates", author="dependabot[bot]")
+        yield repo, repo.fail_ci(RED, pull=pull, command="python -m unittest")
+
+
+@pytest.mark.slow
+def test_the_code_is_adapted_with_both_versions_in_view(update, model, host):
+    repo, red = update
+    look = 'cat "$TMPDIR"/before-update/rates-1.0/rates.py; python -m pydoc rates'
+    model.will_reply(call("shell", command=look), UNDO, ADAPT)
+
+    host.tell(repo, red)
+    host.tell(repo, red)
+
+    opening, looked, refused = model.prompts
+    assert "rates from 1.0 to 2.0" in opening and "before-update/rates-1.0" in opening
+    assert "def tax():" in looked and "vat()" in looked
+    assert "undoes or limits the update" in refused
+    _, fix = repo.pulls
+    assert (fix.base, repo.read(fix.head, "requirements.txt")) == (BRANCH, "rates==2.0\n")
+    assert "rates.vat()" in repo.read(fix.head, "shop.py")
+
+
+@pytest.mark.extended
+def test_with_no_fix_no_pin_is_offered(update, model, action):
+    repo, red = update
+    model.will_reply(UNDO, edit("requirements.txt", "rates==2.0", "rates<2"))
+
+    action.tell(repo, red)
+
+    [pull] = repo.pulls
+    assert "could not fix" in pull.comments[0].body
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "is_refused"),
+    [
+        ("requirements.txt", "rates==1.0\ncolours\n", True),
+        ("requirements.txt", "rates==1.9\ncolours\n", True),
+        ("requirements.txt", "colours\n", True),
+        ("requirements.txt", "rates==2.0\ncolours<3\n", True),
+        ("requirements-dev.txt", "core<2\n", True),
+        ("Dockerfile", "FROM python:3.11\n", True),
+        ("requirements.txt", "rates==2.0\ncolours\nrates-extras>=2\n", False),
+        ("shop.py", "VERSION = 1\n", False),
+    ],
+)
+def test_no_version_is_held_back(path, text, is_refused):
+    files = {"requirements.txt": "rates==2.0\ncolours\n", "Dockerfile": "FROM python:3.12\n"}
+    before = {
+        "requirements.txt": File(b"rates==1.0\ncolours\n"),
+        "Dockerfile": File(b"FROM python:3.11\n"),
+    }
+
+    def refusals(is_update):
+        task = Task(change=Change(title="Bump", is_update=is_update))
+        bug = case_of(files, task=task, before_change=before)
+        return list(check_update({path: File(text.encode())}, bug))
+
+    assert (bool(refusals(True)), refusals(False)) == (is_refused, [])
+
+
+@pytest.mark.parametrize(
+    ("login", "branch", "expected"),
+    [
+        ("dependabot[bot]", "dependabot-pip-rates", True),
+        ("acme-bot", "renovate/rates-2.x", True),
+        ("ann", "renovate-the-shop", False),
+    ],
+)
+def test_an_update_is_known_by_its_author_or_its_branch(login, branch, expected):
+    assert is_update({"user": {"login": login}, "head": {"ref": branch}}) is expected
