@@ -38,6 +38,7 @@ _OLD_WORKFLOW = (
 )
 _MOST_STARTED = 10
 _ASKS_HOW_IT_BEGAN = re.compile(r"github\.(?:event|head_ref|base_ref)|GITHUB_EVENT_|\binputs\.")
+_READS_A_SECRET = re.compile(r"\bsecrets(?:\.(?!GITHUB_TOKEN\b)\w|\[|\s*\))", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -76,21 +77,27 @@ def start_ci(client: GitHubClient, repo: str, branch: str, commit: str, *, follo
 
 
 def may_dispatch(workflow: Table) -> bool:
-    """Whether starting it by hand does just what it would do for a pull request.
+    """Whether starting it does just what it would do for a pull request, with no power to harm.
 
-    Many workflows publish or deploy when started so, and tell by asking for the event.
+    Many workflows deploy when started by hand, and tell by asking for the event. And no person has
+    read the patch yet, so it may meet no secret and no token that writes.
     """
     events = triggers(workflow)
     types = items(mapping(events.get("pull_request")).get("types"))
     on_pulls = "pull_request" in events and (not types or "synchronize" in types)
     on_every_push = "push" in events and not events["push"]
     required = (mapping(each).get("required") for each in _inputs(workflow).values())
-    body = json.dumps([workflow.get("env"), workflow.get("jobs")])
+    jobs = [mapping(job) for job in mapping(workflow.get("jobs")).values()]
+    body = json.dumps([workflow.get("env"), jobs])
+    granted = json.dumps([each.get("permissions") for each in (workflow, *jobs)])
     return (
         "workflow_dispatch" in events
         and (on_pulls or on_every_push)
         and not any(str(each).lower() == "true" for each in required)
         and not _ASKS_HOW_IT_BEGAN.search(body)
+        and not _READS_A_SECRET.search(body)
+        and "write" not in granted
+        and not any("uses" in job for job in jobs)  # What it calls is not in view.
     )
 
 

@@ -89,6 +89,8 @@ def handle_sweep(event: Event, context: Context, run_order: RunOrder) -> Handove
     steps = list(swept.steps)
     try:
         for pull in list(our_pulls(context.client, context.repo)):
+            if context.observer.cancelled():
+                break
             if pull.marker and pull.number not in closed and pull.branch not in redone:
                 spent = Handover.skipped("", *steps).records
                 follower = _Follower(context, pull, pull.marker, run_order, spent)
@@ -251,12 +253,12 @@ class _Follower:
     def _recall(self, merged_with: str, items: Sequence[Item]) -> Facts:
         """What tells the failures that the patch caused or left from those of its base."""
         context, pull, marker = self.context, self.pull, self.marker
-        client, repo, base = context.client, context.repo, merged_with or marker.base
+        client, repo = context.client, context.repo
         number = marker.source or find_dashboard(client, repo)
         comments = our_comments(client, repo, number) if number else []
         with Remote.temporary(client, repo) as remote:
+            base = merged_with or start_of_fix(remote, pull, marker)
             claims = Claims(context, remote, pull.base, base).on(items, comments)
-            start = start_of_fix(remote, pull, marker)
             # The base's other failures are left to this patch only while nothing has come since.
             has_moved = common_ancestor(remote, base, marker.base) != base
         is_for_issue = find_issue(client, repo, marker.source) is not None
@@ -269,7 +271,7 @@ class _Follower:
             ask=Ask.REVISION,
             known=known,
             aimed_at=frozenset(marker.tests),
-            base=(merged_with or start) if has_moved or is_for_issue else "",
+            base=base if has_moved or is_for_issue else "",
         )
 
     def _revised(self, run: Run, done: Repair, left: str, notes: tuple[str, ...]) -> "_Answer":
@@ -309,7 +311,10 @@ class _Follower:
     def _revisions(self) -> int:
         """Those that were paid for. The PR itself counts the pushed ones, should a comment go."""
         ours = (c.marker for c in self._comments if c.marker.fingerprint.startswith(_REVISION_KEY))
-        paid = sum(any(not entry.idle for entry in marker.spend) for marker in ours)
+        paid = sum(
+            any(e.tokens or not (e.idle or marker.outcome == Outcome.ERROR) for e in marker.spend)
+            for marker in ours
+        )
         return max(paid, self.marker.revisions)
 
 

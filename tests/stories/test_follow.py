@@ -279,6 +279,9 @@ def test_the_first_releases_workflow_is_told_what_it_lacks_and_a_sweep_follows(
         ("{pull_request: {types: [closed]}, workflow_dispatch: }", "run: ./clean", False),
         ("{pull_request: , workflow_dispatch: {inputs: {a: {required: true}}}}", "run: a", False),
         ("[pull_request, workflow_dispatch]", "if: github.event_name != 'pull_request'", False),
+        ("[push, workflow_dispatch]", "run: a ${{ secrets.GITHUB_TOKEN }}", True),
+        ("[push, workflow_dispatch]", "run: a ${{ format('{0}', secrets.KEY) }}", False),
+        ("[push, workflow_dispatch]\npermissions: {id-token: write}", "run: a", False),
     ],
 )
 def test_only_a_workflow_that_would_do_the_same_for_a_pull_request_is_started(on, step, may):

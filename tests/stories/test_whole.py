@@ -1,0 +1,90 @@
+"""One story from red CI to a green pull request: through action.yml, and through a real server."""
+
+import pytest
+
+from selfdebug.bot.github import markers
+from selfdebug.bot.github.workflow import render_workflow
+from tests.support.runner import Runner
+from tests.support.server import Deployment
+from tests.support.sweeps import ADD, FIX_ADD, FIX_SHOUT, SHOUT
+
+pytestmark = [pytest.mark.extended, pytest.mark.bubblewrap]
+
+TEST = """\
+import unittest
+
+from {module} import *
+
+
+class Case(unittest.TestCase):
+    def test_it(self):
+        self.assertEqual({call}, {wanted})
+"""
+FILES = {
+    ".github/selfdebug.yml": "setup: []\ntest: python -m unittest\nrounds: 1\n",
+    "calc.py": ADD,
+    "voice.py": SHOUT,
+    "test_calc.py": TEST.format(module="calc", call="add(2, 3)", wanted="5"),
+    "test_voice.py": TEST.format(module="voice", call="shout('a')", wanted="'A'"),
+}
+OUTAGE = "##[error]The runner has received a shutdown signal."
+
+
+def red(repo, module, **where):
+    rule = "-" * 70
+    output = f"{'=' * 70}\nFAIL: test_it ({module}.Case.test_it)\n{rule}\nAssertionError\n\n"
+    output += f"{rule}\nRan 1 test in 0.001s\n\nFAILED (failures=1)\n"
+    return repo.fail_ci(output, command="python -m unittest --failfast", **where)
+
+
+def story(repo, model, tell):
+    """CI stops at the first failure, so the second bug shows only on the fix's own run."""
+    model.will_reply(FIX_ADD, FIX_SHOUT)
+    tell(red(repo, "test_calc"))
+    [pull] = repo.pulls
+
+    second = red(repo, "test_voice", pull=pull)
+    tell(second)
+    assert len(repo.log(f"main..{pull.head}")) == 2
+
+    tell(repo.fail_ci(OUTAGE, pull=pull))
+    run = repo.runs[-1]
+    assert (len(run.attempts), run.conclusion) == (2, None)
+
+    tell(repo.fail_ci(rerun=run, conclusion="success"))
+    tell(second)
+    said = [markers.text_of(comment.body) for comment in pull.comments]
+    assert f"CI is green on {pull.head_sha[:7]}: CI passed." in said
+    assert (repo.pulls, len(model.requests)) == ([pull], 2)
+
+
+def test_through_the_action(github, model, tmp_path):
+    repo = github.create_repo("acme/calc", FILES)
+    workflow = render_workflow(workflows=["CI"], model="scripted", base_url=model.url)
+    workflow = workflow.replace("mode: repair\n", "mode: repair\n          sandbox: bubblewrap\n")
+    runner = Runner(repo, tmp_path, secrets={"OPENAI_API_KEY": "sk-test-4f9c2b7e1d8a4c6f9e3b"})
+
+    def tell(event):
+        run = runner.run(workflow, event)
+        assert run.results == {"repair": "success", "publish": "success"}, run.log
+
+    story(repo, model, tell)
+
+
+def test_through_the_app(github, model, tmp_path):
+    repo = github.create_repo("acme/calc", FILES)
+    variables = {
+        "SELFDEBUG_SANDBOX": "bubblewrap",
+        "SELFDEBUG_SWEEP_SCHEDULE": "",
+        "SELFDEBUG_MODEL": "scripted",
+        "OPENAI_BASE_URL": model.url,
+    }
+    with Deployment(github, tmp_path, **variables) as site:
+        site.serve()
+
+        def tell(event):
+            for _ in range(2):
+                assert site.deliver(event).status == 202
+            site.wait_until_idle()
+
+        story(repo, model, tell)
