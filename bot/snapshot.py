@@ -149,7 +149,10 @@ class Snapshot:
             known = f"^{self.commit}^{{tree}}\n" if parents else ""
             wanted = f"{base}\n{known}".encode()
             private.run("pack-objects", "--revs", str(folder / "objects/pack/pack"), stdin=wanted)
-            work = git.with_env(**_AUTHOR).text("commit-tree", *parents, "-m", "Work", base)
+            # With its parent's date, the same work is the same commit, and installs are reused.
+            date = git.maybe("log", "-1", "--format=%cI", branch) or "2000-01-01T00:00:00Z"
+            author = git.with_env(**_AUTHOR, GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date)
+            work = author.text("commit-tree", *parents, "-m", "Work", base)
             git.run("update-ref", branch, work)
         git.run("symbolic-ref", "HEAD", branch)
         git.run("pack-refs", "--all")

@@ -171,6 +171,8 @@ class Step:
     lacks: str = ""
     """What it has in CI and not here. If it fails here, that is taken to be why."""
     may_fail: bool = False
+    was_red: bool = False
+    """It failed in CI, so nothing excuses its failure here."""
     origin: str = ""
     at_run_time: "Callable[[Progress], Step | None] | None" = field(
         default=None, compare=False, repr=False
@@ -185,6 +187,24 @@ class Step:
 
 WORKSPACE = "/github/workspace"
 RUNNER_TEMP = "/github/temp"
+RUNNER_VARIABLES = {
+    "CI": "true",
+    "GITHUB_ACTIONS": "true",
+    "GITHUB_ACTOR": "sandbox",
+    "GITHUB_API_URL": "https://api.github.com",
+    "GITHUB_SERVER_URL": "https://github.com",
+    "GITHUB_BASE_REF": "",
+    "GITHUB_HEAD_REF": "",
+    "GITHUB_REF_TYPE": "branch",
+    "GITHUB_RUN_ATTEMPT": "1",
+    "GITHUB_RUN_ID": "1",
+    "GITHUB_RUN_NUMBER": "1",
+    "RUNNER_ARCH": "X64",
+    "RUNNER_ENVIRONMENT": "github-hosted",
+    "RUNNER_OS": "Linux",
+}
+LINGER = "SELFDEBUG_LINGER"
+"""With this variable, what a command leaves running stays until the next command without it."""
 
 
 def check_id(command: str, directory: str) -> str:
@@ -213,7 +233,9 @@ class Recipe:
     junit: str = ""
     """A pattern of the JUnit XML files that `test` writes, for a runner that we do not know."""
     steps: tuple[Step, ...] = ()
-    """A CI job, which is run in place of `setup`. With `test`, that replaces the job's tests."""
+    """A CI job, which runs before `setup`. With `test`, that replaces the job's own tests."""
+    toolchains: Mapping[str, str] = field(default_factory=dict)
+    """The versions that a job names besides Python's: by the language's name, and `uv`."""
     language: str = field(default="", compare=False)
     """The name of the project's language. It is always worked out, and never configured."""
 
@@ -259,6 +281,7 @@ class Completed:
     stopped: Stop | None = None
     report: bytes = b""
     """What the command wrote to `$SELFDEBUG_REPORT`, also when it was stopped. Untrusted."""
+    left_running: bool = False
     lost: bool = False
     """It took the sandbox down. The next command finds the tree as the last reset left it."""
 
@@ -312,9 +335,11 @@ class ResidentHost(Sandbox, Protocol):
 
     base: str
     """Where commands see the unchanged tree, read-only."""
-    has_resident: bool
     resident_owner: object
     """Set by whoever starts a resident, to recognise it later."""
+
+    @property
+    def has_resident(self) -> bool: ...
 
     def keep(
         self, argv: Sequence[str], env: Mapping[str, str], request: bytes, seconds: float

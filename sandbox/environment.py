@@ -76,20 +76,19 @@ class Installed:
             services = None
             if self.services:
                 services = held.enter_context(self.services.start(self.stage, self.work))
-            gateway = services.network if services else ""
-            session = held.enter_context(running(self._session(folder, outside, gateway)))
+            session = held.enter_context(running(self._session(folder, outside, services)))
             if self.store:
                 self.store.seed(session, isolated=self.stage.is_isolated)
             if services or self.store:
-                yield _StatefulSandbox(session, services, self.base if self.store else None)
+                yield StatefulSandbox(session, services, self.base if self.store else None)
             else:
                 yield session
 
-    def _session(self, folder: Path, outside: Path | None, gateway: str) -> Session:
-        stage, limits = self.stage, self.limits
+    def _session(
+        self, folder: Path, outside: Path | None, services: "RunningServices | None"
+    ) -> Session:
+        stage = self.stage
         layout = Layout(stage)
-        user = stage.launcher.user(installing=False)
-        layout.put_identity(folder / "etc", user)
         if outside is None:
             root, home, temp, exchange = ROOT, HOME, "/tmp", EXCHANGE
             scratch: tuple[str, ...] = (SCRATCH, temp, "/dev/shm")
@@ -115,26 +114,9 @@ class Installed:
             show=layout.show,
             image_sites=stage.interpreter.sites if stage.image else (),
         ).write(folder / "venv")
-        own_env, cache_mb = {}, 0
-        if self.store:
-            cache = CACHE if outside is None else str(outside / "cache")
-            own_env, cache_mb = self.store.for_tests(layout, cache), self.store.cache_mb
-        spec = LaunchSpec(
-            argv=stage.supervisor(layout.tools),
-            user=user,
-            limits=limits,
-            mounts=layout.mounts,
-            scratch_mb={
-                SCRATCH: self.base_mb + limits.memory_mb // 2,
-                "/tmp": limits.memory_mb // 2,
-                "/dev/shm": SHARED_MEMORY_MB,
-                EXCHANGE: REQUEST_MB + 2 * limits.output_mb,
-                **({CACHE: cache_mb + limits.memory_mb} if self.store else {}),
-            },
-            tree_mb=self.base_mb + cache_mb,
-            behind_gateway=gateway,
-            image=stage.image,
-        )
+        cache = CACHE if outside is None else str(outside / "cache")
+        own_env = self.store.for_tests(layout, cache) if self.store else {}
+        spec = sandbox_spec(stage, layout, folder, self.base_mb, self.store, services)
         env = stage.variables(venv=venv, home=home, temp=temp)
         env |= {"UV_NO_SYNC": "1", "UV_OFFLINE": "1", **own_env}
         if stage.image:
@@ -146,7 +128,36 @@ class Installed:
         return Session(stage.launcher, spec, paths, env, stage.options.cancelled)
 
 
-class _StatefulSandbox:
+def sandbox_spec(
+    stage: Stage,
+    layout: Layout,
+    folder: Path,
+    base_mb: int,
+    store: Store | None,
+    services: "RunningServices | None",
+) -> LaunchSpec:
+    limits, user = stage.options.limits, stage.launcher.user(installing=False)
+    layout.put_identity(folder / "etc", user)
+    cache_mb = store.cache_mb if store else 0
+    return LaunchSpec(
+        argv=stage.supervisor(layout.tools),
+        user=user,
+        limits=limits,
+        mounts=layout.mounts,
+        scratch_mb={
+            SCRATCH: base_mb + limits.memory_mb // 2,
+            "/tmp": limits.memory_mb // 2,
+            "/dev/shm": SHARED_MEMORY_MB,
+            EXCHANGE: REQUEST_MB + 2 * limits.output_mb,
+            **({CACHE: cache_mb + limits.memory_mb} if store else {}),
+        },
+        tree_mb=base_mb + cache_mb,
+        behind_gateway=services.network if services else "",
+        image=stage.image,
+    )
+
+
+class StatefulSandbox:
     """A sandbox with state outside the tree: its services, or a build cache."""
 
     resident_host = None

@@ -152,6 +152,14 @@ def locked(folder: Path, how: int) -> Iterator[None]:
         os.close(descriptor)
 
 
+def remove(path: Path) -> None:
+    """Whatever is there."""
+    if is_folder(path):
+        remove_tree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
 def remove_tree(folder: Path) -> None:
     try:
         shutil.rmtree(folder)

@@ -1,15 +1,18 @@
 """From a source tree and a recipe to an environment in which sandboxes can be opened."""
 
+import os
+import re
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from selfdebug.sandbox import files
-from selfdebug.sandbox.checks import with_checks
+from selfdebug.sandbox.checks import split_checks, with_checks
 from selfdebug.sandbox.contract import (
     Environment,
     Isolation,
@@ -18,27 +21,38 @@ from selfdebug.sandbox.contract import (
     SandboxError,
     SandboxOptions,
     Source,
+    Step,
     Toolchain,
 )
 from selfdebug.sandbox.environment import Installed
+from selfdebug.sandbox.folder import Folder, table
 from selfdebug.sandbox.install.access import open_access
 from selfdebug.sandbox.install.build import Builder, CachedInstall
-from selfdebug.sandbox.install.cache import Cache, install_key
-from selfdebug.sandbox.install.index import read_index
+from selfdebug.sandbox.install.cache import READY, Cache, install_key
+from selfdebug.sandbox.install.index import Index, read_index
 from selfdebug.sandbox.install.store import Store
 from selfdebug.sandbox.isolation.choice import open_launcher
 from selfdebug.sandbox.isolation.launch import MEGABYTE, Launcher
 from selfdebug.sandbox.isolation.mounts import Masks, host_mounts, masked_mounts
-from selfdebug.sandbox.languages.contract import Guess, Kit
+from selfdebug.sandbox.job.environment import JobEnvironment
+from selfdebug.sandbox.job.first_run import Facts, FirstRun
+from selfdebug.sandbox.job.machine import Places
+from selfdebug.sandbox.job.steps import OWN
+from selfdebug.sandbox.languages.contract import Guess, Kit, Tools
 from selfdebug.sandbox.languages.host import Host
 from selfdebug.sandbox.languages.python.editable import ignored_products, locate_project
-from selfdebug.sandbox.languages.python.interpreters import HostPythons, Interpreter, pinned_version
+from selfdebug.sandbox.languages.python.interpreters import (
+    HostPythons,
+    Interpreter,
+    pinned_version,
+    satisfies,
+)
 from selfdebug.sandbox.languages.python.site_packages import (
     Packages,
     existing_environment,
     venv_sites,
 )
-from selfdebug.sandbox.languages.registry import guess_recipe, language_of
+from selfdebug.sandbox.languages.registry import LANGUAGES, guess_for_job, guess_recipe, language_of
 from selfdebug.sandbox.stage import Stage, compile_tools, copy_tools
 
 if TYPE_CHECKING:
@@ -47,6 +61,7 @@ if TYPE_CHECKING:
 
 COMPILER_MEMORY_MB = 4096
 COMPILER_PROCESSES = 2048
+_NAMES_PYTHON = re.compile(r"(?:(?<![\d.])3\.|\bpy3)(\d\d?)(?!\d)")
 
 
 def available_isolation(host_env: Mapping[str, str]) -> Isolation | None:
@@ -61,10 +76,15 @@ def available_isolation(host_env: Mapping[str, str]) -> Isolation | None:
 @contextmanager
 def prepare(source: Source, recipe: Recipe, options: SandboxOptions) -> Iterator[Environment]:
     _check_directory(source.folder, recipe.directory)
-    recipe = with_checks(source.folder, recipe)
-    guess = guess_recipe(source.folder, recipe)
+    recipe = _with_uv_pin(source.folder, recipe)
+    if recipe.steps:
+        recipe = _with_own_steps(recipe)
+        guess = guess_for_job(source.folder, recipe)
+    else:
+        recipe = with_checks(source.folder, recipe)
+        guess = guess_recipe(source.folder, recipe)
     language = language_of(guess.recipe)
-    if not language.virtualenv:
+    if recipe.steps or not language.virtualenv:
         options = replace(options, limits=_for_compilers(options.limits))
     with ExitStack() as held:
         launcher = held.enter_context(
@@ -84,11 +104,17 @@ def prepare(source: Source, recipe: Recipe, options: SandboxOptions) -> Iterator
             pythons = HostPythons(options.host_env, repo_folders)
             host = Host(options.host_env, pythons.home, pythons.in_repo, options.say)
             tools = None if recipe.image else language.find_tools(host, source.folder, guess.recipe)
+            if recipe.steps and tools:
+                tools = _with_other_tools(tools, host, source.folder, guess.recipe)
             kit = Kit(language=language, mirrors=language.mirrors(host), tools=tools)
             job = Preparation(
                 source, recipe, guess, options, launcher, pythons, cache, work, held, kit
             )
-            environment = replace(job.environment(), services=services)
+            environment: Environment = (
+                job.replayed(services)
+                if recipe.steps
+                else replace(job.environment(), services=services)
+            )
         except OSError as error:
             raise SandboxError(
                 f"Cannot set up the sandbox ({error}); check permissions and free space there."
@@ -113,11 +139,6 @@ class Preparation:
         language, given = self.kit.language, self.given
         if image := self._image():
             stage = self._image_stage(image)
-        elif not self.kit.tools:
-            raise SandboxError(
-                f"The {language.name} project needs `{language.program}`, which is not on "
-                "PATH; install it, or set `image` in the config."
-            )
         elif language.virtualenv:
             env = self.options.host_env
             if packages := existing_environment(self.source, given, self.guess, self.pythons, env):
@@ -133,6 +154,82 @@ class Preparation:
             return self._built(stage)
         store = self._store(files.make_folder(self.work / "store"))
         return replace(self._bare(stage, own), store=store)
+
+    def replayed(self, services: "ServiceGroup | None") -> JobEnvironment:
+        recipe = replace(self.given, language=self.kit.language.name)
+        stage = self._job_stage()
+        if stage.is_isolated:
+            places, key = Places(), install_key(stage, self.source, recipe, ())
+            build = partial(self._first_run, stage, recipe, places, services)
+            folder = self.held.enter_context(self.cache.environment(key, build))
+            facts = Facts.parse((folder / READY).read_bytes())
+            if facts.had_outage:
+                os.utime(folder / READY, (0, 0))  # The next run tries again.
+        else:
+            # Clear of the cache, whose parents may hold pytest config.
+            outside = self.held.enter_context(files.temporary_folder())
+            folder = files.make_folder(self.work / "job")
+            places = Places(
+                machine=f"{outside}/job",
+                exchange=str(files.make_folder(outside / "exchange")),
+                downloads=f"{folder}/downloads",
+                tmp=f"{outside}/job/tmp",
+            )
+            facts = Facts.parse(self._first_run(stage, recipe, places, services, folder))
+        return JobEnvironment(
+            stage=stage,
+            source=self.source,
+            recipe=_as_observed(self.source.folder, recipe, facts),
+            places=places,
+            folder=folder,
+            facts=facts,
+            index=self._index().anonymous(),
+            work=self.work,
+            services=services,
+        )
+
+    def _job_stage(self) -> Stage:
+        wanted, pythons = self.given.python, self.pythons
+        if image := self._image():
+            is_other = not self.given.image and not satisfies(image.interpreter.version, wanted)
+            return replace(self._image_stage(image), lacks_python=is_other)
+        found = next(pythons.matching(wanted), None) if wanted else None
+        own = found or self._any_python()
+        texts = [text for step in self.given.steps for text in (step.script, *step.env.values())]
+        texts += [self.given.toolchains.get("Python", ""), self._pinned_version()]
+        named = {f"3.{minor}" for minor in _NAMES_PYTHON.findall(" ".join(texts))} - {own.minor}
+        others = (next(pythons.matching(version), None) for version in sorted(named))
+        stage = self._host_stage(own, tuple(filter(None, others)))
+        return replace(stage, lacks_python=bool(wanted) and not found)
+
+    def _any_python(self) -> Interpreter:
+        with suppress(SandboxError):
+            return self.pythons.choose("", self.guess.requires_python, self._pinned_version())
+        return self.pythons.choose("")
+
+    def _first_run(
+        self,
+        stage: Stage,
+        recipe: Recipe,
+        places: Places,
+        services: "ServiceGroup | None",
+        target: Path,
+    ) -> bytes:
+        with open_access(self._index(), stage) as access:
+            return FirstRun(
+                stage=stage,
+                source=self.source,
+                recipe=recipe,
+                places=places,
+                access=access,
+                work=self.work,
+                services=services,
+                fetch=self.guess.recipe.setup or () if self.kit.language.warm_up else (),
+            ).build(target)
+
+    def _index(self) -> Index:
+        index = read_index({**self.options.host_env, **self.kit.mirrors.proxies}, self.pythons.home)
+        return index if self.options.index_credentials else index.anonymous()
 
     def _store(self, folder: Path) -> Store | None:
         return None if self.kit.language.virtualenv else Store(self.kit, folder)
@@ -166,10 +263,7 @@ class Preparation:
 
     def _build(self, stage: Stage, target: Path) -> bytes:
         recipe = self.guess.recipe
-        index = read_index({**self.options.host_env, **self.kit.mirrors.proxies}, self.pythons.home)
-        if not self.options.index_credentials:
-            index = index.anonymous()
-        with open_access(index, stage) as access:
+        with open_access(self._index(), stage) as access:
             builder = Builder(
                 stage=stage, source=self.source, recipe=recipe, access=access, work=self.work
             )
@@ -201,9 +295,14 @@ class Preparation:
             work=self.work,
         )
 
-    def _host_stage(self, interpreter: Interpreter) -> Stage:
+    def _host_stage(self, interpreter: Interpreter, more: tuple[Interpreter, ...] = ()) -> Stage:
         kit = self.kit
-        others = (*kit.tools.parts, *kit.mirrors.folders) if kit.tools else ()
+        if not kit.tools:
+            raise SandboxError(
+                f"The {kit.language.name} project needs `{kit.language.program}`, which is not on "
+                "PATH; install it, or set `image` in the config."
+            )
+        others = (*kit.tools.parts, *kit.mirrors.folders)
         tools = copy_tools(self.work / "tools")
         # No sandbox has to wait for this: until it is done, they compile for themselves.
         compiler = self.held.enter_context(ThreadPoolExecutor(1, "compile tools"))
@@ -215,7 +314,8 @@ class Preparation:
             interpreter=interpreter,
             masks=masks,
             tools=tools,
-            system=host_mounts(interpreter, masks, others) if is_isolated else (),
+            system=host_mounts((interpreter, *more), masks, others) if is_isolated else (),
+            other_pythons=more,
             kit=kit,
             history=self._history(),
         )
@@ -279,6 +379,53 @@ class Preparation:
 
     def _pinned_version(self) -> str:
         return pinned_version(self.source.folder / self.guess.recipe.directory, self.source.folder)
+
+
+def _with_uv_pin(folder: Path, recipe: Recipe) -> Recipe:
+    """uv refuses to work in a repo that requires another version of it."""
+    pin = recipe.toolchains.get("uv", "")
+    with suppress(SandboxError):
+        for place in (Folder(folder, recipe.directory), Folder(folder, "")):
+            for settings in (
+                place.toml("uv.toml"),
+                table(place.toml("pyproject.toml"), "tool", "uv"),
+            ):
+                pin = pin or str(settings.get("required-version", ""))
+    pin = f"=={pin}" if pin[:1].isdigit() else pin
+    others = {name: wanted for name, wanted in recipe.toolchains.items() if name != "uv"}
+    is_met = not pin.startswith(tuple("<>=!~")) or satisfies(version("uv"), pin)
+    return replace(recipe, toolchains=others if is_met else others | {"uv": pin})
+
+
+def _with_own_steps(recipe: Recipe) -> Recipe:
+    commands = filter(None, (recipe.test, *recipe.checks))
+    own = (Step(name=c, script=c, directory=recipe.directory, origin=OWN) for c in commands)
+    return replace(recipe, steps=(*recipe.steps, *own))
+
+
+def _as_observed(folder: Path, recipe: Recipe, facts: Facts) -> Recipe:
+    """With the scripts that ran tests as `test`, and the linters among the rest as `checks`."""
+    steps = [(step, seen) for step, seen in zip(recipe.steps, facts.steps, strict=True)]
+    tests = [step.script.strip() for step, seen in steps if seen.processes]
+    ran = (step.script for step, seen in steps if not (step.skip or seen.skip))
+    checks = tuple(check for script in ran for check in split_checks(script)[0])
+    linted = with_checks(folder, replace(recipe, test="", checks=checks))
+    return replace(linted, test=recipe.test or "\n".join(dict.fromkeys(tests)))
+
+
+def _with_other_tools(tools: Tools, host: Host, folder: Path, recipe: Recipe) -> Tools:
+    """A runner has every toolchain, and a job may use several."""
+    scripts = "\n".join(step.script for step in recipe.steps)
+    for language in LANGUAGES:
+        is_used = (
+            language.name in recipe.toolchains
+            or any(re.search(rf"\b{name}\b", scripts) for name in language.ci.programs)
+            or any((folder / name).is_file() for name in language.package_files)
+        )
+        if is_used and language.name != recipe.language:
+            more = language.find_tools(host, folder, recipe) or Tools()
+            tools = replace(tools, path=tools.path + more.path, parts=tools.parts + more.parts)
+    return tools
 
 
 def _plan_services(

@@ -5,10 +5,9 @@ the cost is linear. tree-sitter-bash offers neither, and joins the lines after `
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
-MAX_VALUE = 10_000
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 
 # A workflow's `${{ }}`, arithmetic, an escape or a quoted string: no operator counts inside these.
@@ -20,11 +19,9 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _SPACED_WORD = re.compile(rf"""(?:{_OPAQUE}|\$\([^)]*+\)?|[^\s'"\\])++""", re.DOTALL)
-_PIECE = re.compile(r"\\.|\$\(pwd\)|\$(?:(\w+)|\{(\w+)(?::?-([^}$]*+))?\})|.", re.DOTALL)
 _OPENS_BLOCK = ("if", "for", "while", "until", "case", "{")
 _CLOSES_BLOCK = ("fi", "done", "esac", "}")
 _BEFORE_COMMAND = ("if", "while", "until", "{", "then", "do", "else", "elif", "!")
-_CONDITIONS = ("[", "[[", "test", "command", "which", "grep")
 
 
 class Pipeline(NamedTuple):
@@ -76,21 +73,6 @@ def pipelines(script: str) -> Iterator[Pipeline]:
         yield Pipeline(rest, "\n", is_simple=False)
 
 
-def statements(script: str) -> Iterator[str]:
-    """The top-level statements of a script that stops at the first failure, as under `set -e`."""
-    chain: list[str] = []
-    for text, separator, _ in (*pipelines(script), Pipeline("", "\n", is_simple=True)):
-        chain += filter(None, [text])
-        if separator == "&&":
-            continue
-        # Such a script needs no `&&`, unless the chain is there to choose what runs.
-        if any("||" in each or each.split(maxsplit=1)[0] in _CONDITIONS for each in chain):
-            yield " && ".join(chain)
-        else:
-            yield from chain
-        chain = []
-
-
 def simple_commands(script: str) -> Iterator[list[str]]:
     """The words of every command, also inside blocks, without keywords or redirections."""
     words: list[str] = []
@@ -109,29 +91,6 @@ def simple_commands(script: str) -> Iterator[list[str]]:
 def words_of(statement: str) -> list[str]:
     """Split at unquoted spaces. Words keep their quotes, so joining them gives the same command."""
     return _SPACED_WORD.findall(statement)
-
-
-def program_of(word: str) -> str:
-    return word.strip("'\"").rpartition("/")[2]
-
-
-def expand(word: str, variables: Mapping[str, str]) -> str | None:
-    """The word's value; None if it takes a command, or a variable that is not known."""
-    quote, value = "", ""
-    for found in _PIECE.finditer(word):
-        piece: str | None = found[0]
-        if found[0] in ("'", '"') and quote in ("", piece):
-            quote, piece = "" if quote else found[0], ""
-        elif quote == "'":
-            pass
-        elif found[0][0] == "\\":
-            piece = found[0] if quote and found[0][1:] not in '"\\$`' else found[0][1:]
-        elif found[0][0] in "$`":
-            name = "PWD" if found[0] == "$(pwd)" else found[1] or found[2] or ""
-            piece = variables.get(name) or (variables.get(name) if found[3] is None else found[3])
-        if piece is None or len(value := value + piece) > MAX_VALUE:
-            return None
-    return None if "${{" in value else value
 
 
 def _tokens(script: str) -> Iterator[_Token]:

@@ -43,6 +43,10 @@ class Stage:
     image: str = ""
     image_env: dict[str, str] = field(default_factory=dict)
     kit: Kit
+    other_pythons: tuple[Interpreter, ...] = ()
+    """Those that a job's steps name."""
+    lacks_python: bool = False
+    """The job wants another than `interpreter`."""
     history: Path | None = None
     """Our copy of the source's `.git`."""
 

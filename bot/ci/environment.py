@@ -10,6 +10,7 @@ from pathlib import Path
 
 from selfdebug.bot.ci.failed_job import CIJob
 from selfdebug.bot.ci.recipe import Machine, Resolved, resolve
+from selfdebug.bot.ci.workflows.job import JobRecipe
 from selfdebug.bot.config import Config
 from selfdebug.bot.sanitize import single_line
 from selfdebug.sandbox.contract import (
@@ -17,14 +18,15 @@ from selfdebug.sandbox.contract import (
     Recipe,
     SandboxError,
     SandboxOptions,
-    SetupStepError,
     Source,
     Toolchain,
 )
+from selfdebug.sandbox.job.environment import JobEnvironment
 from selfdebug.sandbox.languages.python.interpreters import HostPythons
 from selfdebug.sandbox.languages.python.site_packages import existing_environment, repo_venvs
 from selfdebug.sandbox.languages.registry import guess_recipe
 from selfdebug.sandbox.prepare import prepare
+from selfdebug.sandbox.stage import LOCALE
 
 _MAX_GAPS_SHOWN = 5
 
@@ -36,6 +38,7 @@ class Prepared:
     """As `prepare` was given it."""
     no_services: SandboxError | None = None
     """What to raise if tests fail, when the workflow's services could not be started."""
+    job: JobRecipe | None = None
 
 
 @contextmanager
@@ -45,6 +48,9 @@ def prepare_like_ci(
     """As `prepare`, with the workflow's part filled in."""
     resolved = resolve(source.folder, config, job, machine_for(source, config.recipe, options))
     failed = bool(job and job.workflow)
+    if failed:  # CI has neither the caller's time zone nor their locale.
+        host_env = {k: v for k, v in options.host_env.items() if not LOCALE.fullmatch(k)}
+        options = replace(options, host_env=host_env | {"TZ": "UTC"})
     if resolved.job and resolved.origins:
         options.say(f"Taking {', '.join(resolved.origins)} from {resolved.job.origin}")
     for gap in resolved.gaps[:_MAX_GAPS_SHOWN] if failed or resolved.origins else ():
@@ -88,18 +94,18 @@ def _first_that_works(
         try:
             with ExitStack() as attempt:
                 environment = attempt.enter_context(prepare(source, recipe, options))
+                if why := _why_no_tests(environment, source, resolved, failed=failed):
+                    options.say(f"{why}; installing as the repo's files suggest")
+                    recipe = replace(resolved.without_steps, image=recipe.image)
+                    continue
                 if recipe.services != given.services and not failed:
                     with environment.open():  # Only this shows that they start.
                         pass
                 held.push(attempt.pop_all())
-                return Prepared(environment, recipe, no_services)
+                return Prepared(environment, recipe, no_services, resolved.job)
         except SandboxError as error:
             errors.append(error)
-            if isinstance(error, SetupStepError) and (origin := resolved.steps.get(error.step)):
-                errors = [SandboxError(f"In {origin}: {error}", error.output)]
-                if failed:  # Without that step, the job's failure cannot be trusted to repeat.
-                    raise errors[0] from error
-            fallbacks = _fallbacks(recipe, given, error, failed=failed)
+            fallbacks = _fallbacks(recipe, given, failed=failed)
             if not (fallback := next((each for each in fallbacks if each[0] != recipe), None)):
                 raise (errors[-1] if failed else errors[0]) from None
             simpler, how = fallback
@@ -114,12 +120,31 @@ def _first_that_works(
             recipe = simpler
 
 
-def _fallbacks(
-    recipe: Recipe, given: Recipe, error: SandboxError, *, failed: bool
-) -> Iterator[tuple[Recipe, str]]:
+def _why_no_tests(
+    environment: Environment, source: Source, resolved: Resolved, *, failed: bool
+) -> str:
+    """Empty unless a job did not get as far as its tests, and a guess may."""
+    if not isinstance(environment, JobEnvironment) or environment.processes:
+        return ""
+    steps = zip(environment.recipe.steps, environment.facts.steps, strict=True)
+    stopped = [(step, seen) for step, seen in steps if seen.failure]
+    # Without a step that worked in CI, the job's own failure cannot be trusted to repeat.
+    is_broken = any(not (step.was_red or seen.skip) for step, seen in stopped)
+    if failed and (is_broken or not resolved.logged.get("test")):
+        return ""
+    try:
+        if not guess_recipe(source.folder, resolved.without_steps).test_files:
+            return ""
+    except SandboxError:
+        return ""
+    for step, seen in stopped:
+        cause = seen.skip or seen.failure.rpartition("\n")[2]
+        return f"The step `{single_line(step.name, 80)}` fails here ({single_line(cause, 200)})"
+    return "No step of the job is seen to start tests"
+
+
+def _fallbacks(recipe: Recipe, given: Recipe, *, failed: bool) -> Iterator[tuple[Recipe, str]]:
     """What to try after an error, in order. Each drops some of the workflow's keys."""
-    if isinstance(error, SetupStepError):
-        yield replace(recipe, setup=given.setup), "installing as the repo's files suggest"
     without_toolchain = replace(recipe, image=given.image, python=given.python)
     yield without_toolchain, "trying without the workflow's Python or container"
     if not failed:

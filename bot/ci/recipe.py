@@ -1,10 +1,7 @@
-"""Works out a recipe. The config, the workflow and the log each give some keys, in that order.
-
-What none of them gives is guessed from the repo's files.
-"""
+"""Works out a recipe: a job of the workflows, or else the config's keys, the log's and a guess."""
 
 import os
-import posixpath
+import re
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,22 +11,35 @@ from pathlib import Path
 from typing import Any
 
 from selfdebug.bot.ci.failed_job import CIJob
-from selfdebug.bot.ci.workflows.commands import MACHINE_VARIABLE, ON_CI, as_command, from_folder
+from selfdebug.bot.ci.logs.commands import find_test_commands
 from selfdebug.bot.ci.workflows.document import read_file
-from selfdebug.bot.ci.workflows.job import Gap, JobRecipe, Kind, Known, Origin
+from selfdebug.bot.ci.workflows.job import (
+    Gap,
+    JobRecipe,
+    Known,
+    Origin,
+    folder_of,
+    looks_like_tests,
+)
 from selfdebug.bot.ci.workflows.reader import find_test_job, read_job
+from selfdebug.bot.ci.workflows.steps import PUBLISHES
 from selfdebug.bot.config import Config
 from selfdebug.bot.errors import ConfigError
 from selfdebug.bot.tree import is_within
-from selfdebug.sandbox.checks import with_checks
-from selfdebug.sandbox.contract import Recipe, SandboxError
+from selfdebug.sandbox.contract import RUNNER_VARIABLES, WORKSPACE, Recipe, SandboxError
 from selfdebug.sandbox.encoding import decode_text
 from selfdebug.sandbox.languages.contract import Guess
 from selfdebug.sandbox.languages.python.guess import leaves_tests_out
-from selfdebug.sandbox.languages.registry import LANGUAGES, guess_recipe
+from selfdebug.sandbox.languages.registry import guess_recipe
 
 Keys = dict[str, Any]
 """A partial recipe: the fields of `Recipe` that one source gives."""
+
+_MACHINE_VARIABLE = re.compile(
+    r"PATH|HOME|TMPDIR|VIRTUAL_ENV|pythonLocation|COVERAGE_FILE|PIP_USER|\w*_CACHE_(?:DIR|HOME)"
+    r"|UV_(?:PYTHON\w*|SYSTEM_PYTHON|PROJECT_ENVIRONMENT)|(?:POETRY_VIRTUALENVS|PIPENV|SELFDEBUG)_\w+"
+)
+"""These place things on CI's machine, and would lead out of any environment but the job's."""
 
 
 def merge(*sources: Keys) -> Recipe:
@@ -60,18 +70,24 @@ class Resolved:
     configured: Keys
     workflow: Keys = field(default_factory=dict)
     logged: Keys = field(default_factory=dict)
-    defaults: list[Keys] = field(default_factory=list)
+    replayed: Keys = field(default_factory=dict)
+    """The job's steps and what goes with them, if they are run."""
     job: JobRecipe | None = None
     origins: dict[str, Origin] = field(default_factory=dict)
     """Of the keys that the workflow gave."""
-    steps: dict[str, Origin] = field(default_factory=dict)
-    """Of the setup commands that are the job's steps."""
     gaps: list[str] = field(default_factory=list)
 
     @property
     def recipe(self) -> Recipe:
         """What is still empty is left to the guess."""
-        return merge(self.configured, self.workflow, self.logged, *self.defaults)
+        if not self.replayed:
+            return self.without_steps
+        shared = {key: value for key, value in self.workflow.items() if key not in ("env", "test")}
+        return merge(self.configured, self.replayed, shared)
+
+    @property
+    def without_steps(self) -> Recipe:
+        return merge(self.configured, self.workflow, self.logged)
 
     @property
     def without_workflow(self) -> Recipe:
@@ -79,7 +95,7 @@ class Resolved:
 
     def offer(self, key: str, value: Any, origin: Origin) -> None:
         """Adds a key of the workflow's, unless the config has it."""
-        if key not in self.configured:
+        if value and key not in self.configured:
             self.workflow[key], self.origins[key] = value, origin
 
     def skip(self, why: str, origin: Origin) -> None:
@@ -87,20 +103,22 @@ class Resolved:
 
 
 def resolve(root: Path, config: Config, failed: CIJob | None, machine: Machine) -> Resolved:
+    """`failed` names the job to run, which may be a green one. Without it, the main test job is."""
     resolved = Resolved(configured=_keys_of(config.recipe, config))
-    if failed is None:
-        _add_main_job(root, resolved, config, machine)
-    elif not failed.workflow:
+    if failed and failed.workflow:
+        env = {k: v for k, v in failed.env.items() if not _MACHINE_VARIABLE.fullmatch(k)}
+        checks = (failed.check,) if failed.check else ()
+        logged = {"test": failed.command, "checks": checks, "env": RUNNER_VARIABLES | env}
+        resolved.logged = {key: value for key, value in logged.items() if value}
+        if job := _find_job(root, resolved, failed, machine):
+            _add_named_job(resolved, job, failed, machine)
+        return resolved
+    if failed:
         # The main job need not be the log's, so here the log's variables win over the workflow's.
         resolved.configured["env"] = {**failed.env, **config.env}
         resolved.logged = {"test": failed.command} if failed.command else {}
-        _add_main_job(root, resolved, config, machine)
-    else:
-        env = {k: v for k, v in failed.env.items() if not MACHINE_VARIABLE.fullmatch(k)}
-        checks = (failed.check,) if failed.check else ()
-        logged = {"test": failed.command, "checks": checks, "env": env}
-        resolved.logged = {key: value for key, value in logged.items() if value}
-        _add_failed_job(root, resolved, config, failed, machine)
+    if job := _find_job(root, resolved, None, machine):
+        _add_main_job(root, resolved, job, config, machine)
     return resolved
 
 
@@ -110,7 +128,7 @@ def failed_folder(root: Path, config: Config, failed: CIJob | None) -> str:
         return ""
     resolved = Resolved(configured=_keys_of(config.recipe, config))
     job = _find_job(root, resolved, failed, Machine(has_python=lambda _: False))
-    return job.folder if job else ""
+    return _folder(root, job) if job else ""
 
 
 def _keys_of(recipe: Recipe, config: Config) -> Keys:
@@ -122,39 +140,37 @@ def _keys_of(recipe: Recipe, config: Config) -> Keys:
     return keys | ({"services": recipe.services} if "services" in config.model_fields_set else {})
 
 
-# Finding the job: the one that failed, or else the workflows' main test job.
-
-
 def _find_job(
     root: Path, resolved: Resolved, failed: CIJob | None, machine: Machine
 ) -> JobRecipe | None:
-    known = Known(has_python=cache(machine.has_python), read=partial(_read_text, root))
+    """The one that `failed` names, or else the workflows' main test job."""
+    known = Known(has_python=cache(machine.has_python), read=partial(read_text, root))
     try:
         if failed:
-            command = failed.check or ("" if "test" in resolved.configured else failed.command)
-            known = replace(
-                known, job=failed.name, event=failed.event, script=failed.script, command=command
-            )
+            known = replace(known, job=failed.name, event=failed.event, script=failed.script)
             job: JobRecipe | None = read_job(
                 read_file(root, failed.workflow), failed.workflow, known
             )
         else:
-            given = resolved.without_workflow
-            known = replace(known, command=given.test, directory=given.directory)
+            known = replace(known, directory=resolved.without_workflow.directory)
             job = find_test_job(root, known, resolved.gaps)
     except ConfigError as error:
         resolved.gaps.append(str(error))
         return None
     if job is None:
         return None
-    if not os.path.isdir(root / job.folder):  # noqa: PTH112 (never raises, whatever the name)
-        resolved.skip(f"the folder {job.folder} is not in the repo", job.origin)
-        job = replace(job, directory=None)
     if not machine.trusts_images and (job.services or job.image):
         job = _with_trusted_images(resolved, job, failed)
     resolved.job = job
     resolved.gaps += map(str, job.gaps)
+    # The config's own commands are written for the folder that it names.
+    if not any(map(resolved.configured.get, ("setup", "test", "checks", "fixers", "junit"))):
+        resolved.offer("directory", _folder(root, job), job.origin)
     return job
+
+
+def _folder(root: Path, job: JobRecipe) -> str:
+    return job.folder if os.path.isdir(root / job.folder) else ""  # noqa: PTH112 (never raises)
 
 
 def _with_trusted_images(resolved: Resolved, job: JobRecipe, failed: CIJob | None) -> JobRecipe:
@@ -163,97 +179,62 @@ def _with_trusted_images(resolved: Resolved, job: JobRecipe, failed: CIJob | Non
             trusted = read_job(failed.trusted_workflow, failed.workflow, Known(job=failed.name))
             return replace(job, services=trusted.services, image=trusted.image)
     resolved.skip("the services and the container that a fork names are left out", job.origin)
-    return replace(job, services=(), image=None, starts_server=bool(job.services))
+    return replace(job, services=(), image="")
 
 
-def _read_text(root: Path, path: str) -> str:
+def read_text(root: Path, path: str) -> str:
     try:
         return decode_text(read_file(root, path))
     except (ConfigError, UnicodeError):
         return ""
 
 
-# A failed job is repeated as closely as possible.
+def _add_named_job(resolved: Resolved, job: JobRecipe, failed: CIJob, machine: Machine) -> None:
+    if job.skip == PUBLISHES:
+        raise SandboxError(f"{job.origin} is never run here, as {job.skip}; mend it by hand.")
+    _offer_surroundings(resolved, job, machine)
+    if failed.script and job.main_step:
+        place = partial(_from, resolved.without_steps.directory, job.main_step.directory)
+        resolved.logged |= {"test": place(failed.command)} if failed.command else {}
+        resolved.logged |= {"checks": (place(failed.check),)} if failed.check else {}
+    if "setup" in resolved.configured or not job.steps:
+        return
+    _offer_steps(resolved, job, failed.event)
+    seed = {key: value for key, value in failed.env.items() if key == "PYTHONHASHSEED"}
+    resolved.replayed["env"] |= seed
+    # A proof that is repeated may have had a command of its own, as with a seed.
+    lines = {line.strip() for step in job.steps for line in step.script.split("\n")}
+    if not failed.script and not lines.issuperset(map(str.strip, failed.command.splitlines())):
+        resolved.replayed["test"] = failed.command
 
 
-def _add_failed_job(
-    root: Path, resolved: Resolved, config: Config, failed: CIJob, machine: Machine
+def _from(directory: str, own: str, command: str) -> str:
+    """A command of a step in the folder `own`, as it is run in the recipe's `directory`."""
+    if own != directory and is_within(own, directory):
+        return f"cd {shlex.quote(os.path.relpath(own, directory or '.'))} && {command}"
+    return command.removeprefix(f"cd {os.path.relpath(directory or '.', own or '.')} && ")
+
+
+def _add_main_job(
+    root: Path, resolved: Resolved, job: JobRecipe, config: Config, machine: Machine
 ) -> None:
-    if not (job := _find_job(root, resolved, failed, machine)):
-        return
-    _offer_toolchain(resolved, job, machine)
-    if failed.check:
-        _add_lint_job(root, resolved, job, config, machine)
-        return
-    given = resolved.without_workflow
-    if "test" not in resolved.configured and is_within(job.folder, given.directory):
-        _offer_command(resolved, job)
-        runs_its_command = True
-    else:
-        runs_its_command = bool(job.test and job.test.value == given.test)
-    _offer_services(resolved, job)
-    _offer_variables(resolved, job, is_failed=True)
-    _offer_setup(root, resolved, job, runs_its_command=runs_its_command)
-
-
-def _add_lint_job(
-    root: Path, lint: Resolved, job: JobRecipe, config: Config, machine: Machine
-) -> None:
-    """A lint job seldom installs what the tests need, so the main test job fills in the rest."""
-    if not lint.without_workflow.test:
-        _offer_directory(lint, job)
-    if job.test and is_within(job.folder, directory := lint.recipe.directory):
-        lint.logged["checks"] = (_command_from(directory, job),)
-    _offer_variables(lint, job, is_failed=True)
-    tests = Resolved(configured=_keys_of(lint.recipe, config))
-    fresh = replace(machine, has_environment=lambda recipe: False, has_venv=False)
-    _add_main_job(root, tests, config, fresh)
-    lint.defaults += [tests.workflow, *tests.defaults]
-    lint.origins = tests.origins | lint.origins
-    lint.gaps += tests.gaps
-    recipe = lint.recipe
-    if "setup" in lint.configured or not (recipe.setup or job.setup):
-        return
-    # Only these stop the run if they fail: for the tests' steps, the guess takes over.
-    lint.steps = {as_command(s, recipe.directory, recipe.env): s.origin for s in job.setup}
-    guess = _guess(root, with_checks(root, replace(recipe, setup=None)))
-    needs_guess = guess and (not job.installs or (guess.recipe.test and not recipe.setup))
-    guessed = (guess.recipe.setup or ()) if guess and needs_guess else ()
-    setup = dict.fromkeys((*(recipe.setup or ()), *guessed, *lint.steps))
-    lint.offer("setup", tuple(setup), job.origin)
-
-
-# With no failed job, the main test job gives only what cannot hide a failure or cost an install.
-
-
-def _add_main_job(root: Path, resolved: Resolved, config: Config, machine: Machine) -> None:
-    if not (job := _find_job(root, resolved, None, machine)):
-        return
     given = resolved.without_workflow
     plain = _guess(root, given)
     if not _tests_this_project(job, given, plain, config):
+        resolved.workflow, resolved.origins = {}, {}
         resolved.skip("the job is left out, as it tests another project", job.origin)
         return
-    prepared = machine.has_venv or given.setup is not None or not any(s.prepares for s in job.setup)
-    installed = machine if prepared and machine.has_environment(given) else None
-    command = from_folder(job.test.value, job.folder) if job.test else ""
-    runs_its_command = given.test in ("", command)
-    if plain and not given.test and (why := _objection(root, job, given, plain, installed)):
-        origin = job.test.origin if job.test else job.origin
-        resolved.skip(f"`{command}` {why}, so it is used only after red CI", origin)
-        runs_its_command = False
-    if runs_its_command:
-        _offer_command(resolved, job)
-        if given.test:
-            resolved.origins.pop("test", None)
-    _offer_services(resolved, job)
-    if job.starts_server or (job.services and resolved.configured.get("services") == ()):
-        resolved.skip("its variables are left out, as they may point at a server", job.origin)
-    else:
-        _offer_variables(resolved, job, is_failed=False)
-    if not installed and given.setup is None:
-        _offer_toolchain(resolved, job, machine)
-        _offer_setup(root, resolved, job, runs_its_command=runs_its_command)
+    is_installed = (machine.has_venv or given.test) and machine.has_environment(given)
+    _offer_surroundings(resolved, job, machine, toolchain=not is_installed and given.setup is None)
+    if given.setup is None and not is_installed:
+        _offer_steps(resolved, job, "push")
+        resolved.replayed |= resolved.logged
+    elif not given.test and job.main_step and plain:
+        command = "".join(find_test_commands(job.main_step.script, job.main_step.env)[:1])
+        recipe = resolved.without_steps
+        wanted = replace(recipe, test=_from(recipe.directory, job.main_step.directory, command))
+        if command and _is_as_good(root, wanted, plain, machine if is_installed else None):
+            resolved.offer("test", wanted.test, job.origin)
 
 
 def _tests_this_project(job: JobRecipe, given: Recipe, plain: Guess | None, config: Config) -> bool:
@@ -261,108 +242,58 @@ def _tests_this_project(job: JobRecipe, given: Recipe, plain: Guess | None, conf
         return job.folder == given.directory
     if any(each.directory and is_within(job.folder, each.directory) for each in config.projects):
         return False
-    if plain is None or (job.test and job.test.value == given.test):
+    if plain is None or not plain.test_files:
         return True
-    if job.kind is Kind.OTHER_LANGUAGE:
-        return not plain.test_files
-    return not job.folder or all(name.startswith(f"{job.folder}/") for name in plain.test_files)
+    if not job.python and job.toolchains.keys() - {"uv", "Python"}:
+        return False
+    folders = {folder_of(step) for step in job.steps if looks_like_tests(step)}
+    return all(any(is_within(name, folder) for folder in folders) for name in plain.test_files)
 
 
-def _objection(
-    root: Path, job: JobRecipe, given: Recipe, plain: Guess, installed: Machine | None
-) -> str:
-    """Why the job's command is worse than the guessed one; empty if it is not."""
-    command = from_folder(job.test.value, job.folder) if job.test else ""
-    wanted = replace(given, test=command, directory=job.folder)
-    if command == plain.recipe.test:
-        return ""
-    if job.kind is not Kind.PYTHON:
-        return "may do more or less than run all tests"
-    if command and leaves_tests_out(wanted, plain):
-        return "leaves some tests out"
-    if installed and not installed.has_environment(wanted):
-        return "may need more than is installed"
-    if given.setup:
-        guess = _guess(root, wanted)
-        if guess is None or not set(guess.requirements) <= set(plain.requirements):
-            return "may need more than is installed"
-    return ""
+def _is_as_good(root: Path, wanted: Recipe, plain: Guess, installed: Machine | None) -> bool:
+    """Whether the job's command can replace the guessed one, without the job's installs."""
+    if "${{" in wanted.test or leaves_tests_out(wanted, plain):
+        return False
+    if installed:
+        return installed.has_environment(wanted)
+    guess = _guess(root, wanted)
+    return guess is not None and set(guess.requirements) <= set(plain.requirements)
 
 
-# The keys that a job can give.
+def _offer_steps(resolved: Resolved, job: JobRecipe, event: str) -> None:
+    env = {"GITHUB_EVENT_NAME": event, "GITHUB_JOB": job.origin.job}
+    resolved.replayed = {"steps": job.steps, "toolchains": job.toolchains, "env": env}
+    # A job's Python is fetched if it is missing.
+    resolved.replayed |= {"python": job.python} if job.python else {}
+    resolved.origins = {"steps": job.origin, **resolved.origins}
+    resolved.origins.pop("env", None)
 
 
-def _offer_directory(resolved: Resolved, job: JobRecipe) -> None:
-    # The config's own commands are written for the folder that it names.
-    has_commands = any(map(resolved.configured.get, ("setup", "checks", "fixers", "junit")))
-    if job.directory and not has_commands:
-        resolved.offer("directory", job.folder, job.directory.origin)
+def _offer_surroundings(
+    resolved: Resolved, job: JobRecipe, machine: Machine, *, toolchain: bool = True
+) -> None:
+    """What holds whether or not the job's steps are run."""
+    resolved.offer("services", job.services, job.origin)
+    if toolchain:
+        resolved.offer("image", job.image, job.origin)
+        resolved.offer("toolchains", job.toolchains, job.origin)
+        resolved.origins.pop("toolchains", None)
+        if job.python and not resolved.without_steps.image and machine.has_python(job.python):
+            resolved.offer("python", job.python, job.origin)
+        elif job.python and "setup" in resolved.configured and "python" not in resolved.configured:
+            resolved.skip(f"Python {job.python} is not here, so another is used", job.origin)
+    if job.services and resolved.configured.get("services") == ():
+        resolved.skip("its variables are left out, as they may point at a server", job.origin)
+    elif step := job.main_step:
+        root = os.path.relpath("/", f"/{resolved.without_steps.directory}")
+        env = {k: v for k, v in step.env.items() if v and not _MACHINE_VARIABLE.fullmatch(k)}
+        resolved.workflow["env"] = {k: v.replace(WORKSPACE, root) for k, v in env.items()}
+        if env.keys() - resolved.configured.get("env", {}).keys():
+            resolved.origins["env"] = job.origin
 
 
-def _offer_command(resolved: Resolved, job: JobRecipe) -> None:
-    _offer_directory(resolved, job)
-    if job.test:
-        resolved.offer("test", _command_from(resolved.recipe.directory, job), job.test.origin)
-
-
-def _command_from(directory: str, job: JobRecipe) -> str:
-    command = from_folder(job.test.value, job.folder) if job.test else ""
-    path = posixpath.relpath(f"/{job.folder}", f"/{directory}")
-    return command if path == "." else f"cd {shlex.quote(path)} && {command}"
-
-
-def _offer_services(resolved: Resolved, job: JobRecipe) -> None:
-    if job.services and job.kind is not Kind.CHECK:
-        resolved.offer("services", tuple(each.value for each in job.services), job.origin)
-
-
-def _offer_variables(resolved: Resolved, job: JobRecipe, *, is_failed: bool) -> None:
-    gives_command = "test" in resolved.origins
-    folder = job.folder if gives_command else resolved.recipe.directory
-    env = {name: from_folder(each.value, folder) for name, each in job.env.items()}
-    if is_failed:
-        resolved.defaults.append({"env": {"CI": "true"}})
-    else:
-        unsuitable = {name for language in LANGUAGES for name in language.ci.compiler_variables}
-        env = {name: value for name, value in env.items() if name not in unsuitable}
-    if job.kind is Kind.SCRIPT and gives_command:
-        resolved.defaults.append({"env": ON_CI})
-    resolved.workflow["env"] = env
-    if env.keys() - resolved.configured.get("env", {}).keys():
-        resolved.origins["env"] = job.origin
-
-
-def _offer_toolchain(resolved: Resolved, job: JobRecipe, machine: Machine) -> None:
-    if job.image and job.kind is not Kind.OTHER_LANGUAGE:
-        resolved.offer("image", job.image.value, job.image.origin)
-    if job.python and not (resolved.recipe.python or resolved.recipe.image):
-        if machine.has_python(version := job.python.value):
-            resolved.offer("python", version, job.python.origin)
-        else:
-            resolved.skip(f"Python {version} is not here, so another is used", job.python.origin)
-
-
-def _offer_setup(root: Path, resolved: Resolved, job: JobRecipe, *, runs_its_command: bool) -> None:
-    """The job's steps are enough only for its own command. Otherwise the guess adds to them."""
-    if "setup" in resolved.configured:
-        return
-    recipe = resolved.recipe
-    steps = tuple(as_command(step, recipe.directory, recipe.env) for step in job.setup)
-    resolved.steps = {command: step.origin for command, step in zip(steps, job.setup, strict=True)}
-    if job.installs and runs_its_command:
-        resolved.offer("setup", steps, job.origin)
-    elif (steps or job.target) and (guess := _guess(root, recipe, job)):
-        guessed = guess.recipe.setup or ()
-        resolved.offer("setup", steps + guessed if job.installs else guessed + steps, job.origin)
-        if job.target:
-            resolved.workflow["env"] = guess.recipe.env
-            # An environment of a task runner may run only some of the tests.
-            if not recipe.test and not leaves_tests_out(guess.recipe, guess):
-                resolved.offer("test", guess.recipe.test, job.target.origin)
-
-
-def _guess(root: Path, recipe: Recipe, job: JobRecipe | None = None) -> Guess | None:
+def _guess(root: Path, recipe: Recipe) -> Guess | None:
     try:
-        return guess_recipe(root, recipe, job.target.value if job and job.target else None)
+        return guess_recipe(root, recipe)
     except SandboxError:
         return None  # `prepare` says why, if that still matters then.

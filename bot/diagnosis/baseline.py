@@ -112,6 +112,8 @@ def _require_usable(baseline: SuiteRun, recipe: Recipe) -> None:
         )
     tests = [result for result in baseline.results.values() if not result.check]
     only_checks = bool(baseline.results) and not tests and recipe.test in ("", *baseline.results)
+    if recipe.steps and baseline.failed:
+        return
     if only_checks or any(test.status is Status.FAILED for test in tests):
         return
     last_line = single_line(baseline.output.strip().rpartition("\n")[2], 160) or "no output"

@@ -15,7 +15,6 @@ from urllib.parse import quote
 
 from selfdebug.bot.ci.environment import machine_for
 from selfdebug.bot.ci.recipe import Resolved, resolve
-from selfdebug.bot.ci.workflows.commands import ON_CI
 from selfdebug.bot.ci.workflows.document import read_file
 from selfdebug.bot.config import CONFIG_PATHS, Config, load_config
 from selfdebug.bot.errors import ConfigError, GitHubError, SelfdebugError
@@ -384,12 +383,15 @@ def _check_project(root: Path, config: Config, settings: Settings) -> Finding:
     machine = machine_for(Source(folder=root), config.recipe, options)
     resolved = resolve(root, config, None, replace(machine, has_environment=lambda _: False))
     try:
-        recipe = guess_recipe(root, resolved.recipe).recipe
+        recipe = resolved.recipe
+        recipe = recipe if recipe.steps else guess_recipe(root, recipe).recipe
     except SandboxError as error:
         recipe, finding = resolved.recipe, _from_error(error)
     else:
         setup = counted(len(recipe.setup), "command") if recipe.setup else "none"
         detail = f"test `{single_line(recipe.test, 120)}`, setup {setup}"
+        if recipe.steps:
+            detail = f"{counted(len(recipe.steps), 'step')} of the workflow, run as written"
         remedy = "if the tests need what is named below, set it in .github/selfdebug.yml"
         finding = warning(detail, remedy) if resolved.gaps else ok(detail)
     return replace(
@@ -407,25 +409,16 @@ def _parts(recipe: Recipe, resolved: Resolved, config: Config) -> Iterator[Part]
     for key in ("image", "python", "directory"):
         if value := getattr(recipe, key):
             yield Part(key, value, origin(key))
-    by_runner = ""
-    if job and job.target:
-        target = job.target.value
-        asked = " ".join(filter(None, (target.tool, target.name, target.script)))
-        yield Part("runner", asked, str(job.target.origin))
-        by_runner = f"{target.tool}'s settings"
+    for step in recipe.steps:
+        if not step.skip:
+            yield Part("step", "; ".join(step.script.strip().split("\n")), step.origin)
     for command in recipe.setup or ():
-        rest = _CONFIG if config.setup else by_runner if "setup" in resolved.origins else ""
-        lines = "; ".join(command.split("\n"))
-        yield Part("setup", lines, str(resolved.steps.get(command) or rest or _GUESSED))
+        yield Part("setup", "; ".join(command.split("\n")), origin("setup"))
     if recipe.test:
-        yield Part(
-            "test", recipe.test, ("test" in resolved.origins and by_runner) or origin("test")
-        )
-    for name, value in recipe.env.items():
-        written = job.env.get(name) if job and "env" in resolved.origins else None
-        source = _CONFIG if name in config.env else written.origin if written else _GUESSED
-        source = "as on GitHub's runners" if source == _GUESSED and name in ON_CI else source
-        yield Part("env", f"{name}={redact(value, secrets_in({name: value}))}", str(source))
+        yield Part("test", recipe.test, origin("test"))
+    for name, value in (config.env if recipe.steps else recipe.env).items():
+        source = _CONFIG if name in config.env else origin("env")
+        yield Part("env", f"{name}={redact(value, secrets_in({name: value}))}", source)
     for service in recipe.services:
         ports = "".join(f", port {port}" for port in service.ports)
         yield Part("service", f"{service.name}: {service.image}{ports}", origin("services"))

@@ -17,7 +17,7 @@ from selfdebug.bot.ci.workflows.document import (
     triggers,
     workflow_paths,
 )
-from selfdebug.bot.ci.workflows.statements import TEST_WORD
+from selfdebug.bot.ci.workflows.job import TEST_WORD
 from selfdebug.bot.errors import ConfigError
 from selfdebug.bot.github.actions import follows_pulls, may_dispatch
 from selfdebug.bot.yamlfile import Value

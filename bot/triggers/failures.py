@@ -17,7 +17,6 @@ from selfdebug.bot.ci.logs.commands import find_test_commands
 from selfdebug.bot.ci.logs.findings import Report, Trouble
 from selfdebug.bot.ci.reports import combine, read_stream
 from selfdebug.bot.ci.test_names import match_tests
-from selfdebug.bot.ci.workflows.commands import check_command, other_test_command
 from selfdebug.bot.config import Config
 from selfdebug.bot.errors import GitHubError, SelfdebugError
 from selfdebug.bot.github.checkout import Checkout, deepen_to
@@ -488,3 +487,12 @@ def _last_green(
             )
             return Green(commit=run.commit, versions=versions_of_job(context, run, job))
     return None
+
+
+def check_command(report: Report) -> str:
+    is_check = not report.failures and report.trouble in (Trouble.LINT, Trouble.TYPES)
+    return report.step if is_check else ""
+
+
+def other_test_command(report: Report) -> str:
+    return report.step

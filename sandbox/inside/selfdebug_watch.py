@@ -17,13 +17,13 @@ NOT_SOURCE = {".git", "__pycache__", "node_modules"}
 def main() -> int:
     request = json.loads(Path(os.environ.pop("SELFDEBUG_REQUEST")).read_bytes())
     report, root = Path(os.environ.pop("SELFDEBUG_REPORT")), Path(request["root"])
-    files = _files(root)
+    files = _files(root, request["files"])
     before = {name: _digest(_read(root / name)) for name in files} if request["compare"] else {}
     status = os.spawnvp(os.P_WAIT, request["argv"][0], request["argv"])
 
     rewritten: dict[str, str | None] = {}
     wanted, room = set(request["fetch"]), request["bytes"]
-    for name in _files(root) if before else ():
+    for name in _files(root, request["files"]) if before else ():
         data = _read(root / name) if name in before else None
         if data is not None and _digest(data) != before[name]:
             rewritten[name] = None
@@ -35,8 +35,11 @@ def main() -> int:
     return status if status >= 0 else 128 - status
 
 
-def _files(root: Path) -> list[str]:
+def _files(root: Path, known: list[str] | None) -> list[str]:
     """Regular files, reached through no link."""
+    if known is not None:
+        real = root.resolve()
+        return [n for n in known if (root / n).is_file() and (root / n).resolve() == real / n]
     found = []
     for folder, folders, names in os.walk(root):
         folders[:] = [name for name in folders if name not in NOT_SOURCE]

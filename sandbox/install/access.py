@@ -53,6 +53,16 @@ class Access:
         }
         return env | proxies | exempt
 
+    @property
+    def was_used(self) -> bool:
+        """Since `begin_step`."""
+        return bool(self.proxy and self.proxy.was_used)
+
+    def supervisor(self, stage: Stage, tools: str) -> tuple[str, ...]:
+        if not self.proxy:
+            return stage.supervisor(tools)
+        return (*stage.program("selfdebug_confined", tools), *self.proxy.loopback_targets)
+
     def channel(self, channel: Channel) -> Channel:
         return self.proxy.share(channel) if self.proxy else channel
 
@@ -84,7 +94,7 @@ class Access:
             self.forwarder.trouble = ""
         if self.proxy:
             self.proxy.refused.clear()
-            self.proxy.trouble = ""
+            self.proxy.trouble, self.proxy.was_used = "", False
 
     def network_problem(self, output: str) -> str:
         """Cause and remedy, if a step seems to have failed because an index is out of reach."""

@@ -10,7 +10,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from selfdebug.sandbox import files
-from selfdebug.sandbox.contract import Completed, Recipe, SandboxError, SetupStepError, Source
+from selfdebug.sandbox.contract import (
+    Completed,
+    Limits,
+    Recipe,
+    SandboxError,
+    SetupStepError,
+    Source,
+)
 from selfdebug.sandbox.install import store
 from selfdebug.sandbox.install.access import Access
 from selfdebug.sandbox.install.cache import READY
@@ -37,6 +44,7 @@ else
     "$1" -m venv $2 "$VIRTUAL_ENV" && { pip install uv || true; }
 fi
 """
+PIN_UV = 'uv pip install --no-config --python python --target "$HOME/.local/uv" "uv$1"'
 
 
 @dataclass(frozen=True)
@@ -89,6 +97,8 @@ class Builder:
             self.access.localise_tree(folder / "repo")
             self.stage.put_git(folder / "repo")
             with self._installer(folder, target) as session:
+                if pin := self.recipe.toolchains.get("uv"):
+                    self._check(session.run(["/bin/sh", "-c", PIN_UV, "sh", pin]), "Installing uv")
                 if any("--group" in command for command in setup):
                     # Dependency groups are newer than the pip that most interpreters bring.
                     session.run(["uv", "pip", "install", "--no-config", "pip>=25.1"])
@@ -131,9 +141,9 @@ class Builder:
         for inside in (HOME, "/tmp", EXCHANGE):
             writable[inside] = files.make_folder(folder / PurePosixPath(inside).name)
         at = {inside: layout.put(path, inside, writable=True) for inside, path in writable.items()}
-        env = stage.variables(
-            venv=at[VENV], home=at[HOME], temp=at["/tmp"], extra_path=_put_uv(stage, layout, folder)
-        )
+        (files.make_folder(folder / "bin") / "uv").symlink_to(put_uv(stage, layout, folder))
+        uv_path = f"{at[HOME]}/.local/uv/bin:{layout.put(folder / 'bin', '/opt/sandbox/bin')}"
+        env = stage.variables(venv=at[VENV], home=at[HOME], temp=at["/tmp"], extra_path=uv_path)
         env |= self.access.index.variables(writable[HOME], at[HOME], layout.show)
         env |= {"UV_LINK_MODE": "copy", "UV_COMPILE_BYTECODE": "1", "UV_NO_PROGRESS": "1"}
         env |= {"PIP_NO_INPUT": "1", "PIP_NO_CACHE_DIR": "1", "POETRY_VIRTUALENVS_CREATE": "false"}
@@ -142,17 +152,10 @@ class Builder:
             env |= store.authorities(stage.kit, writable[HOME], at[HOME], env)
         for path in writable.values():
             files.chown_tree(path, *user)
-        argv = stage.supervisor(layout.tools)
-        if proxy := self.access.proxy:
-            argv = (*stage.program("selfdebug_confined", layout.tools), *proxy.loopback_targets)
         spec = LaunchSpec(
-            argv=argv,
+            argv=self.access.supervisor(stage, layout.tools),
             user=user,
-            limits=replace(
-                limits,
-                memory_mb=max(limits.memory_mb, INSTALL_MEMORY_MB),
-                processes=max(limits.processes, INSTALL_PROCESSES),
-            ),
+            limits=install_limits(limits),
             mounts=layout.mounts,
             scratch_mb={"/dev/shm": 64},
             image=stage.image,
@@ -191,17 +194,22 @@ class Builder:
         return " ".join(self.access.readable(command).split())[:200]
 
 
-def _put_uv(stage: Stage, layout: Layout, folder: Path) -> str:
-    """The folder in which commands find the uv that we depend on."""
+def install_limits(limits: Limits) -> Limits:
+    return replace(
+        limits,
+        memory_mb=max(limits.memory_mb, INSTALL_MEMORY_MB),
+        processes=max(limits.processes, INSTALL_PROCESSES),
+    )
+
+
+def put_uv(stage: Stage, layout: Layout, folder: Path) -> str:
+    """Where commands find the uv that we depend on."""
     from uv import find_uv_bin
 
-    try:
-        program = Path(find_uv_bin()).resolve()
-    except FileNotFoundError:
-        return ""
+    program = Path(find_uv_bin()).resolve()
     if stage.image:
         # If we run in a container ourselves, the engine sees none of our files but the cache.
-        program = Path(shutil.copy(program, folder / "uv"))
-    shown = layout.put(program, "/opt/sandbox/uv")
-    (files.make_folder(folder / "bin") / "uv").symlink_to(shown)
-    return layout.put(folder / "bin", "/opt/sandbox/bin")
+        program, original = folder / "uv", program
+        if not program.exists():
+            shutil.copy(original, program)
+    return layout.put(program, "/opt/sandbox/uv")

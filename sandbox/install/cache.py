@@ -17,7 +17,7 @@ from pathlib import Path, PurePosixPath
 
 from selfdebug.sandbox.contract import Cancelled, Recipe, Source
 from selfdebug.sandbox.files import is_ignored, locked, remove_tree, temporary_folder, walk
-from selfdebug.sandbox.stage import Stage
+from selfdebug.sandbox.stage import LOCALE, Stage
 
 READY = "ready.json"
 FRESH_SECONDS = 24 * 3600
@@ -125,8 +125,8 @@ def install_key(
     named = {*map(str, dependency_files), *(str(PurePosixPath(recipe.directory, w)) for w in words)}
     kit = stage.kit
     compiled = kit.language.compiled_by_install
-    if not compiled and any(BUILDS.search(command) for command in recipe.setup or ()):
-        compiled = ("",)  # What a build step in `setup` makes may come from any file.
+    if recipe.steps or (not compiled and any(map(BUILDS.search, recipe.setup or ()))):
+        compiled = ("",)  # What a step makes may come from any file.
     contents = {
         name: _digest(source.folder / name)
         for name, status in walk(source.folder, is_ignored)
@@ -146,11 +146,17 @@ def install_key(
         recipe.setup,
         dict(recipe.env),
         recipe.directory,
+        dict(recipe.toolchains),
         contents,
         kit.language.name,
         repr(kit.tools),
         dict(kit.mirrors.files),
     ]
+    if recipe.steps:
+        commits = _digest(source.history / "packed-refs") if source.history else ""
+        locale = {k: v for k, v in stage.options.host_env.items() if LOCALE.fullmatch(k)}
+        facts += [repr((recipe.steps, recipe.services, stage.other_pythons)), recipe.python]
+        facts += [commits, locale]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
 
 

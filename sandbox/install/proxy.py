@@ -130,6 +130,7 @@ class Proxy:
         """The first hosts that were refused."""
         self.trouble = ""
         """Which connection last failed, and the remedy."""
+        self.was_used = False
         self._room = threading.Semaphore(2 * CONNECTIONS)
         self._resolved: dict[str, list[IP]] = {}
 
@@ -149,6 +150,7 @@ class Proxy:
     def connect(self, target: bytes = b"") -> socket.socket:
         """A connection to the proxy, or through it to `target` if that is a HOST:PORT."""
         theirs, ours = socket.socketpair()
+        self.was_used = True
         if self._room.acquire(blocking=False):
             threading.Thread(target=self._serve, args=(ours, target), daemon=True).start()
         else:

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from selfdebug.sandbox import files
-from selfdebug.sandbox.contract import Sandbox
+from selfdebug.sandbox.contract import CommandRunner
 from selfdebug.sandbox.isolation.launch import MEGABYTE, User
 from selfdebug.sandbox.languages.contract import Kit
 from selfdebug.sandbox.stage import CACHE, STORE, Layout
@@ -42,7 +42,7 @@ def authorities(kit: Kit, home: Path, home_inside: str, env: Mapping[str, str]) 
     return variables
 
 
-def warm_up(installer: Sandbox, kit: Kit, say: Callable[[str], None]) -> None:
+def warm_up(installer: CommandRunner, kit: Kit, say: Callable[[str], None]) -> None:
     if kit.language.warm_up:
         say("Compiling the dependencies")
         installer.run(["/bin/sh", "-c", kit.language.warm_up], env=kit.language.offline)
@@ -67,7 +67,7 @@ class Store:
         layout.put(files.make_folder(self.folder / "cache"), SEED)
         return {**language.variables(store, cache), **language.offline, "BUILD_CACHE": cache}
 
-    def seed(self, sandbox: Sandbox, *, isolated: bool) -> None:
+    def seed(self, sandbox: CommandRunner, *, isolated: bool) -> None:
         """If this fails, the first run only takes longer."""
         if self.kit.language.warm_up:
             seed = SEED if isolated else str(self.folder / "cache")

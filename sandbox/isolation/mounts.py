@@ -109,19 +109,22 @@ PUBLIC_SETTINGS = """
 
 
 def host_mounts(
-    interpreter: Interpreter, masks: Masks, others: Iterable[Path] = ()
+    interpreters: Iterable[Interpreter], masks: Masks, others: Iterable[Path] = ()
 ) -> tuple[Mount, ...]:
-    """Read-only mounts of the system's tools, of the host's `interpreter` and of `others`."""
-    prefix = Path(interpreter.prefix)
+    """Read-only mounts of the system's tools, of the host's `interpreters` and of `others`."""
     wanted = [NIX_STORE, *_matching("/", ROOT_PARTS), *_matching("/etc", PUBLIC_SETTINGS)]
     wanted += [path for path in Path("/etc").glob("java-*/*") if path.name != "management"]
     for usr in ("/usr", "/usr/local"):
         wanted += _matching(usr, USR_PARTS) + _matching(f"{usr}/share", SHARED_DATA)
-    conda = ["share"] if (prefix / "conda-meta").is_dir() else []
-    # A Python built as a shared library finds it by the resolved path.
-    for spelling in {prefix, prefix.resolve()}:
-        wanted += _matching(spelling, PREFIX_PARTS + conda)
-    for path in (Path(interpreter.executable), *others):
+    programs = []
+    for interpreter in interpreters:
+        prefix = Path(interpreter.prefix)
+        conda = ["share"] if (prefix / "conda-meta").is_dir() else []
+        # A Python built as a shared library finds it by the resolved path.
+        for spelling in {prefix, prefix.resolve()}:
+            wanted += _matching(spelling, PREFIX_PARTS + conda)
+        programs.append(Path(interpreter.executable))
+    for path in (*programs, *others):
         wanted += [path, path.resolve()]
     return masked_mounts(wanted, masks)
 

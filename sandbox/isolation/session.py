@@ -8,7 +8,15 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
-from selfdebug.sandbox.contract import Cancelled, Changes, Completed, CutShort, SandboxError, Stop
+from selfdebug.sandbox.contract import (
+    LINGER,
+    Cancelled,
+    Changes,
+    Completed,
+    CutShort,
+    SandboxError,
+    Stop,
+)
 from selfdebug.sandbox.inside.selfdebug_supervisor import wire
 from selfdebug.sandbox.isolation.launch import MEGABYTE, Channel, Launcher, LaunchSpec
 
@@ -43,6 +51,7 @@ class SandboxPaths:
     """The folders that a reset empties."""
     temporary: str = ""
     """A folder of the host's that the supervisor removes when it ends."""
+    keeps_times: bool = False
 
 
 class Session:
@@ -89,6 +98,7 @@ class Session:
             "base": self._paths.base,
             "scratch": self._paths.scratch,
             "temporary": self._paths.temporary,
+            "keeps_times": self._paths.keeps_times,
             "user": self._spec.user,
             "caps": {
                 "memory": limits.memory_mb * MEGABYTE,
@@ -153,11 +163,13 @@ class Session:
         self, action: str, argv: Sequence[str], env: Mapping[str, str], seconds: float
     ) -> dict[str, object]:
         files = {f"SELFDEBUG_{name.upper()}": path for name, path in self._files.items()}
+        variables = merge_env(self._env, env) | files
         return {
             "do": action,
             "argv": list(argv),
             "directory": self._paths.directory,
-            "env": merge_env(self._env, env) | files,
+            "linger": variables.pop(LINGER, None) is not None,
+            "env": variables,
             "seconds": seconds,
         }
 
@@ -263,6 +275,7 @@ def _completed(fields: Mapping[str, Any], body: bytes) -> Completed:
             seconds=float(fields["seconds"]),
             stopped=Stop(fields["stopped"]) if fields["stopped"] else None,
             report=body[output_size:],
+            left_running=bool(fields["left_running"]),
         )
     except (KeyError, TypeError, ValueError, OverflowError):
         raise SupervisorLost("Its answer made no sense.", silent=False) from None

@@ -9,7 +9,7 @@ from typing import Unpack
 
 from packaging.requirements import Requirement
 
-from selfdebug.sandbox.contract import Limits, Recipe, Sandbox
+from selfdebug.sandbox.contract import CommandRunner, Completed, Limits, Recipe
 from selfdebug.sandbox.languages.host import Host
 from selfdebug.sandbox.languages.rules import Rules
 from selfdebug.sandbox.languages.syntax import Grammar, NodeKinds, Unit
@@ -34,9 +34,13 @@ class Framework(ABC):
         return {}
 
     @abstractmethod
+    def observe(self, sandbox: CommandRunner, recipe: Recipe) -> Completed:
+        """Runs the test command but no test. The report has a line of JSON for each runner."""
+
+    @abstractmethod
     def run(
         self,
-        sandbox: Sandbox,
+        sandbox: CommandRunner,
         recipe: Recipe,
         limits: Limits,
         only: Collection[str] | None,
@@ -66,18 +70,6 @@ class Manifest:
     """The project's own dependencies come before those of its extras and groups."""
     powers: dict[str, str] = field(default_factory=dict)
     """All else that decides what is fetched or run: its content, by how a message names it."""
-
-
-@dataclass(frozen=True)
-class Target:
-    """What a task runner is asked to run."""
-
-    tool: str
-    name: str = ""
-    """An environment of tox or Hatch, or a session of nox."""
-    script: str = ""
-    """One of Hatch's scripts, or a program."""
-    arguments: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,10 +123,10 @@ class InCI:
     """The names of its toolchain's programs."""
     test: str = ""
     """Matches the first words of a command that runs tests."""
-    install: str = ""
-    """Matches the start of a call of one of `programs` that our own install makes unnecessary."""
     setup_action: str = ""
     """Is found in the name of an action that installs its toolchain."""
+    version_input: str = ""
+    """That action's input which names the version."""
     compiler_variables: tuple[str, ...] = ()
     """They suit CI's compiler, and with another may stop the build."""
     log_runners: tuple[str, ...] = ()
@@ -177,7 +169,7 @@ class Language:
     """At the repo's root, these too show that the whole repo is one project."""
     before_name: str = r""""?name"?\s?[=:]\s?["']?"""
     """Matches what comes before the package's own name, on its line of a package file."""
-    guess: Callable[[Path, Recipe, Target | None], Guess] = lambda _, given, __: Guess(recipe=given)
+    guess: Callable[[Path, Recipe], Guess] = lambda _, given: Guess(recipe=given)
     """Fills in `setup`, and `test` if the project has tests that `framework` can read."""
     framework: Framework
     ci: InCI = InCI()

@@ -11,7 +11,7 @@ from pathlib import Path
 from selfdebug.sandbox.contract import Recipe, SandboxError
 from selfdebug.sandbox.files import walk
 from selfdebug.sandbox.languages import go, java, node, python, rust
-from selfdebug.sandbox.languages.contract import Framework, Guess, Language, Manifest, Target
+from selfdebug.sandbox.languages.contract import Framework, Guess, Language, Manifest
 from selfdebug.sandbox.languages.relay import JUNIT
 from selfdebug.sandbox.languages.syntax import Grammar, Shape, Unit
 
@@ -86,11 +86,11 @@ def read_manifest(path: str, text: str) -> Manifest | None:
         return None
 
 
-def guess_recipe(folder: Path, given: Recipe, target: Target | None = None) -> Guess:
+def guess_recipe(folder: Path, given: Recipe) -> Guess:
     """Works out a project's language, and how to install and test it, without running any of it."""
 
     def guess(language: Language, recipe: Recipe = given) -> Guess:
-        return language.guess(folder, replace(recipe, language=language.name), target)
+        return language.guess(folder, replace(recipe, language=language.name))
 
     def is_present(language: Language) -> bool:
         return any((folder / given.directory / name).is_file() for name in language.project_files)
@@ -117,6 +117,29 @@ def guess_recipe(folder: Path, given: Recipe, target: Target | None = None) -> G
             ".github/selfdebug.yml"
         )
     return replace(found, dependency_files=_install_files(folder, language))
+
+
+_PYTHON_TESTS = re.compile(r"\b(?:py\.?test|unittest|tox|nox|hatch|manage\.py)\b")
+
+
+def guess_for_job(folder: Path, given: Recipe) -> Guess:
+    """A job's language, and what that language's files say. The job itself stays as it is."""
+    scripts = "\n".join([given.test, *(step.script for step in given.steps)])
+
+    def rank(language: Language) -> tuple[bool, ...]:
+        is_default = language is DEFAULT
+        tests = _PYTHON_TESTS.pattern if is_default else rf"\b(?:{language.ci.test or '(?!)'})\b"
+        return (
+            bool(re.search(tests, scripts)),
+            bool(given.python) if is_default else language.name in given.toolchains,
+            any((folder / given.directory / name).is_file() for name in language.project_files),
+        )
+
+    language = max(LANGUAGES, key=rank)
+    recipe = replace(given, language=language.name)
+    with suppress(SandboxError):
+        return language.guess(folder, replace(recipe, test="true", setup=None))
+    return Guess(recipe=recipe)
 
 
 def _install_files(folder: Path, language: Language) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from textwrap import dedent
 from typing import Any, NamedTuple, Unpack
 
-from selfdebug.sandbox.contract import START, Completed, Limits, Recipe, Sandbox, Stop
+from selfdebug.sandbox.contract import START, CommandRunner, Completed, Limits, Recipe, Stop
 from selfdebug.sandbox.encoding import log_encoding
 from selfdebug.sandbox.junit import JUnitError, Node, parse_junit
 from selfdebug.sandbox.languages.contract import Framework
@@ -204,9 +204,12 @@ class Relayed(Framework):
     def tools(self) -> dict[str, Path]:
         return {f"selfdebug_relay/{self.module}.py": self.inside} if self.inside else {}
 
+    def observe(self, sandbox: CommandRunner, recipe: Recipe) -> Completed:
+        return _start(sandbox, replace(recipe, junit=""), self, Selection(), None, observe=True)
+
     def run(
         self,
-        sandbox: Sandbox,
+        sandbox: CommandRunner,
         recipe: Recipe,
         limits: Limits,
         only: Collection[str] | None,
@@ -223,7 +226,7 @@ JUNIT = Relayed(name="JUnit", read=read_junit)
 
 
 def _run(
-    sandbox: Sandbox,
+    sandbox: CommandRunner,
     recipe: Recipe,
     runner: Relayed,
     limits: Limits,
@@ -272,14 +275,14 @@ def _culprits(runner: Relayed, run: SuiteRun) -> list[str]:
     ]
 
 
-def _attempt(
-    sandbox: Sandbox,
+def _start(
+    sandbox: CommandRunner,
     recipe: Recipe,
     runner: Relayed,
-    limits: Limits,
     selection: Selection,
-    seconds: float,
-) -> SuiteRun:
+    seconds: float | None,
+    **more: object,
+) -> Completed:
     request = {
         "root": sandbox.root,
         "start": _START,
@@ -290,10 +293,21 @@ def _attempt(
         "junit_bytes": _MAX_JUNIT_MB << 20,
         "arguments": selection.arguments,
         "targets": selection.targets,
-        "test_seconds": limits.test_seconds,
+        **more,
     }
     argv = ["python", "-I", "-S", "-B", "-c", _START, sandbox.tools]
-    done = sandbox.run(argv, request=json.dumps(request).encode(), seconds=seconds)
+    return sandbox.run(argv, request=json.dumps(request).encode(), seconds=seconds)
+
+
+def _attempt(
+    sandbox: CommandRunner,
+    recipe: Recipe,
+    runner: Relayed,
+    limits: Limits,
+    selection: Selection,
+    seconds: float,
+) -> SuiteRun:
+    done = _start(sandbox, recipe, runner, selection, seconds, test_seconds=limits.test_seconds)
     results: dict[str, TestResult] = {}
     status, problem = 0, ""
     try:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from selfdebug.sandbox.checks import last_call
 from selfdebug.sandbox.contract import (
     Changes,
+    CommandRunner,
     Completed,
     Limits,
     Recipe,
@@ -88,17 +89,27 @@ class Watched:
     """With the new content, if that was asked for and fits the limit."""
 
 
-def watch(sandbox: Sandbox, command: str, fetch: Collection[str] = ()) -> Watched:
-    before, call = last_call(command)
-    command = before + call.command if call else command
-    if "\n" in command.strip():  # As in CI, a script is red if any of its lines is.
-        command = f"set -e\n{command}"
-    # The wrapper links a virtual environment into the tree, where a tool might check it too.
-    is_plain = call and not before
+def watch(
+    sandbox: CommandRunner,
+    command: str,
+    fetch: Collection[str] = (),
+    files: Sequence[str] | None = None,
+) -> Watched:
+    """In a job the command runs as written, and `files` tells the repo's from installed ones."""
+    argv, may_write = ["sh", "-c", _SHELL, "sh", command], True
+    if files is None:
+        before, call = last_call(command)
+        command = before + call.command if call else command
+        if "\n" in command.strip():  # As in CI, a script is red if any of its lines is.
+            command = f"set -e\n{command}"
+        # The wrapper links a virtual environment into the tree, where a tool might check it too.
+        argv = [*argv[:-1], command] if call and not before else wrapped(command, _NO_REPORTER)
+        may_write = call is None or call.may_write
     request = {
-        "argv": ["sh", "-c", _SHELL, "sh", command] if is_plain else wrapped(command, _NO_REPORTER),
+        "argv": argv,
         "root": sandbox.root,
-        "compare": call is None or call.may_write,
+        "files": files,
+        "compare": may_write,
         "fetch": list(fetch),
         "bytes": MAX_REWRITTEN_BYTES,
     }

@@ -22,8 +22,15 @@ from selfdebug.sandbox.contract import (
     Source,
     Toolchain,
 )
+from selfdebug.sandbox.job.environment import JobEnvironment
 from selfdebug.sandbox.languages.contract import Guess
-from selfdebug.sandbox.languages.registry import guess_recipe, is_lock, is_manifest, language_of
+from selfdebug.sandbox.languages.registry import (
+    guess_for_job,
+    guess_recipe,
+    is_lock,
+    is_manifest,
+    language_of,
+)
 from selfdebug.sandbox.prepare import prepare
 from selfdebug.sandbox.runner.versions import installing, versions_of
 
@@ -114,12 +121,14 @@ class Rebuilds:
         return {path: file for path, file in changes.items() if self._is_input(path)}
 
     def _is_input(self, path: str) -> bool:
-        project = Path(self.given.directory)
+        project = Path("" if self.given.steps else self.given.directory)
         is_own = Path(path).is_relative_to(project)
         if is_manifest(path, lambda name: (self.source.folder / name).exists()) or is_lock(path):
             is_above = project.is_relative_to(Path(path).parent)
             return is_own or is_above or path in self._guess.dependency_files
-        return is_own and path.endswith(language_of(self.environment.recipe).compiled_by_install)
+        # A job's steps compile again by themselves.
+        compiled = language_of(self.environment.recipe).compiled_by_install
+        return is_own and not self.given.steps and path.endswith(compiled)
 
     def _rebuilt(self, key: _Key) -> Environment:
         known = self._built.environments
@@ -144,9 +153,13 @@ class Rebuilds:
         with files.temporary_folder() as folder:
             _copy_with(self.source.folder, inputs, folder)
             # Only the patch may move a version, or a newer release could pass for its work.
-            same = installing(versions_of(self.environment))
+            same = () if self.given.steps else installing(versions_of(self.environment))
             setup = (*same, *self._setup_for(self._guess_in(folder)))
             with self._prepare(replace(self.source, folder=folder), setup, self.options) as built:
+                if isinstance(built, JobEnvironment) and isinstance(
+                    self.environment, JobEnvironment
+                ):
+                    built.runs_once |= self.environment.runs_once
                 yield built
 
     @cached_property
@@ -154,10 +167,14 @@ class Rebuilds:
         return self._guess_in(self.source.folder)
 
     def _guess_in(self, folder: Path) -> Guess:
+        if self.given.steps:
+            return guess_for_job(folder, self.given)
         return guess_recipe(folder, with_checks(folder, self.given))
 
     def _setup_for(self, guess: Guess) -> tuple[str, ...]:
         """As lean as the one that worked, and no leaner: that would hide a failing install."""
+        if self.given.steps:
+            return ()
         before, now = ([g.recipe.setup or (), *g.fallback_setups] for g in (self._guess, guess))
         used = self.original.recipe.setup or before[0]
         return now[min(before.index(used) if used in before else 0, len(now) - 1)]
@@ -165,10 +182,11 @@ class Rebuilds:
     def _prepare(
         self, source: Source, setup: tuple[str, ...], options: SandboxOptions
     ) -> AbstractContextManager[Environment]:
-        recipe = replace(self.environment.recipe, setup=setup)
+        recipe = self.given if self.given.steps else self.environment.recipe
+        recipe = replace(recipe, setup=setup)
         if self.environment.toolchain is Toolchain.HOST:
             minor = ".".join(self.environment.python_version.split(".")[:2])
-            recipe = replace(recipe, python=recipe.python or minor)
+            recipe = recipe if recipe.steps else replace(recipe, python=recipe.python or minor)
             options = replace(options, toolchain=Toolchain.HOST)
         return prepare(source, recipe, options)
 

@@ -10,15 +10,16 @@ from typing import Unpack
 
 from selfdebug.sandbox.contract import (
     Changes,
-    Completed,
     Environment,
     Isolation,
     Sandbox,
     SandboxError,
 )
+from selfdebug.sandbox.job.environment import JobEnvironment, JobSandbox
 from selfdebug.sandbox.languages.registry import framework_of, language_of
 from selfdebug.sandbox.results import InOrder, RunOptions, SuiteRun
-from selfdebug.sandbox.runner.checks import run_with_checks
+from selfdebug.sandbox.runner.checks import Watched, run_with_checks, watch
+from selfdebug.sandbox.runner.job import needs_steps, run_at_step, run_job, warm_command
 from selfdebug.sandbox.runner.rebuilds import Rebuilds
 from selfdebug.sandbox.seeds import Seeds, seeded
 
@@ -81,7 +82,6 @@ def _close(opening: _Opening) -> None:
         opening.result()[1].close()
 
 
-SNIPPET_SECONDS = 20
 WORTH_A_SANDBOX = 1
 """The seconds of a suite, from which a second sandbox saves more than it costs."""
 
@@ -116,6 +116,8 @@ class TestRunner:
         recipe, limits = self.environment.recipe, self.environment.limits
         options.setdefault("seeds", self.seeds)
         fail_fast = options.get("fail_fast", False)
+        if isinstance(sandbox, JobSandbox):
+            return run_job(sandbox, {**self.issue_test, **changes}, only, **options)
 
         def tests(chosen: Collection[str] | None) -> SuiteRun:
             if isinstance(only, InOrder) and chosen is not None:
@@ -132,18 +134,43 @@ class TestRunner:
             changes={**self.issue_test, **changes},
         )
 
+    @property
+    def warm_command(self) -> str:
+        if isinstance(job := self.environment, JobEnvironment):
+            return seeded(warm_command(job), self.seeds)
+        return self.test_command
+
+    def needs_steps(self, changes: Changes) -> bool:
+        """Whether the tests see `changes` only after a job's earlier steps have run."""
+        return isinstance(job := self.environment, JobEnvironment) and needs_steps(job, changes)
+
+    def at_step(
+        self,
+        step_id: str,
+        changes: Changes,
+        command: str,
+        fetch: Collection[str] = (),
+        *,
+        online: bool = False,
+    ) -> Watched:
+        """Runs a command in a step's place, and fetches those files if it rewrites them.
+
+        Code in `changes` must not run `online`, where a job has the install proxy.
+        """
+        whole = {**self.issue_test, **changes}
+        if online and isinstance(self.environment, JobEnvironment):
+            with self.environment.open(online=True) as connected:
+                connected.reset(whole)
+                return run_at_step(connected, step_id, whole, command, fetch)
+        if isinstance(sandbox := self.holding(changes), JobSandbox):
+            return run_at_step(sandbox, step_id, whole, command, fetch)
+        return watch(sandbox, command, fetch)
+
     def holding(self, changes: Changes) -> Sandbox:
         """A sandbox just reset to the red tree plus `changes`, with the dependencies they name."""
         sandbox = self.rebuilds.sandbox_for(changes) or self.sandbox
         sandbox.reset({**self.issue_test, **changes})
         return sandbox
-
-    def run_python(self, code: str) -> Completed:
-        return self.holding({}).run(
-            ["sh", "-c", 'exec python - < "$SELFDEBUG_REQUEST"'],
-            request=code.encode(errors="replace"),
-            seconds=SNIPPET_SECONDS,
-        )
 
     @contextmanager
     def fresh(self) -> Iterator["TestRunner"]:

@@ -42,7 +42,7 @@ class WarmPool:
             frozenset(test.id for test in baseline.results.values() if test.check),
         )
         self._known = baseline.results
-        self._command = plain_command(runner.test_command)
+        self._command = plain_command(runner.warm_command)
         self._obstacle = self._why_never()
         self._borrowed = None if self._obstacle else self._start(runner.sandbox)
         self._idle: list[WarmRunner] = []
@@ -127,6 +127,8 @@ class WarmPool:
             return "a check is a command of its own"
         if job.tests is not None and not job.tests:
             return "no test was named"
+        if self._runner.needs_steps(job.changes):
+            return "the job's steps must run first"
         return (
             "the patch needs another environment"
             if self._runner.rebuilds.affects(job.changes)

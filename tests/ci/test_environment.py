@@ -7,7 +7,7 @@ import pytest
 from selfdebug.bot.ci import environment
 from selfdebug.bot.ci.failed_job import CIJob
 from selfdebug.bot.config import Config
-from selfdebug.sandbox.contract import SandboxError, SandboxOptions, SetupStepError, Source
+from selfdebug.sandbox.contract import SandboxError, SandboxOptions, Source
 from tests.support.repos import write_files
 
 CI = ".github/workflows/ci.yml"
@@ -16,7 +16,6 @@ FILES = {
     CI: f"jobs: {{test: {{container: ci, env: {{A: b}}, steps: {STEPS}}}}}",
     "test_it.py": "def test_it(): pass",
 }
-STEP_FAILS = SetupStepError("It broke; repair it.", "output", "pip install a", "It broke")
 NO_IMAGE = SandboxError("No image for `pip install a`; pull it.")
 
 
@@ -45,22 +44,20 @@ def prepare_after(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("errors", "kept"),
     [
-        ([], {"setup", "image", "env"}),
-        ([STEP_FAILS], {"image", "env"}),
-        ([NO_IMAGE], {"setup", "env"}),
-        ([NO_IMAGE, STEP_FAILS], {"env"}),
+        ([], {"steps", "image"}),
+        ([NO_IMAGE], {"steps"}),
         ([NO_IMAGE, NO_IMAGE], set()),
     ],
 )
 def test_each_error_drops_the_keys_that_may_have_caused_it(prepare_after, errors, kept):
     recipe = prepare_after(*errors)
 
-    assert {key for key in ("setup", "image", "env") if getattr(recipe, key)} == kept
+    assert {key for key in ("steps", "image") if getattr(recipe, key)} == kept
 
 
 def test_a_failed_jobs_step_is_never_dropped(prepare_after):
     job = CIJob(workflow=CI, name="test", command="pytest")
 
-    assert prepare_after(NO_IMAGE, job=job).setup == ("pip install a",)
-    with pytest.raises(SandboxError, match='step "Deps": It broke'):
-        prepare_after(STEP_FAILS, job=job)
+    assert len(prepare_after(NO_IMAGE, job=job).steps) == 2
+    with pytest.raises(SandboxError, match="No image"):
+        prepare_after(NO_IMAGE, NO_IMAGE, job=job)

@@ -8,6 +8,7 @@ import pytest
 from selfdebug.bot.ci.failed_job import CIJob, replay
 from selfdebug.bot.ci.recipe import Machine, resolve
 from selfdebug.bot.config import Config
+from selfdebug.sandbox.contract import RUNNER_VARIABLES, SandboxError
 from tests.support.repos import write_files
 
 CI = ".github/workflows/ci.yml"
@@ -47,85 +48,65 @@ def resolved(tmp_path):
     return run
 
 
-def test_the_workflow_fills_in_what_the_config_leaves_open(resolved):
-    plain = resolved(workflow(job=DB))
+def scripts(recipe):
+    return [step.script for step in recipe.steps]
+
+
+def test_the_job_is_the_recipe_unless_the_config_has_its_own_setup(resolved):
+    plain = resolved(workflow(job=DB, python="3.99")).recipe
     own = resolved(workflow(job=DB), setup="make", python="3.9", env={"MODE": "own"}, services={})
 
-    recipe = plain.recipe
-    assert (recipe.setup, recipe.test, recipe.python) == (("pip install a",), "pytest", "3.12")
-    assert (recipe.env, recipe.services[0].image) == ({"MODE": "ci"}, "postgres:16")
-    assert str(plain.origins["test"]) == f'{CI}, job test, step "pytest"'
-    assert own.origins.keys() == {"test"}
+    assert (scripts(plain), plain.setup, plain.test) == (["pip install a", "pytest"], None, "")
+    assert (plain.python, plain.services[0].image) == ("3.99", "postgres:16")
+    assert own.origins.keys() == {"test"} and not own.recipe.steps
 
 
-def test_an_environment_at_hand_wins_over_install_steps_and_python(resolved):
+def test_the_checkouts_own_environment_wins_over_the_steps(resolved):
     machine = replace(MACHINE, has_environment=lambda recipe: "-n" not in recipe.test)
+    venv = replace(machine, has_venv=True)
 
-    assert resolved(workflow(), machine=machine).origins.keys() == {"test", "env"}
-    assert resolved(workflow("pytest -n 2"), machine=machine).origins.keys() == {"env"}
-    generates = workflow(install="python generate.py")
-    assert "setup" in resolved(generates, machine=machine).origins
-    assert "setup" not in resolved(generates, machine=replace(machine, has_venv=True)).origins
+    assert resolved(workflow(), machine=venv).origins.keys() == {"test", "env"}
+    assert resolved(workflow("pytest -n 2"), machine=venv).origins.keys() == {"env"}
+    assert resolved(workflow(), machine=machine).recipe.steps
+    assert resolved(workflow(), machine=venv, failed={}).recipe.steps
 
 
 @pytest.mark.parametrize(
     ("test", "taken"),
     [
         ("python -m pytest -q tests", True),
-        ("pytest tests/unit tests/slow", True),
         ("pytest tests/unit", False),
-        ("python -m unittest tests.unit.test_a", False),
         ("pytest -m 'not slow'", False),
-        ("pytest --ignore tests/slow", False),
         ("make test", False),
     ],
 )
-def test_with_no_failed_job_a_command_that_could_hide_a_failure_is_not_taken(resolved, test, taken):
-    found = resolved(workflow(test))
-
-    assert found.recipe.test == (test if taken else "")
-    assert found.recipe.setup == ("pip install a", *(() if taken else ("uv pip install pytest",)))
-    assert len(found.gaps) == (not taken)
+def test_without_its_steps_a_command_that_could_hide_a_failure_is_not_taken(resolved, test, taken):
+    assert resolved(workflow(test), setup="make").recipe.test == (test if taken else "")
 
 
 @pytest.mark.parametrize(
-    ("text", "key", "words"),
-    [
-        (workflow(python="3.99"), "python", "Python 3.99 is not here"),
-        (workflow(install="docker compose up -d"), "env", "may point at a server"),
-        (workflow("cd tests/unit && pytest"), "setup", "another project"),
-        (workflow("npm test", install="npm ci"), "test", "another project"),
-        ("jobs: [", "setup", "correct the YAML"),
-    ],
+    ("text", "words"),
+    [(workflow("cd tests/unit && pytest"), "another project"), ("jobs: [", "correct the YAML")],
 )
-def test_what_is_unavailable_is_skipped_with_a_warning(resolved, text, key, words):
+def test_what_is_unavailable_is_skipped_with_a_warning(resolved, text, words):
     found = resolved(text)
 
-    assert key not in found.origins
-    assert words in " ".join(found.gaps)
+    assert not found.recipe.steps and words in " ".join(found.gaps)
 
 
-def test_tox_is_read_for_the_environment_that_the_workflow_names(resolved):
-    tox = "[testenv]\ndeps =\n  pytest\n  old: django<5\n  new: django>=5\ncommands = pytest -q"
-
-    found = resolved(workflow("tox -e py-new", install="pip install tox"), FILES | {"tox.ini": tox})
-
-    assert found.recipe.setup == ("uv pip install pytest 'django>=5'",)
-    assert found.recipe.test == "python -m pytest -q tests"
+def test_a_job_that_publishes_is_not_run_even_if_it_failed(resolved):
+    with pytest.raises(SandboxError, match="is never run here, as it publishes"):
+        resolved(workflow("pytest && twine upload dist/*"), failed={})
 
 
-def test_the_log_gives_the_command_and_the_workflow_its_folder_and_ports(resolved):
-    logged = "cd tests && pytest unit"
-    env = {"MODE": "log", "SEED": "1", "UV_PYTHON": "3.99"}
-    text = workflow("cd tests && pytest ${{ vars.PART }}")
+def test_a_repeated_proof_keeps_a_command_of_its_own(resolved):
+    def test_of(command):
+        return resolved(workflow(), failed={"command": command}, replayed=True).recipe.test
 
-    recipe = resolved(text, failed={"command": logged, "env": env}).recipe
-    own = resolved(text, failed={}, test="pytest tests").recipe
-
-    assert (recipe.directory, recipe.test) == ("tests", "pytest unit")
-    assert recipe.setup == ("cd ..\npip install a",)
-    assert recipe.env == {"MODE": "ci", "SEED": "1", "CI": "true"}
-    assert (own.directory, own.test) == ("", "pytest tests")
+    assert (test_of("pytest"), test_of("PYTHONHASHSEED=2 pytest")) == (
+        "",
+        "PYTHONHASHSEED=2 pytest",
+    )
 
 
 def test_the_configs_own_setup_keeps_its_folder_and_gets_no_new_plugin(resolved):
@@ -146,24 +127,6 @@ def test_a_fork_cannot_choose_an_image(resolved):
     assert (unknown.services, unknown.image) == ((), "")
 
 
-LINT = "  lint: {steps: [run: pip install ruff==0.6.1, run: cd tests && ruff check .]}\n"
-CHECK = "cd tests && ruff check ."
-
-
-@pytest.mark.parametrize(
-    ("text", "install"),
-    [(workflow(job=LINT), "pip install a"), (f"jobs:\n{LINT}", "uv pip install pytest ruff")],
-)
-def test_a_lint_job_adds_its_install_to_that_of_the_tests_also_in_a_replay(resolved, text, install):
-    red = resolved(text, failed={"name": "lint", "check": CHECK}, test="pytest")
-    command = f"{CHECK} && pytest"
-    replayed = resolved(text, failed={"name": "lint", "command": command}, replayed=True)
-
-    assert red.recipe.setup == (install, "pip install ruff==0.6.1")
-    assert (red.recipe.test, red.recipe.checks, red.recipe.directory) == ("pytest", (CHECK,), "")
-    assert replayed.recipe == red.recipe
-
-
 @pytest.mark.parametrize("directory", ["", "tests/slow"])
 def test_with_no_failed_job_a_project_leaves_anothers_job_alone(resolved, directory):
     text = workflow("cd tests/unit && pytest", job=DB)
@@ -178,7 +141,7 @@ def test_the_config_wins_over_the_workflow_and_that_over_the_failed_jobs_log(res
     text = workflow().replace("{MODE: ci}", "{A: ci, B: ci}")
     failed = {"command": "pytest -x", "env": dict.fromkeys("ABC", "log")}
 
-    recipe = resolved(text, failed=failed, test="pytest -q", env={"A": "own"}).recipe
+    recipe = resolved(text, failed=failed, setup="make", test="pytest -q", env={"A": "own"}).recipe
 
     assert recipe.test == "pytest -q"
-    assert recipe.env == {"A": "own", "B": "ci", "C": "log", "CI": "true"}
+    assert recipe.env == {"A": "own", "B": "ci", "C": "log", **RUNNER_VARIABLES}

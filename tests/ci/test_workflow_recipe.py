@@ -111,21 +111,19 @@ def test_the_failed_job_is_the_recipe_now_and_for_later_proofs(
         assert tuple(test.id for test in later.baseline().red) == marker.tests
 
 
-def test_a_failing_step_is_an_error_that_costs_no_token(github, model, bot):
+def test_a_failing_step_that_worked_in_ci_costs_no_token(github, model, bot):
     repo = github.create_repo("acme/shop", SHOP | {CI: BROKEN})
     records = []
 
     handover = bot.run(repo, repo.fail_ci(RED, **JOB), observer=Observer(saved=records.append))
 
     record = records[-1]
-    assert (handover.outcome, record.reason, model.requests) == ("error", "environment", [])
-    assert 'step "Install the rates"' in record.message and "`setup`" in record.message
-    assert "can't open file" in record.details
+    assert (handover.outcome, model.requests) == ("not_reproduced", []), record.message
 
 
 @pytest.mark.bubblewrap
 def test_with_no_failed_job_the_guess_takes_over(settings, tmp_path):
-    text = "jobs: {a: {container: ci, steps: [run: python setup_ci.py, run: python -m unittest]}}"
+    text = "jobs: {a: {container: ci, steps: [run: ./gone.sh, run: make test]}}"
     test = "import unittest\nclass A(unittest.TestCase):\n    def test_it(self): pass"
     repo, said = make_repo(tmp_path / "repo", {CI: text, "test_it.py": test}), []
     settings = replace(settings, isolation=Isolation.BUBBLEWRAP)
@@ -163,11 +161,9 @@ def test_doctor_says_where_each_part_comes_from(selfdebug, tmp_path):
     [recipe] = [check for check in json.loads(done.stdout)["checks"] if check["name"] == "recipe"]
     parts = {(part["key"], part["value"]): part["origin"] for part in recipe["parts"]}
     install = "python tools/pack_rates.py north; pip install --no-index rates-1"
-    [origin] = [o for (key, value), o in parts.items() if key == "setup" and install in value]
+    [origin] = [o for (key, value), o in parts.items() if key == "step" and install in value]
     assert origin == f'{CI}, job test, step "Install the rates"'
-    assert parts["directory", "shop"] == f'{CI}, job test, step "python -m unittest"'
-    assert (parts["env", "CENTS=100"], parts["env", "OWN=1"]) == (f"{CI}, job test", "the config")
-    assert recipe["gaps"] == [f"TOKEN depends on secrets.TOKEN, and is left unset ({CI}, job test)"]
+    assert (parts["directory", "shop"], parts["env", "OWN=1"]) == (f"{CI}, job test", "the config")
 
 
 def test_a_failed_linter_is_repaired_in_its_steps_folder(github, model, bot):

@@ -4,12 +4,12 @@ import textwrap
 
 import pytest
 
-from selfdebug.bot.ci.workflows.commands import as_command
 from selfdebug.bot.ci.workflows.expressions import fill
 from selfdebug.bot.ci.workflows.job import Known
-from selfdebug.bot.ci.workflows.reader import read_job
+from selfdebug.bot.ci.workflows.reader import all_jobs, read_job
 from selfdebug.bot.errors import ConfigError
-from selfdebug.sandbox.contract import Service
+from selfdebug.sandbox.contract import Progress, Service
+from tests.support.repos import write_files
 from tests.support.shared import SHARED
 
 MATRIX = """
@@ -54,33 +54,24 @@ def read(text, **known):
     return read_job(textwrap.dedent(text).encode(), "ci.yml", Known(**known))
 
 
-def steps(*scripts):
-    lines = "".join(f"\n    - run: |\n{textwrap.indent(script, ' ' * 8)}" for script in scripts)
-    return read(f"jobs:\n  a:\n    steps:{lines}")
+def steps(listed, more="", **known):
+    return read(f"jobs: {{a: {{{more}steps: [{listed}]}}}}", **known)
 
 
-def setup(job):
-    return [step.script for step in job.setup]
+def scripts(job):
+    return [step.script for step in job.steps if not step.skip]
 
 
 def test_the_failed_leg_is_read_with_its_matrix_values():
-    job = read(MATRIX, job="test (ubuntu-latest, 3.12)")
+    job = read(MATRIX, job="test (ubuntu-latest, 3.12)", script="ruff check .")
 
-    assert (job.python.value, job.folder, job.test.value) == ("3.12", "api", "python -m pytest")
-    assert setup(job) == ['pip install -e ".[fast]"']
-    assert {name: each.value for name, each in job.env.items()} == {
-        "LEVEL": "job",
-        "DATA": "/github/workspace/data",
-        "PORT": "5432",
-    }
+    assert (job.python, job.folder, job.main_step.script) == ("3.12", "api", "ruff check .")
+    assert scripts(job)[:2] == ["sudo apt-get install libpq-dev", 'pip install -e ".[fast]"']
+    assert job.steps[-1].env == {"LEVEL": "job", "TOKEN": "", "PORT": "5432"}
     env = {"POSTGRES_PASSWORD": "pw", "TZ": "UTC"}
-    assert job.services[0].value == Service(
+    assert job.services[0] == Service(
         name="db", image="postgres:16", env=env, ports={5432: 5432}, health="pg_isready -U me"
     )
-    assert [gap.what for gap in job.gaps] == [
-        "`sudo apt-get install libpq-dev` changes the machine, and is left out",
-        "TOKEN depends on secrets.TOKEN, and is left unset",
-    ]
 
 
 @pytest.mark.parametrize(
@@ -95,69 +86,55 @@ def test_with_no_failed_job_a_linux_leg_of_the_test_job_is_read(save):
     job = read_job(save(MATRIX), "ci.yml", Known())
 
     assert job.name == "test (ubuntu-latest, 3.10)"
-    assert setup(job) == ['pip install -e ".[plain]"', "pip install old"]
+    assert scripts(job)[1:3] == ['pip install -e ".[plain]"', "pip install old"]
 
 
-def test_a_failed_check_is_the_jobs_command():
-    job = read(MATRIX, job="lint", script="ruff check .", command="ruff check .")
+def test_every_leg_is_listed_with_why_it_cannot_run(tmp_path):
+    write_files(tmp_path, {".github/workflows/ci.yml": MATRIX})
 
-    assert (job.test.value, job.folder) == ("ruff check .", "api")
-    assert setup(job) == ["pip install ruff==0.5.0"]
+    listed = {job.name: (job.tests, job.skip) for job in all_jobs(tmp_path, Known())}
+
+    assert len(listed) == 5 and listed["lint"] == (False, "")
+    assert listed["test (ubuntu-latest, 3.12)"] == (True, "")
+    assert listed["test (windows-latest, 3.12)"] == (True, "it runs on Windows")
 
 
 @pytest.mark.parametrize("here", ["./", "$/", "$//"])
-def test_the_repos_own_actions_are_followed(here):
+def test_the_repos_own_actions_are_followed_with_their_inputs_and_outputs(here):
     files = {
         "./outer/action.yml": f"runs: {{steps: [{{uses: {here}inner, with: {{extra: fast}}}}]}}",
         "./inner/action.yaml": "runs:\n  steps:\n  - run: pip install .[${{ inputs.extra }}]",
+        "./pick/action.yml": "outputs: {it: {value: '${{ steps.own.outputs.it }}'}}\n"
+        "runs: {steps: [{id: own, run: ./pick}]}",
     }
-    listed = f"[{{uses: {here}outer}}, {{uses: {here}cache}}, {{run: pytest}}]"
+    uses = f"{{uses: {here}outer}}, {{uses: {here}other}}, {{id: pick, uses: {here}pick}}"
+    listed = uses + ", run: 'pytest ${{ steps.pick.outputs.it }}'"
 
-    job = read(f"jobs: {{a: {{steps: {listed}}}}}", read=lambda path: files.get(path, ""))
+    install, other, pick, test = steps(listed, read=lambda path: files.get(path, "")).steps
 
-    assert setup(job) == ["pip install .[fast]"]
-    assert [gap.what for gap in job.gaps] == [f"the local action {here}cache is not run"]
+    assert install.script == "pip install .[fast]" and "is not run" in other.skip
+    assert test.at_run_time(Progress(outputs={pick.key: {"it": "unit"}})).script == "pytest unit"
 
 
-def test_a_failed_step_in_a_parallel_group_needs_earlier_groups_and_not_its_own():
-    text = """
-        jobs:
-          a:
-            steps:
-              - parallel:
-                  - run: pip install a
-                  - run: echo EARLIER=1 >> $GITHUB_ENV
-              - parallel:
-                  - run: python generate.py && echo BESIDE=1 >> $GITHUB_ENV
-                  - run: pytest unit
-                  - {run: pytest slow, working-directory: api}
-    """
+def test_a_condition_is_decided_as_late_as_it_must_be():
+    job = steps(
+        "{run: a, if: github.event_name == 'schedule'}, {run: b, if: failure()}, "
+        "{run: c, if: env.LATE == 'yes'}"
+    )
 
-    job = read(text, job="a", script="pytest slow")
-
-    assert (setup(job), job.test.value, job.folder) == (["pip install a"], "pytest slow", "api")
-    assert (list(job.env), job.gaps, job.starts_server) == (["EARLIER"], (), False)
+    [late] = job.steps
+    assert late.at_run_time(Progress()) is None
+    assert late.at_run_time(Progress(env={"LATE": "yes"})).script == "c"
 
 
 @pytest.mark.parametrize(
-    ("between", "finished"),
-    [
-        ("{wait: site}", True),
-        ("{wait: [other, site]}", True),
-        ("{wait-all: }", True),
-        ("{run: ls}", False),
-        ("{wait: other}", False),
-        ("{parallel: [{run: ls}]}", False),
-        ("{cancel: site}, {wait-all: }", False),
-    ],
+    ("between", "script"),
+    [("{wait: [other, site]}", "serve"), ("{wait-all: }", "serve"), ("{wait: b}", "(\nserve\n) &")],
 )
-def test_a_background_step_is_setup_only_if_it_is_waited_for(between, finished):
-    site = "{id: site, background: true, run: python site.py}"
+def test_a_step_stays_in_the_background_unless_it_is_waited_for(between, script):
+    job = steps(f"{{id: site, background: true, run: serve}}, {between}, parallel: [run: pytest]")
 
-    job = read(f"jobs: {{a: {{steps: [{site}, {between}, {{run: pytest, background: true}}]}}}}")
-
-    assert (job.test.value, job.starts_server) == ("pytest", not finished)
-    assert setup(job) == (["python site.py"] if finished else [])
+    assert scripts(job) == [script, "pytest"]
 
 
 @pytest.mark.parametrize("here", ["./", "$/"])
@@ -168,86 +145,55 @@ def test_a_called_workflow_gets_its_inputs(here):
         jobs:
           unit:
             steps:
-              - run: pip install .[${{ inputs.extra }}] && cd ${{ inputs.folder }} && pytest
+              - run: cd ${{ inputs.folder }} && pytest -m ${{ inputs.extra }}
     """
 
     job = read(caller, job="ci / unit", read={"called.yml": textwrap.dedent(called)}.get)
 
-    assert (setup(job), job.folder, job.test.value) == (["pip install .[fast]"], "api", "pytest")
+    assert (scripts(job), job.folder) == (["cd api && pytest -m fast"], "api")
 
 
 @pytest.mark.parametrize(
-    ("scripts", "installs", "test"),
+    ("step", "script", "skip"),
     [
-        (["uv run --locked --extra a pytest -q"], ["uv sync --inexact --extra a"], "pytest -q"),
-        (["uvx --with b pytest@8.0"], ["uv pip install pytest==8.0\nuv pip install b"], "pytest"),
-        (
-            ["python -m venv .venv\n. .venv/bin/activate\n.venv/bin/pip install a", "pytest"],
-            ["pip install a"],
-            "pytest",
-        ),
-        (
-            ["pip install -U pip", "uv pip install --system a", "pytest"],
-            ["uv pip install a"],
-            "pytest",
-        ),
-        (["pip install ${{ secrets.URL }}", "pip install a", "pytest"], [], "pytest"),
-        (
-            [
-                "if [ -f r.txt ]; then pip install -r r.txt; fi",
-                "flake8 .",
-                "pytest",
-                "pip install b",
-            ],
-            ["if [ -f r.txt ]; then pip install -r r.txt; fi"],
-            "pytest",
-        ),
-        (["cargo fmt --check", "cargo build", "cargo test --all"], [], "cargo test --all"),
-        (["npm ci", "node --test"], [], "node --test"),
+        ("uses: pre-commit/action@v3", "uvx pre-commit run --show-diff-on-failure --all-files", ""),
+        ("{uses: psf/black@stable, with: {version: 24.1.0}}", "uvx --from black==24.1.0", ""),
+        ("{uses: astral-sh/ruff-action@v3, with: {args: format}}", "uvx ruff format .", ""),
+        ("uses: snok/install-poetry@v1", "uv tool install --no-config poetry", ""),
+        ("uses: codecov/codecov-action@v5", "", "the action codecov/codecov-action is not run"),
+        ("run: 'notify ${{ secrets.HOOK }}'", "notify", "it needs secrets.HOOK"),
+        ("{run: notify, env: {A: '${{ github.token }}'}}", "notify", "it needs github.token"),
+        ("{run: pytest, env: {A: '${{ secrets.A }}'}}", "pytest", ""),
+        ("{run: dir, shell: pwsh}", "dir", "its shell is pwsh"),
+        ("{run: uv publish, if: github.ref == 'a'}", "uv publish", "it publishes or deploys"),
     ],
 )
-def test_steps_become_commands_for_a_sandbox(scripts, installs, test):
-    job = steps(*scripts)
+def test_a_step_is_run_or_skipped_with_a_reason(step, script, skip):
+    job = steps(step, read=lambda path: "")
 
-    assert (setup(job), job.test.value) == (installs, test)
-
-
-def test_the_repos_own_action_is_walked_and_the_event_decides_conditions():
-    action = """
-        inputs: {extra: {}, flags: {default: -q}}
-        runs:
-          steps:
-            - run: pip install ${{ inputs.flags }} .[${{ inputs.extra }}]
-            - run: pip install --pre b
-              if: github.event_name == 'schedule'
-    """
-    text = "jobs: {a: {steps: [{uses: ./setup, with: {extra: fast}}, run: pytest]}}"
-    files = {"./setup/action.yml": textwrap.dedent(action)}.get
-
-    assert setup(read(text, read=files)) == ["pip install -q .[fast]"]
-    assert setup(read(text, read=files, event="schedule"))[1:] == ["pip install --pre b"]
+    assert job.steps[0].script.startswith(script) and (job.steps[0].skip, job.skip) == (skip, "")
 
 
-def test_steps_that_lean_on_another_installer_are_not_the_whole_install():
-    assert steps("pip install --no-deps .", "pytest").installs
-    assert not steps("conda install numpy", "pip install --no-deps .", "pytest").installs
+@pytest.mark.parametrize(
+    ("listed", "more"),
+    [
+        ("run: pytest, run: python -m twine upload dist/*", ""),
+        ("run: pytest, uses: pypa/gh-action-pypi-publish@release/v1", ""),
+        ("run: ./ship.sh", "environment: production, "),
+        ("run: ./ship.sh", "name: Deploy the site, "),
+    ],
+)
+def test_a_job_that_publishes_or_deploys_is_never_run(listed, more):
+    assert steps(listed, more).skip == "it publishes or deploys"
 
 
-def test_a_step_keeps_its_folder_variables_and_shell():
-    job = read("""
-        jobs:
-          a:
-            steps:
-              - run: if [[ -d $SRC ]]; then pip install $SRC; fi
-                working-directory: lib
-                env: {SRC: "${{ github.workspace }}/src"}
-              - run: pytest
-    """)
-
-    assert as_command(job.setup[0], "api", {}) == (
-        'bash -ec \'cd ../lib\nexport SRC="$PWD/.."/src\n'
-        "if [[ -d $SRC ]]; then pip install $SRC; fi'"
+def test_the_set_up_actions_name_the_toolchains():
+    job = steps(
+        "{uses: astral-sh/setup-uv@v7, with: {version: 0.9.x}}, uses: dtolnay/rust-toolchain@1.80, "
+        "{uses: actions/setup-node@v4, with: {node-version: 22}}"
     )
+
+    assert job.toolchains == {"uv": "0.9.*", "Rust": "1.80", "Node": "22"}
 
 
 @pytest.mark.parametrize(
@@ -303,49 +249,23 @@ def test_parts_that_multiply_are_refused(name):
         read_job(MULTIPLIED[name].encode(), "ci.yml", Known(read=lambda path: action))
 
 
-POETRY = ["uv tool install poetry", 'export PATH="$PATH:$HOME/.local/bin"\npoetry install']
-TYPER = ["uv sync --inexact --no-dev --group tests", "mkdir coverage"]
-# Model-labelled: the job, its Python, its setup, what it runs, and words of each gap.
+# Model-labelled: the job, its Python, and a part of the step that tests.
 USUAL = {
-    "anyhow-ci.yml": ("Rust stable", "", [], "cargo test", ["rust"]),
-    "attrs-ci.yml": (
-        "Tests & Mypy on ${{ matrix.python-version }}",
-        "",
-        [],
-        "tox tests",
-        ["matrix is computed", "another job built", "tox picks", "PYTHON", "Python version"],
-    ),
-    "cleo-tests.yaml": ("Ubuntu / 3.9", "3.9", POETRY, "pytest", []),
-    "click-tests.yaml": ("3.14", "3.14", [], "tox py3.14", []),
-    "cobra-test.yml": (
-        "ubuntu | 1.17.x",
-        "",
-        [],
-        "RICHGO_FORCE_COLOR=1 PATH=$HOME/go/bin/:$PATH make richtest",
-        ["machine's go", "richgo", "gox"],
-    ),
-    "django-debug-toolbar-test.yml": ("sqlite (3.10)", "3.10", [], "tox", ["tox picks"]),
-    "express-ci.yml": ("Node.js 18 - ubuntu-latest", "", [], "npm run test-ci", ["node"]),
-    "httpx-test-suite.yml": ("Python 3.9", "3.9", ["scripts/install"], "scripts/test", []),
-    "jupyter_core-test.yml": ("build (ubuntu-latest, 3.12)", "3.12", [], "hatch cov test", []),
-    "more-itertools-python-app.yml": ("build (3.10)", "3.10", [], "make coverage", []),
-    "packaging-test.yml": ("Ubuntu / 3.10", "3.10", [], "nox tests", []),
-    "pytest-xdist-test.yml": (
-        "test (py39-pytestlatest, ubuntu-latest)",
-        "3.9",
-        [],
-        "tox py39-pytestlatest",
-        ["another job built"],
-    ),
-    "requests-run-tests.yml": ("build (3.10, ubuntu-22.04)", "3.10", ["make"], "make ci", []),
-    "typer-test.yml": (
-        "test (ubuntu-latest, 3.14, highest)",
-        "3.14",
-        TYPER,
-        "bash scripts/test.sh",
-        [],
-    ),
-    "unearth-ci.yml": ("Testing (3.9, ubuntu-latest)", "3.9", [], "nox test-3.9", []),
+    "anyhow-ci.yml": ("Rust stable", "", "cargo test"),
+    "attrs-ci.yml": ("Tests & Mypy on ${{ matrix.python-version }}", "", "tox"),
+    "cleo-tests.yaml": ("Ubuntu / 3.9", "3.9", "poetry run pytest"),
+    "click-tests.yaml": ("3.14", "3.14", "tox run"),
+    "cobra-test.yml": ("ubuntu | 1.17.x", "", "make richtest"),
+    "django-debug-toolbar-test.yml": ("sqlite (3.10)", "3.10", "tox"),
+    "express-ci.yml": ("Node.js 18 - ubuntu-latest", "", "npm run test-ci"),
+    "httpx-test-suite.yml": ("Python 3.9", "3.9", "scripts/test"),
+    "jupyter_core-test.yml": ("build (ubuntu-latest, 3.12)", "3.12", "hatch run cov:test"),
+    "more-itertools-python-app.yml": ("build (3.10)", "3.10", "make coverage"),
+    "packaging-test.yml": ("Ubuntu / 3.10", "3.10", "nox"),
+    "pytest-xdist-test.yml": ("test (py39-pytestlatest, ubuntu-latest)", "3.9", "tox run"),
+    "requests-run-tests.yml": ("build (3.10, ubuntu-22.04)", "3.10", "make ci"),
+    "typer-test.yml": ("test (ubuntu-latest, 3.14, highest)", "3.14", "scripts/test"),
+    "unearth-ci.yml": ("Testing (3.9, ubuntu-latest)", "3.9", "nox"),
 }
 
 
@@ -353,42 +273,27 @@ def real(name, **known):
     return read_job((SHARED / "data/workflows" / name).read_bytes(), name, Known(**known))
 
 
-def runs(job):
-    if job.test:
-        return job.test.value
-    target = job.target.value
-    return " ".join(filter(None, (target.tool, target.name, target.script)))
-
-
 @pytest.mark.shared
 @pytest.mark.parametrize("name", USUAL)
 def test_real_workflows_give_their_test_job(name):
-    *expected, gaps = USUAL[name]
+    *expected, test = USUAL[name]
 
     job = real(name)
 
-    assert [job.name, job.python.value if job.python else "", setup(job), runs(job)] == expected
-    assert all(words in gap.what for words, gap in zip(gaps, job.gaps, strict=True))
+    assert [job.name, job.python] == expected and test in job.main_step.script
 
 
 @pytest.mark.shared
 def test_real_workflows_give_the_leg_that_failed():
     assert {file.name for file in (SHARED / "data/workflows").iterdir()} >= USUAL.keys()
-    attrs = real("attrs-ci.yml", job="Tests & Mypy on 3.12")
     toolbar = real("django-debug-toolbar-test.yml", job="postgres (3.12, psycopg3)")
     typer = real("typer-test.yml", job="test (ubuntu-latest, 3.10, lowest-direct)")
-    nightly = real("anyhow-ci.yml", job="Rust nightly")
-    pinned = real("requests-run-tests.yml", job="urllib3 1.x")
     musl = real("packaging-test.yml", job="Alpine / musl")
 
-    assert (attrs.python.value, runs(attrs)) == ("3.12", "tox 3.12-tests")
-    [postgres] = [each.value for each in toolbar.services]
+    assert real("attrs-ci.yml", job="Tests & Mypy on 3.12").python == "3.12"
+    [postgres] = toolbar.services
     assert (postgres.image, postgres.health) == ("postgis/postgis:17-3.5", "pg_isready")
-    assert toolbar.env["DB_BACKEND"].value == "psycopg3"
-    assert "gdal-bin" in " ".join(gap.what for gap in toolbar.gaps)
-    assert (typer.python.value, typer.env["UV_RESOLUTION"].value) == ("3.10", "lowest-direct")
-    assert nightly.env["RUSTFLAGS"].value == (
-        "-Dwarnings -Zrandomize-layout --cfg=anyhow_nightly_testing"
-    )
-    assert setup(pinned) == ['make\npython  -m pip install "urllib3<2"']
-    assert musl.image.value.startswith("alpine:3.23.4@") and runs(musl) == "python -m pytest"
+    assert toolbar.main_step.env["DB_BACKEND"] == "psycopg3"
+    assert (typer.python, typer.main_step.env["UV_RESOLUTION"]) == ("3.10", "lowest-direct")
+    assert real("anyhow-ci.yml", job="Rust nightly").toolchains == {"Rust": "nightly"}
+    assert musl.image.startswith("alpine:3.23.4@")

@@ -216,5 +216,5 @@ def test_each_project_of_a_monorepo_has_its_recipe(doctor, tmp_path):
 
     parts = doctor(repo)["recipe"].parts
 
-    shown = [part.value for part in parts if part.key in ("project", "test")]
+    shown = [part.value for part in parts if part.key in ("project", "test", "step")]
     assert shown == ["api", "python -m pytest", "web", "pytest -q"]

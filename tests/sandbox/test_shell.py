@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from selfdebug.bot.ci.logs.commands import find_test_commands
 from selfdebug.sandbox.checks import split_checks
-from selfdebug.sandbox.shell import pipelines, simple_commands, statements
+from selfdebug.sandbox.shell import pipelines, simple_commands
 
 
 @pytest.mark.parametrize(
@@ -12,7 +12,7 @@ from selfdebug.sandbox.shell import pipelines, simple_commands, statements
     [
         ("a | b | c\ncd d\ne > f", ["a | b | c", "cd d", "e > f"]),
         ("a && # why\n b; c &\nd # note", ["a", "b", "c &", "d"]),
-        ("[ -f x ] && a\nb || c && d", ["[ -f x ] && a", "b || c && d"]),
+        ("[ -f x ] && a\nb || c && d", ["[ -f x ]", "a", "b || c", "d"]),
         ("if a; then\n b\nfi\nc", ["if a; then\n b\nfi", "c"]),
         ("a=$(b; c $(d)) && e '&&' ${{ f && g }}", ["a=$(b; c $(d))", "e '&&' ${{ f && g }}"]),
         ("a <<'E-F' && b\nit's\nE-F\nc", ["a <<'E-F' && b\nit's\nE-F", "c"]),
@@ -22,7 +22,7 @@ from selfdebug.sandbox.shell import pipelines, simple_commands, statements
     ],
 )
 def test_statements(script, expected):
-    assert list(statements(script)) == expected
+    assert [part.text for part in pipelines(script)] == expected
 
 
 def test_commands_are_found_in_blocks_without_their_redirections():
@@ -41,4 +41,4 @@ def test_the_body_of_a_here_document_holds_no_commands():
 @given(st.lists(st.sampled_from([*"a \n'\"\\#;&|()<>$={", "<<a", "if ", "fi", "${{"])).map("".join))
 def test_no_text_gives_an_empty_statement_or_command(script):
     assert all(part.text for part in pipelines(script))
-    assert all(statements(script)) and all(simple_commands(script))
+    assert all(simple_commands(script))

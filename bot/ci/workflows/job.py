@@ -1,17 +1,40 @@
 """What one job of a workflow says about installing and testing. All of it is untrusted."""
 
+import posixpath
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from enum import Enum, auto
-from typing import Generic, TypeVar
 
-from selfdebug.sandbox.contract import Service
-from selfdebug.sandbox.languages.contract import Target
+from selfdebug.sandbox.contract import Service, Step
+from selfdebug.sandbox.languages.registry import any_of
 
-T = TypeVar("T")
+TEST_WORD = re.compile(r"(?<![a-z])(?:py|unit|run)?test(?:s|ing|suite)?(?![a-z]|.?pypi)")
+NOT_TESTS = re.compile(
+    r"(?<![a-z])(?:lint(?:ing|ers?)?|docs?|mypy|pyright|typ(?:ing|es?)|type-?check(?:ing)?|fmt"
+    r"|format(?:ting)?|style|flake8|ruff|black|pre-commit|release|packag(?:e|ing)|changelog"
+    r"|static|spell(?:ing)?|audit)(?![a-z])"
+)
+_RUNS_TESTS = re.compile(
+    r"\b(?:py\.?test|unittest|doctest|tox|nox|make \w*test|"
+    + any_of(lambda each: each.ci.test)
+    + r")(?![\w.-])"
+)
+_ONLY_PREPARES = re.compile(
+    r"\b(?:install|sync|notest)\b|^\s*(?:#|(?:echo|mkdir|cd|cp|rm|test|docker) )"
+)
 
-WORKSPACE = "/github/workspace"
-"""Stands for the repo's root in paths, until it is known from where they are used."""
+
+def looks_like_tests(step: Step) -> bool:
+    """Only to choose among jobs. Which steps do run tests is observed."""
+    script = step.script.replace("\\\n", " ").lower()
+    lines = [line for line in re.split(r"\n|&&|;", script) if not _ONLY_PREPARES.search(line)]
+    title = step.name.lower() if not script.strip().startswith(step.name.lower()) else ""
+    return any(
+        TEST_WORD.search(f"{line} {title}")
+        or (_RUNS_TESTS.search(line) and not NOT_TESTS.search(line))
+        for line in lines
+        if line.strip()
+    )
 
 
 @dataclass(frozen=True)
@@ -26,12 +49,6 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Sourced(Generic[T]):
-    value: T
-    origin: Origin
-
-
-@dataclass(frozen=True)
 class Gap:
     """Something that could not be worked out, or cannot be repeated in a sandbox."""
 
@@ -43,18 +60,6 @@ class Gap:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SetupStep:
-    """What is left of a step, fit to run in a fresh virtual environment."""
-
-    script: str
-    origin: Origin
-    folder: str = ""
-    prepares: bool = False
-    """It does more than install packages."""
-    env: Mapping[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, kw_only=True)
 class Known:
     """What is known from outside the workflow file."""
 
@@ -62,8 +67,6 @@ class Known:
     """The job's name as GitHub shows it. Without one, the job that tests is chosen."""
     script: str = ""
     """The failing step's script, as the log shows it."""
-    command: str = ""
-    """The command that the log shows."""
     event: str = "push"
     directory: str = ""
     """The project whose job is wanted."""
@@ -72,37 +75,41 @@ class Known:
     """A file of the repo, or nothing."""
 
 
-class Kind(Enum):
-    """What a job's command is, the most telling first."""
-
-    PYTHON = auto()
-    SCRIPT = auto()
-    OTHER_LANGUAGE = auto()
-    CHECK = auto()
-    NONE = auto()
-
-
 @dataclass(frozen=True, kw_only=True)
 class JobRecipe:
+    """One leg of one job."""
+
     origin: Origin
     name: str
     """As GitHub shows it, matrix values included."""
-    kind: Kind = Kind.NONE
-    python: Sourced[str] | None = None
-    setup: tuple[SetupStep, ...] = ()
-    installs: bool = False
-    """Whether `setup` is all that the tests need. If not, the repo's files must tell the rest."""
-    target: Sourced[Target] | None = None
-    """What tox, nox or Hatch is asked to run. Their own files hold the install and the command."""
-    test: Sourced[str] | None = None
-    directory: Sourced[str] | None = None
-    env: Mapping[str, Sourced[str]] = field(default_factory=dict)
-    services: tuple[Sourced[Service], ...] = ()
-    image: Sourced[str] | None = None
-    starts_server: bool = False
-    """A step that is left out starts a server, at which the variables may point."""
+    steps: tuple[Step, ...] = ()
+    python: str = ""
+    toolchains: Mapping[str, str] = field(default_factory=dict)
+    services: tuple[Service, ...] = ()
+    image: str = ""
     gaps: tuple[Gap, ...] = ()
+    skip: str = ""
+    """Why it is never run here."""
+    system: str = ""
+    """Windows or macOS. A failure there may show on Linux too, but a pass here says nothing."""
+
+    @property
+    def tests(self) -> bool:
+        return any(map(looks_like_tests, self.steps))
+
+    @property
+    def main_step(self) -> Step | None:
+        """The one that failed in CI, or else the one that seems to test."""
+        red = [step for step in self.steps if step.was_red]
+        return next(iter(red or filter(looks_like_tests, self.steps)), None)
 
     @property
     def folder(self) -> str:
-        return self.directory.value if self.directory else ""
+        return folder_of(self.main_step) if self.main_step else ""
+
+
+def folder_of(step: Step) -> str:
+    """Where in the repo it does its work."""
+    entered = re.match(r"\s*cd ([\w./-]+)\s*(?:&&|\n)", step.script)
+    folder = posixpath.normpath(posixpath.join(step.directory, entered[1] if entered else ""))
+    return "" if folder.startswith(("/", "..")) or folder == "." else folder

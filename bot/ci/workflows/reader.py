@@ -4,13 +4,14 @@ import math
 import re
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice, product
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from selfdebug.bot.ci.workflows.commands import with_commands
+from selfdebug.bot.ci.workflows.actions import python_version
 from selfdebug.bot.ci.workflows.document import (
     Table,
     TooMuchWork,
@@ -35,13 +36,20 @@ from selfdebug.bot.ci.workflows.expressions import (
     unknown_in,
     value_of,
 )
-from selfdebug.bot.ci.workflows.job import WORKSPACE, Gap, JobRecipe, Kind, Known, Origin, Sourced
-from selfdebug.bot.ci.workflows.statements import NOT_TESTS
-from selfdebug.bot.ci.workflows.steps import Walk, python_version
+from selfdebug.bot.ci.workflows.job import (
+    NOT_TESTS,
+    Gap,
+    JobRecipe,
+    Known,
+    Origin,
+    looks_like_tests,
+)
+from selfdebug.bot.ci.workflows.steps import PUBLISHES, Walk
 from selfdebug.bot.errors import ConfigError
 from selfdebug.bot.sanitize import single_line
 from selfdebug.bot.yamlfile import MAX_BYTES, Value
-from selfdebug.sandbox.contract import Service
+from selfdebug.sandbox.contract import RUNNER_TEMP, WORKSPACE, Service
+from selfdebug.sandbox.languages.registry import DEFAULT
 
 # A job's services, and the image that it runs in.
 
@@ -50,9 +58,7 @@ _PORTS = re.compile(r"(?:(?:[\d.]+:)?(\d{1,5}):)?(\d{1,5})(?:/tcp)?")
 _IGNORED_OPTIONS = ("--health-", "--name", "--hostname")
 
 
-def _read_services(
-    job: Table, scope: Scope, origin: Origin, gaps: list[Gap]
-) -> Iterator[Sourced[Service]]:
+def _read_services(job: Table, scope: Scope, origin: Origin, gaps: list[Gap]) -> Iterator[Service]:
     declared = job.get("services")
     if isinstance(declared, str):
         gaps.append(Gap("the services are computed", origin))
@@ -62,21 +68,21 @@ def _read_services(
             return
         caveats: list[str] = []
         if service := _service(name, _as_table(value), scope, caveats):
-            yield Sourced(service, origin)
+            yield service
         gaps += (Gap(f"service {name}: {caveat}", origin) for caveat in caveats)
 
 
-def _read_image(job: Table, scope: Scope, origin: Origin, gaps: list[Gap]) -> Sourced[str] | None:
+def _read_image(job: Table, scope: Scope, origin: Origin, gaps: list[Gap]) -> str:
     caveats: list[str] = []
     image = _image(_as_table(job.get("container")), scope, caveats)
     gaps += (Gap(f"the container: {caveat}", origin) for caveat in caveats)
-    return Sourced(image, origin) if image else None
+    return image
 
 
-def _job_context(services: tuple[Sourced[Service], ...]) -> dict[str, Any]:
+def _job_context(services: tuple[Service, ...]) -> dict[str, Any]:
     """For `job.services.NAME.ports[PORT]`."""
     return {
-        each.value.name: {"ports": {str(own): str(port) for port, own in each.value.ports.items()}}
+        each.name: {"ports": {str(own): str(port) for port, own in each.ports.items()}}
         for each in services
     }
 
@@ -278,6 +284,8 @@ MAX_SEARCHED = 40
 MAX_LEGS_READ = 12
 _LIKELY_FILE = re.compile(r"test|\bci\b|python|build|main")
 _ON_CHANGES = {"push", "pull_request", "workflow_call"}
+_DEPLOYS = re.compile(r"publish|deploy|releas")
+_CHECKS = re.compile(r"test(?!.?pypi)|check|lint")
 _SYSTEMS = {"windows": "Windows", "macos": "macOS"}
 _UNUSUAL = re.compile(r"pypy|graal|\dt\b|-dev\b|nightly|beta|alpha|lowest|min\b|main\b|^true$")
 
@@ -318,13 +326,27 @@ def find_test_job(root: Path, known: Known, caveats: list[str]) -> JobRecipe | N
             caveats.append(str(error))
             if isinstance(error, TooMuchWork):
                 break
-    tested = [pair for pair in ranked if pair[1].kind is not Kind.NONE]
+    tested = [pair for pair in ranked if pair[1].tests and not pair[1].skip]
     if paths and not tested:
         caveats.append("no step of a workflow is seen to run tests")
     return min(tested, key=itemgetter(0))[1] if tested else None
 
 
-def _ranked(data: bytes, path: str, known: Known, inputs: Table | None) -> list[_Ranked]:
+@work_limit()
+def all_jobs(root: Path, known: Known) -> list[JobRecipe]:
+    """The legs of the jobs that run on a change. Of each, the likeliest to run here is first."""
+    jobs: list[JobRecipe] = []
+    for path in workflow_paths(root)[:MAX_SEARCHED]:
+        with suppress(ConfigError):
+            data = read_file(root, path)
+            if not {"push", "pull_request"}.isdisjoint(triggers(read_document(data, path))):
+                jobs += (job for _, job in _ranked(data, path, known, None, MAX_LEGS))
+    return [replace(j, skip=j.skip or f"it runs on {j.system}") if j.system else j for j in jobs]
+
+
+def _ranked(
+    data: bytes, path: str, known: Known, inputs: Table | None, most_legs: int = 1
+) -> list[_Ranked]:
     """`inputs` are those of the job that calls this workflow, if one does."""
     spend(min(len(data), MAX_BYTES) // 2)
     document = read_document(data, path)
@@ -333,15 +355,15 @@ def _ranked(data: bytes, path: str, known: Known, inputs: Table | None) -> list[
         raise ConfigError(f"{path} has more than {MAX_JOBS} jobs; split it")
     # What is not here, `secrets` above all, is never given a value.
     scope = {
-        "github": Partial(workspace=WORKSPACE, event_name=known.event),
-        "runner": Partial(os="Linux", arch="X64", temp="/tmp", debug=""),
+        "github": Partial(workspace=WORKSPACE, event_name=known.event, ref_type="branch"),
+        "runner": Partial(os="Linux", arch="X64", temp=RUNNER_TEMP, debug=""),
         "inputs": Partial(_default_inputs(document) | _typed(inputs or {})),
     }
     if known.job:
         choices = _named(jobs, scope, known.job)
     else:
-        # A given command or folder may belong to any leg.
-        most = min(MAX_LEGS_READ, MAX_JOBS // len(jobs)) if known.command or known.directory else 1
+        # A given folder may belong to any leg.
+        most = max(most_legs, min(MAX_LEGS_READ, MAX_JOBS // len(jobs)) if known.directory else 1)
         choices = [c for key, job in jobs.items() for c in _legs(key, job, scope, known)[:most]]
     if not choices:
         raise ConfigError(
@@ -351,14 +373,18 @@ def _ranked(data: bytes, path: str, known: Known, inputs: Table | None) -> list[
     ranked = []
     for choice in choices:
         called = local_path(text(choice.job.get("uses")))
-        if known.job and inputs is None and called:
+        if inputs is None and called:
             given, leg = mapping(choice.job.get("with")), {**scope, "matrix": choice.leg.values}
             filled: Table = {name: fill(text(value), leg) for name, value in given.items()}
             callee = replace(known, job=known.job.partition(" / ")[2])
-            ranked += _ranked(known.read(called).encode(), called, callee, filled)
+            for rank, job in _ranked(
+                known.read(called).encode(), called, callee, filled, most_legs
+            ):
+                name = known.job or f"{choice.name} / {job.name}"
+                ranked.append((rank, replace(job, name=name, origin=Origin(path, choice.key))))
             continue
         recipe = _read(document, path, choice, scope, known)
-        ranked.append((_rank(recipe, choice, scope, document, known), recipe))
+        ranked.append((_rank(recipe, choice, document, known), recipe))
     return ranked
 
 
@@ -398,27 +424,24 @@ def _legs(key: str, job: Table, scope: Scope, known: Known) -> list[_Choice]:
         return bool(_other_system(job, leg, scope)), _is_unusual(leg), not at_hand
 
     legs = _legs_of(job, scope)
-    best = sorted(legs, key=rank)[:MAX_LEGS_READ]
+    best = sorted(legs, key=rank)
     return [_Choice(key, job, leg, _names_of(key, job, leg, scope)[0], len(legs)) for leg in best]
 
 
-def _rank(
-    recipe: JobRecipe, choice: _Choice, scope: Scope, document: Table, known: Known
-) -> tuple[int, ...]:
+def _rank(recipe: JobRecipe, choice: _Choice, document: Table, known: Known) -> tuple[int, ...]:
     """The main test job is usually the one with the largest matrix."""
     return (
-        recipe.kind is Kind.NONE,
+        not recipe.tests,
         bool(known.directory) and recipe.folder != known.directory,
-        not (recipe.test and recipe.test.value == known.command),
-        recipe.kind is Kind.OTHER_LANGUAGE,
-        bool(_other_system(choice.job, choice.leg, scope)),
+        not (recipe.python or any(DEFAULT.commands.search(step.script) for step in recipe.steps)),
+        bool(recipe.system),
         _ON_CHANGES.isdisjoint(triggers(document)),
         bool(NOT_TESTS.search(choice.key.lower())),
         _is_unusual(choice.leg),
+        any(step.skip.startswith("it needs") and looks_like_tests(step) for step in recipe.steps),
         choice.siblings == 1,
-        bool(recipe.services or recipe.image or recipe.starts_server),
+        bool(recipe.services or recipe.image),
         -choice.siblings,
-        recipe.kind.value,
     )
 
 
@@ -436,8 +459,8 @@ def _other_system(job: Table, leg: _Leg, scope: Scope) -> str:
 def _read(document: Table, path: str, choice: _Choice, scope: Scope, known: Known) -> JobRecipe:
     job, leg, origin = choice.job, choice.leg, Origin(path, single_line(choice.key, 60))
     if uses := text(job.get("uses")):
-        gap = Gap(f"it calls the reusable workflow {uses}, which is not read", origin)
-        return JobRecipe(origin=origin, name=choice.name, gaps=(gap,))
+        why = f"it calls the reusable workflow {single_line(uses, 100)}, which is not read"
+        return JobRecipe(origin=origin, name=choice.name, gaps=(Gap(why, origin),), skip=why)
     gaps = [Gap(leg.caveat, origin)] if leg.caveat else []
     if system := _other_system(job, leg, scope):
         gaps.append(Gap(f"it runs on {system}, and is read as if on Linux", origin))
@@ -448,6 +471,16 @@ def _read(document: Table, path: str, choice: _Choice, scope: Scope, known: Know
     image = _read_image(job, scope, origin, gaps)
     scope = {**scope, "job": Partial(services=_job_context(services))}
     bare = JobRecipe(
-        origin=origin, name=choice.name, services=services, image=image, gaps=tuple(gaps)
+        origin=origin,
+        name=choice.name,
+        services=services,
+        image=image,
+        gaps=tuple(gaps),
+        system=system,
     )
-    return with_commands(bare, Walk(document, job, scope, origin, known).through_steps(), known)
+    recipe = Walk(document, job, scope, origin, known).into(bare)
+    title = f"{choice.key} {text(job.get('name'))}".lower()
+    is_named_so = _DEPLOYS.search(title) and not _CHECKS.search(title)
+    if is_named_so or ("environment" in job and not (recipe.tests and _CHECKS.search(title))):
+        return replace(recipe, skip=PUBLISHES)
+    return recipe

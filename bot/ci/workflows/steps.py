@@ -1,417 +1,276 @@
-"""Goes through a job's steps as a runner would, and lists what each statement would do."""
+"""A job's steps, with their expressions filled in. Their scripts are never interpreted."""
 
 import posixpath
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
-from selfdebug.bot.ci.workflows.document import Table, items, local_path, mapping, spend, text
+from selfdebug.bot.ci.workflows.actions import Effect, effect_of, python_version
+from selfdebug.bot.ci.workflows.document import (
+    Table,
+    all_steps,
+    items,
+    local_path,
+    mapping,
+    spend,
+    text,
+)
 from selfdebug.bot.ci.workflows.expressions import (
     MAX_TEXT,
+    PLACEHOLDER,
     Partial,
     Scope,
-    Unknown,
-    as_text,
     fill,
     holds,
     unknown_in,
 )
-from selfdebug.bot.ci.workflows.job import WORKSPACE, Known, Origin, Sourced
-from selfdebug.bot.ci.workflows.statements import Launch, Role, role_of, tool_fetched_by, unwrap
+from selfdebug.bot.ci.workflows.job import Gap, JobRecipe, Known, Origin, looks_like_tests
 from selfdebug.bot.sanitize import single_line
 from selfdebug.bot.yamlfile import Value, read_yaml
-from selfdebug.sandbox.languages.registry import LANGUAGES
-from selfdebug.sandbox.shell import ASSIGNMENT, expand, statements, words_of
+from selfdebug.sandbox.contract import WORKSPACE, Progress, Step
 
-# What the well-known actions mean for a sandbox.
-
-_SET_UP_PYTHON = {
-    "actions/setup-python": "",
-    "deadsnakes/action": "",
-    "astral-sh/setup-uv": "",
-    "hynek/setup-cached-uv": "",
-    "yezz123/setup-uv": "",
-    "wntrblm/nox": "",
-    "excitedleigh/setup-nox": "",
-    "pypa/hatch": "",
-    "snok/install-poetry": "poetry",
-    "abatilo/actions-poetry": "poetry",
-    "gr1n/setup-poetry": "poetry",
-    "pdm-project/setup-pdm": "pdm",
-}
-"""Each with the installer that it brings, where a sandbox needs that and lacks it."""
-_HARMLESS = re.compile(
-    r"cache|upload|codecov|coveralls|coverage|report|publish|annotat|harden-runner|lint|ruff"
-    r"|pre-commit|psf/black|cancel|disk-space|problem-matcher"
-)
-_UNSUPPORTED_LANGUAGE = re.compile(r"setup-(dotnet|ruby|php|bun|deno)\b")
-_SERVER = re.compile(r"postgres|mysql|mariadb|redis|mongo|elastic|rabbit|kafka|compose|localstack")
-_WRAPPER = re.compile(r"retry|xvfb|headless")
-_VERSION = re.compile(r"(?<![\d.])\d\.\d{1,2}(?!\d)")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Effect:
-    python: str = ""
-    """The version as the workflow spells it."""
-    tool: str = ""
-    script: str = ""
-    """The command that it runs for the workflow."""
-    root: str = ""
-    """Where it puts the repo, below the workspace."""
-    gap: str = ""
-    language: str = ""
-    """Another than Python, whose toolchain it sets up."""
-    starts_server: bool = False
-    may_install: bool = False
-    breaks_setup: bool = False
-    """The other steps rely on something that only CI has."""
-
-
-def _effect_of(uses: str, inputs: Mapping[str, str], read: Callable[[str], str]) -> Effect:
-    name = uses.partition("@")[0].strip().lower()
-    if local_path(name) is not None:
-        return Effect(gap=f"the local action {uses} is not run", may_install=True)
-    if name == "actions/checkout":
-        return _checkout(inputs)
-    if name in _SET_UP_PYTHON:
-        tool, pin = _SET_UP_PYTHON[name], inputs.get("version") or inputs.get("poetry-version", "")
-        tool += f"=={pin}" if tool and re.fullmatch(r"\d+\.\d+\.\d+", pin) else ""
-        python = inputs.get("python-version", "")
-        file = inputs.get("python-version-file", "")
-        # A pyproject.toml gives a range, which is honoured anyway.
-        if file and not python and not file.endswith(".toml"):
-            if not (python := read(file).strip()):
-                return Effect(tool=tool, gap=f"the Python version is in {file}, which is missing")
-            python = python.split("\n")[0]
-        return Effect(python=python, tool=tool)
-    if name == "actions/download-artifact":
-        return Effect(gap="it downloads what another job built", breaks_setup=True)
-    if which := _language_set_up_by(name):
-        return Effect(language=which, gap=f"this machine's {which} is used, whatever its version")
-    if _SERVER.search(name):
-        return Effect(gap=f"the action {name} starts a server, and is left out", starts_server=True)
-    if _WRAPPER.search(name) and (script := inputs.get("command") or inputs.get("run")):
-        return Effect(script=script)
-    if _HARMLESS.search(name):
-        return Effect()
-    return Effect(gap=f"the action {name} is not known", may_install=True)
-
-
-def _language_set_up_by(action: str) -> str:
-    for language in LANGUAGES:
-        if language.ci.setup_action and re.search(language.ci.setup_action, action):
-            return language.name.lower()
-    return found[1] if (found := _UNSUPPORTED_LANGUAGE.search(action)) else ""
-
-
-def python_version(asked: str) -> tuple[str, str]:
-    """The minor version, and what about the request cannot be honoured."""
-    if what := unknown_in(asked):
-        return "", f"the Python version depends on {what}"
-    asked = asked.strip().rpartition("\n")[2]  # Of several, the last is the default.
-    found = _VERSION.search(asked)
-    version = found[0] if found and not asked.startswith((">", "<")) else ""
-    if re.search(r"pypy|graal|\dt\b", asked):
-        return version, f"{asked[:40]} is asked for, and plain CPython is used"
-    return version, ""
-
-
-def _checkout(inputs: Mapping[str, str]) -> Effect:
-    other = inputs.get("repository", "")
-    if other and not unknown_in(other).startswith("github."):
-        return Effect(gap=f"it checks out {other}, which is not fetched")
-    has_modules = inputs.get("submodules", "false") != "false"
-    return Effect(root=inputs.get("path", ""), gap="submodules are not fetched" * has_modules)
-
-
-# Walking the steps.
-
+PUBLISHES = "it publishes or deploys"
 MAX_STEPS = 200
-MAX_STATEMENTS = 1000
 MAX_VARIABLES = 200
-MAX_ACTION_DEPTH = 2
-_WRITES = re.compile(r""">> *+["']?\$\{?GITHUB_(ENV|PATH)\b""")
-_ASKS_PYTHON = re.compile(r"uv (?:python (?:install|pin)|(?:venv|sync).*? --python) (.+)")
-_SHELLS = ("", "bash", "sh")
-
-Variables = Mapping[str, Sourced[str]]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Background:
-    """A step that the next one does not wait for."""
-
-    id: str
-    events: range
-    """Its places in the walk."""
-    env: Variables
-    """What it writes to $GITHUB_ENV, which the runner holds back until it is waited for."""
-    in_group: bool
-    cancelled: bool = False
+MAX_ACTION_DEPTH = 3
+_SHELLS = {
+    "bash": "bash --noprofile --norc -eo pipefail {0}",
+    "sh": "sh -e {0}",
+    "python": "python {0}",
+}
+_PUBLISHES = re.compile(
+    r"(?m)^(?![ \t]*+#|.*--dry-run).*\b(?:(?:uv|poetry|pdm|hatch|flit|npm|yarn|pnpm|cargo|maturin)"
+    r" publish|twine upload|gh release|(?:git|docker|gem|helm) push|gh-deploy|semantic-release"
+    r"|(?:terraform|kubectl) apply|(?:mvn|mike|firebase|flyctl|netlify|wrangler) deploy)\b"
+)
+_PUBLISHING_ACTION = re.compile(r"publish(?!-(?:unit-)?test)|deploy|release|gh-pages")
+_SECRET = re.compile(r"\$\{\{ (secrets\.[^ }]*|github\.token)")
+_HAS_VARIABLE = re.compile(r"\$\{\{ github\.(sha|ref|ref_name|repository|run_id|run_number) \}\}")
+_INSTALLS = re.compile(r"\b(?:install|sync)\b")
+_SYSTEM_PACKAGES = re.compile(r"\bapt(?:-get)? .*\binstall\b")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Step:
-    number: int
-    origin: Origin
-    title: str = ""
-    """The name that its author gave it."""
-    script: str = ""
-    folder: str = ""
-    env: Variables
-    unfinished: tuple[Background, ...] = ()
-    """The earlier steps that nothing has waited for when this one starts."""
+@dataclass
+class _Frame:
+    """The job itself, or one use of a composite action."""
 
+    scope_at: Callable[[Progress | None], dict[str, Any] | None]
+    """With no progress, as far as it is known beforehand. None if the action is not run."""
+    defaults: Table = field(default_factory=dict)
+    prefix: str = ""
+    outputs: dict[str, Callable[[Progress | None], dict[str, Any]]] = field(default_factory=dict)
 
-@dataclass(frozen=True, kw_only=True)
-class Statement:
-    step: Step
-    text: str
-    role: Role
-    launch: Launch
-    folder: str
-    env: Variables
-    """With what the script has exported so far. Values may hold placeholders."""
-    variables: Mapping[str, str]
-    """What the shell knows here."""
-
-    @property
-    def is_launched(self) -> bool:
-        return self.launch.command.split() != self.text.split()
-
-    @property
-    def shown(self) -> str:
-        return single_line(self.text, 80)
-
-
-Event = Statement | Sourced[Effect]
+    def scope(self, progress: Progress | None) -> dict[str, Any] | None:
+        if (scope := self.scope_at(progress)) is None:
+            return None
+        passed = {"outcome": "success", "conclusion": "success"}
+        steps = {key: {"outputs": at(progress), **passed} for key, at in self.outputs.items()}
+        return {**scope, "steps": Partial(steps)}
 
 
 class Walk:
     def __init__(self, document: Table, job: Table, scope: Scope, origin: Origin, known: Known):
         self._job, self._origin, self._known = job, origin, known
-        self._outputs = Partial()
-        self._scope = {**scope, "steps": self._outputs}
-        self._root, self._count, self._depth = "", 0, 0
-        self._defaults: Table = {}
+        self._steps: list[Step] = []
+        self._gaps: list[Gap] = []
+        self._toolchains: dict[str, str] = {}
+        self._python = self._root = self._missing = self._publishes = ""
+        self._count = 0
+        env: dict[str, str] = {}
+        for holder in (document, mapping(job.get("container")), job):
+            env |= _variables(holder.get("env"), {**scope, "env": env})
+
+        def scope_at(progress: Progress | None) -> dict[str, Any]:
+            return {**scope, "env": {**env, **progress.env} if progress else Partial(env)}
+
+        self._frame = _Frame(scope_at)
         for holder in (document, job):
-            self._defaults |= mapping(mapping(holder.get("defaults")).get("run"))
-        self.events: list[Event] = []
-        self._unfinished: list[Background] = []
-        self._env = self._with_env({}, document.get("env"), Origin(origin.file))
-        for holder in (mapping(job.get("container")), job):
-            self._env = self._with_env(self._env, holder.get("env"), origin)
+            self._frame.defaults |= mapping(mapping(holder.get("defaults")).get("run"))
 
-    def through_steps(self) -> list[Event]:
-        self._steps(self._job.get("steps"))
-        return self.events
-
-    def _steps(self, steps: Value, *, in_group: bool = False) -> None:
-        for step in map(mapping, items(steps)):
-            self._count += 1
-            spend(30 + len(self._env))
-            if self._count > MAX_STEPS or len(self.events) >= MAX_STATEMENTS:
-                limits = f"{MAX_STEPS} steps and {MAX_STATEMENTS:,} commands"
-                self._gap(f"only a job's first {limits} are read", self._origin)
-                break
-            if "parallel" in step:
-                earlier = len(self._unfinished)
-                self._steps(step["parallel"], in_group=True)
-                self._finish(self._unfinished[earlier:])
-            elif "wait" in step:
-                self._finish([each for each in self._unfinished if each.id in items(step["wait"])])
-            elif "wait-all" in step:
-                self._finish(self._unfinished)
-            elif "cancel" in step:
-                self._unfinished = [
-                    replace(each, cancelled=True) if each.id == step["cancel"] else each
-                    for each in self._unfinished
-                ]
-            elif in_group or text(step.get("background")).lower() == "true":
-                self._start(step, in_group=in_group)
-            else:
-                self._step(self._count, step)
-
-    def _start(self, step: Table, *, in_group: bool) -> None:
-        first, env = len(self.events), self._env
-        self._step(self._count, step)
-        written = {name: value for name, value in self._env.items() if value != env.get(name)}
-        events, self._env = range(first, len(self.events)), env
-        self._unfinished.append(
-            Background(id=text(step.get("id")), events=events, env=written, in_group=in_group)
+    def into(self, recipe: JobRecipe) -> JobRecipe:
+        self._walk(self._frame, self._job.get("steps"))
+        in_env = (step.env["UV_PYTHON"] for step in self._steps if "UV_PYTHON" in step.env)
+        python, caveat = python_version(self._python or next(in_env, ""))
+        gaps = (*recipe.gaps, *self._gaps, *([Gap(caveat, self._origin)] if caveat else ()))
+        return replace(
+            recipe,
+            steps=tuple(self._steps),
+            python=python,
+            toolchains=self._toolchains,
+            gaps=tuple(dict.fromkeys(gaps)),
+            skip=recipe.skip or self._publishes,
         )
 
-    def _finish(self, awaited: list[Background]) -> None:
-        for each in [each for each in awaited if not each.cancelled]:
-            self._env = {**self._env, **each.env}
-            self._unfinished.remove(each)
-
-    def _gap(self, what: str, origin: Origin) -> None:
-        self.events.append(Sourced(Effect(gap=what), origin))
-
-    def _with(self, env: Variables) -> dict[str, Any]:
-        return {**self._scope, "env": {name: each.value for name, each in env.items()}}
-
-    def _with_env(self, env: Variables, declared: Value, origin: Origin) -> dict[str, Sourced[str]]:
-        if isinstance(declared, str):
-            self._gap("`env` is computed", origin)
-        scope, pairs = self._with(env), list(mapping(declared).items())
-        if len(pairs) > MAX_VARIABLES:
-            self._gap(f"only {MAX_VARIABLES} variables of one `env` are read", origin)
-        own = {name: Sourced(fill(text(v), scope), origin) for name, v in pairs[:MAX_VARIABLES]}
-        return {**env, **own}
-
-    def _step(self, number: int, step: Table) -> None:
-        uses, title = text(step.get("uses")), fill(text(step.get("name")), self._with(self._env))
-        label = title or uses.partition("@")[0] or text(step.get("run")).strip().partition("\n")[0]
-        origin = replace(self._origin, step=single_line(label, 60))
-        env = self._with_env(self._env, step.get("env"), origin)
-        scope = self._with(env)
-        runs = holds(text(step.get("if")), scope)
-        if runs is False:
-            return
-        if isinstance(runs, Unknown):
-            self._gap(f"its `if` depends on {runs.what}, and is taken to hold", origin)
-
-        def setting(key: str) -> str:
-            return fill(text(step.get(key) or self._defaults.get(key)), scope).strip()
-
-        script = self._action(step, scope, origin) if uses else fill(text(step.get("run")), scope)
-        shell = posixpath.basename(setting("shell").partition(" ")[0])
-        folder = self._in_repo("" if uses else setting("working-directory"))
-        if not script:
-            return
-        if shell not in _SHELLS:
-            self._gap(f"its shell is {shell}, so it is left out", origin)
-        elif len(script) > MAX_TEXT:
-            self._gap(f"its script is over {MAX_TEXT:,} characters, so it is left out", origin)
-        else:
-            self._script(
-                Step(
-                    number=number,
-                    origin=origin,
-                    title=title,
-                    script=script,
-                    folder=folder,
-                    env=env,
-                    unfinished=tuple(self._unfinished),
+    def _walk(self, frame: _Frame, steps: Value) -> None:
+        """Steps that CI runs side by side run one after another, unless nothing waits for one."""
+        flat = list(all_steps(steps))
+        for place, raw in enumerate(flat):
+            self._count += 1
+            spend(30 + len(frame.outputs))
+            if self._count > MAX_STEPS:
+                self._gaps.append(
+                    Gap(f"only a job's first {MAX_STEPS} steps are run", self._origin)
                 )
+                return
+            if text(raw.get("background")).lower() == "true" and "run" in raw:
+                later = flat[place + 1 :]
+                if not any("wait-all" in s or raw.get("id") in items(s.get("wait")) for s in later):
+                    raw = {**raw, "run": f"(\n{text(raw['run'])}\n) &"}
+            if ("run" in raw or "uses" in raw) and (scope := _scope_of(frame, raw, None)):
+                self._add(frame, raw, scope)
+
+    def _add(self, frame: _Frame, raw: Table, scope: Scope) -> None:
+        uses, name = text(raw.get("uses")), text(raw.get("id"))
+        key = f"{frame.prefix}{name}"
+        if (folder := local_path(uses)) is not None and self._composite(frame, raw, folder):
+            return
+        if uses.lower().startswith("actions/checkout@"):
+            raw = self._checkout(raw, scope)
+            uses = text(raw.get("uses"))
+        effect = self._effect(raw, scope)
+        if effect.python:
+            self._python = effect.python
+            self._toolchains["Python"] = f"{self._toolchains.get('Python', '')} {effect.python}"
+        self._toolchains |= effect.toolchains
+        if uses:  # A sandbox starts cold.
+            known = {"cache-hit": "false", "python-version": effect.python, "python-path": "python"}
+            frame.outputs[name] = lambda _: Partial(known)
+        else:
+            frame.outputs[name] = lambda now: dict(now.outputs.get(key, {})) if now else Partial()
+        at = partial(self._step, frame, raw, key, self._root, self._missing)
+        step = at(None)
+        if step is None or not (step.script.strip() or step.skip):
+            return
+        origin = replace(self._origin, step=single_line(step.name, 60))
+        if _PUBLISHES.search(step.script) or (effect.skip and _PUBLISHING_ACTION.search(uses)):
+            step = replace(step, skip=PUBLISHES)
+            # With a condition, it may be a job of tests that only sometimes goes on to publish.
+            self._publishes = self._publishes or ("" if "if" in raw else step.skip)
+        if "download-artifact" in uses:
+            self._missing = "it may need what another job built"
+        if _SYSTEM_PACKAGES.search(step.script):
+            self._gaps.append(Gap("system packages are installed only in an image", origin))
+        self._gaps += [Gap(step.skip, origin)] if step.skip else []
+        self._steps.append(replace(step, origin=str(origin), at_run_time=None if step.skip else at))
+
+    def _effect(self, raw: Table, scope: Scope) -> Effect:
+        if not (uses := text(raw.get("uses"))):
+            return Effect(script=fill(text(raw.get("run")), scope))
+        return effect_of(uses, _variables(raw.get("with"), scope), self._known.read)
+
+    def _step(
+        self, frame: _Frame, raw: Table, key: str, root: str, lacks: str, progress: Progress | None
+    ) -> Step | None:
+        if not (scope := _scope_of(frame, raw, progress)):
+            return None
+        uses, effect = text(raw.get("uses")), self._effect(raw, scope)
+
+        def setting(name: str) -> str:
+            return (
+                "" if uses else fill(text(raw.get(name) or frame.defaults.get(name)), scope).strip()
             )
 
-    def _action(self, step: Table, scope: Scope, origin: Origin) -> str:
-        uses = text(step.get("uses"))
-        inputs = {key: fill(text(value), scope) for key, value in mapping(step.get("with")).items()}
-        if (folder := local_path(uses)) is not None and self._composite(f"./{folder}", inputs):
-            return ""
-        effect = _effect_of(uses, inputs, self._known.read)
-        self.events.append(Sourced(effect, origin))
-        self._root = effect.root or self._root
-        if "cache" in uses or "setup-" in uses:  # A sandbox starts cold.
-            self._outputs[text(step.get("id"))] = Partial(outputs=Partial({"cache-hit": "false"}))
-        return effect.script
+        script = _HAS_VARIABLE.sub(lambda name: f"${{GITHUB_{name[1].upper()}}}", effect.script)
+        title = fill(text(raw.get("name")), scope)
+        shell = setting("shell") or ("sh" if "container" in self._job and not uses else "")
+        logged = self._known.script
+        step = Step(
+            name=title or uses.partition("@")[0] or script.strip().partition("\n")[0],
+            script=_known(script, root) if progress else script,
+            shell=_SHELLS.get(shell, shell) or Step.shell,
+            directory=_in_repo(_known(setting("working-directory"), ""), "" if uses else root),
+            env={
+                name: _known(value, root)
+                for name, value in scope["env"].items()
+                if name and "=" not in name and name not in ("PATH", "HOME")
+            },
+            key=key,
+            may_fail=holds(text(raw.get("continue-on-error")) or "false", scope) is True,
+            was_red=bool(logged) and logged.split() in (effect.script.split(), [uses]),
+        )
+        own = _variables(raw.get("env"), scope).values()
+        named = (scope["env"].get(name, "") for name in set(re.findall(r"\$\{?(\w+)", script)))
+        secret = _SECRET.search(" ".join([script, *own, *named]))
+        # Tests and installs are often given a token that they can do without.
+        is_needed = step.was_red or looks_like_tests(step) or _INSTALLS.search(script)
+        unknown = unknown_in(" ".join([script, *own]))
+        skip = effect.skip
+        if secret and (_SECRET.search(script) or not is_needed):
+            skip = skip or f"it needs {secret[1]}"
+        elif "{0}" not in step.shell:
+            skip = f"its shell is {single_line(step.shell, 40)}"
+        elif len(script) > MAX_TEXT or "\0" in script:
+            skip = f"its script is over {MAX_TEXT:,} characters, or is no text"
+        return replace(step, skip=skip, lacks=f"it needs {unknown}" if unknown else lacks)
 
-    def _composite(self, uses: str, inputs: Mapping[str, str]) -> bool:
+    def _checkout(self, raw: Table, scope: Scope) -> Table:
+        """The repo is there already. Where CI puts it in a folder, a link stands in for that."""
+        inputs = _variables(raw.get("with"), scope)
+        other = inputs.get("repository", "")
+        if other and not unknown_in(other).startswith("github."):
+            return raw
+        path = posixpath.normpath(inputs.get("path", ".").removeprefix(f"{WORKSPACE}/"))
+        if not re.fullmatch(r"\w[\w.-]*", path):
+            return {"run": ""}
+        self._root = path
+        script = f"[ -e ../{path} ] || ln -s repo ../{path}"
+        return {"name": "actions/checkout", "run": script, "working-directory": path}
+
+    def _composite(self, outer: _Frame, raw: Table, folder: str) -> bool:
         """Walks the steps of one of the repo's own actions, if it is made of steps."""
-        paths = (posixpath.join(uses, name) for name in ("action.yml", "action.yaml"))
+        folder = _in_repo(folder, self._root)
+        paths = (posixpath.join(".", folder, name) for name in ("action.yml", "action.yaml"))
         source = next(filter(None, map(self._known.read, paths)), "")
-        if self._depth == MAX_ACTION_DEPTH or len(source) > MAX_TEXT:
+        if outer.prefix.count("/") == MAX_ACTION_DEPTH or len(source) > MAX_TEXT:
             return False
         spend(50 + len(source))
-        action = mapping(read_yaml(source.encode(), uses))
+        action = mapping(read_yaml(source.encode(), folder))
         if not (steps := mapping(action.get("runs")).get("steps")):
             return False
-        declared = mapping(action.get("inputs")).items()
-        defaults = {k: fill(text(mapping(v).get("default")), self._scope) for k, v in declared}
-        outer = self._scope, self._defaults, self._depth
-        self._scope = {**self._scope, "inputs": {**defaults, **inputs}}
-        self._defaults, self._depth = {}, self._depth + 1
-        self._steps(steps)
-        self._scope, self._defaults, self._depth = outer
+        defaults = {k: mapping(v).get("default") for k, v in mapping(action.get("inputs")).items()}
+        values = {k: mapping(v).get("value") for k, v in mapping(action.get("outputs")).items()}
+        before = replace(outer, outputs=dict(outer.outputs))
+
+        def scope_at(progress: Progress | None) -> dict[str, Any] | None:
+            if not (scope := _scope_of(before, raw, progress)):
+                return None
+            github = Partial(scope["github"], action_path=f"{WORKSPACE}/{folder}")
+            inputs = _variables(defaults | mapping(raw.get("with")), scope)
+            return {**scope, "github": github, "inputs": inputs}
+
+        frame = _Frame(scope_at, prefix=f"{outer.prefix}{self._count}/")
+        self._walk(frame, steps)
+        if name := text(raw.get("id")):
+            outer.outputs[name] = lambda now: _variables(values, frame.scope(now) or {})
         return True
 
-    def _in_repo(self, folder: str) -> str:
-        return _after_cd(".", posixpath.relpath(_after_cd("/", folder), _after_cd("/", self._root)))
 
-    def _script(self, step: Step) -> None:
-        env, folders = dict(step.env), [step.folder]
-        local = {"PYTHONPATH": "", "GITHUB_WORKSPACE": WORKSPACE, "CI": "true"}
-        local |= {name: each.value for name, each in env.items()}
-        spend(len(step.script))
-        for statement in statements(step.script):
-            if len(self.events) >= MAX_STATEMENTS:
-                return
-            local["PWD"] = posixpath.join(WORKSPACE, folders[-1]).rstrip("/")
-            variables = {name: value for name, value in local.items() if not unknown_in(value)}
-            spend(60 + 2 * len(statement) + sum(1 + len(value) // 100 for value in local.values()))
-            words = words_of(statement)
-            launch, role = unwrap(words, variables), Role.STATE
-            if not words:
-                continue
-            if words[0] == "popd" or words == ["cd", "-"]:
-                folders = folders[:-1] or folders
-            elif words[0] in ("cd", "pushd"):
-                place = expand(words[1], variables) if words[1:] else None
-                folders.append(_after_cd(folders[-1], place or as_text(Unknown("a shell command"))))
-            elif words[0] in ("export", "set", "unset") or not launch.words:
-                for name, value in _assigned(words, variables).items():
-                    local[name] = value
-                    if words[0] == "export" or name in env:
-                        env = {**env, name: Sourced(value, step.origin)}
-            else:
-                role = role_of(launch)
-                self._side_effects(statement, variables, step.origin)
-            self.events.append(
-                Statement(
-                    step=step,
-                    text=statement,
-                    role=role,
-                    launch=launch,
-                    folder=_after_cd(folders[-1], launch.folder),
-                    env=env,
-                    variables=variables,
-                )
-            )
-
-    def _side_effects(self, statement: str, variables: Mapping[str, str], origin: Origin) -> None:
-        if tool := tool_fetched_by(statement):
-            self.events.append(Sourced(Effect(tool=tool), origin))
-        if asked := _ASKS_PYTHON.match(statement):
-            version = expand("".join(words_of(asked[1])[:1]), variables)
-            self.events.append(Sourced(Effect(python=version or ""), origin))
-        if not (write := _WRITES.search(statement)):
-            return
-        if write[1] == "PATH":
-            if not re.search(r"env/bin|\.local/bin|poetry|\.cargo/bin", statement):
-                self._gap("what it adds to PATH is left out", origin)
-            return
-        program, *words = words_of(statement[: write.start()]) or [""]
-        name, equals, word = " ".join(words).partition("=")
-        if program == "echo" and equals and re.fullmatch(r"""["']?\w+["']?""", name):
-            line = expand(f"{name}={word}", variables)
-            value = line.partition("=")[2] if line else _unknown(word)
-            if len(self._env) < 2 * MAX_VARIABLES:
-                self._env = {**self._env, name.strip("'\""): Sourced(value, origin)}
-        else:
-            self._gap("what it writes to $GITHUB_ENV is not known", origin)
+def _scope_of(frame: _Frame, raw: Table, progress: Progress | None) -> dict[str, Any] | None:
+    """With the step's own variables; None if it does not run. An unknown condition holds."""
+    if (scope := frame.scope(progress)) is None:
+        return None
+    env = scope["env"]
+    spend(len(env))
+    scope["env"] = type(env)(env | _variables(raw.get("env"), scope))
+    return None if holds(text(raw.get("if")), scope) is False else scope
 
 
-def _after_cd(folder: str, to: str) -> str:
-    """Where `cd` leads. The repo's root is the empty path, and may be left."""
-    if to == WORKSPACE or to.startswith(f"{WORKSPACE}/"):
-        folder, to = "/" if folder == "/" else "", to.removeprefix(WORKSPACE).lstrip("/")
-    path = posixpath.normpath(posixpath.join(folder, to))
+def _variables(declared: Value, scope: Scope) -> dict[str, str]:
+    pairs = list(mapping(declared).items())[:MAX_VARIABLES]
+    return {name: fill(text(value), scope) for name, value in pairs}
+
+
+def _known(filled: str, root: str) -> str:
+    """What has no value here is empty, as a secret is for a fork."""
+    filled = PLACEHOLDER.sub("", filled).replace("\0", "")
+    return filled.replace(f"{WORKSPACE}/{root}", WORKSPACE) if root else filled
+
+
+def _in_repo(folder: str, root: str) -> str:
+    """From the repo's root, which is `root` in CI's workspace."""
+    if folder.startswith("/") and not folder.startswith(WORKSPACE):
+        return folder
+    path = posixpath.relpath(f"/w/{folder.removeprefix(WORKSPACE)}", f"/w/{root}")
     return "" if path == "." else path
-
-
-def _assigned(words: list[str], variables: Mapping[str, str]) -> dict[str, str]:
-    values = {}
-    for found in filter(None, map(ASSIGNMENT.match, words[:MAX_VARIABLES])):
-        value = expand(found[2], variables)
-        values[found[1]] = _unknown(found[2]) if value is None else value
-    return values
-
-
-def _unknown(word: str) -> str:
-    return as_text(Unknown(unknown_in(word) or "a shell command"))

@@ -38,7 +38,8 @@ def main() -> None:
     shell = [shutil.which("bash") or "/bin/sh", "-c", request["command"]]
     if request["junit"]:
         sys.exit(_with_junit(shell, request, report))
-    _put_stand_in(request["program"], _runner(request), request["start"])
+    if request["program"]:
+        _put_stand_in(request["program"], _runner(request), request["start"])
     os.execv(shell[0], shell)
 
 
@@ -74,6 +75,10 @@ def _stand_in(
     plan = _runner(request).plan(program, given, {**request, "folder": folder})
     if plan is None:
         os.execv(program, [program, *given])
+    if request.get("observe"):
+        record = {"argv": [Path(program).name, *given], "directory": str(Path.cwd())}
+        os.write(report, json.dumps({**record, "env": dict(os.environ)}).encode() + b"\n")
+        return 0
     if not plan.arguments:
         return 0
     # A runner that a test starts is part of that test.

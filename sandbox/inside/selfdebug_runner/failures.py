@@ -18,6 +18,7 @@ from types import (
 )
 from typing import Any
 
+from .arrival import installed_copies
 from .hooks import TOOLS
 
 # Shows local variables without running any of the repo's code.
@@ -194,10 +195,10 @@ class Repo:
         self.root = os.path.realpath(root)
         self._prefixes = (self.root + os.sep, root + os.sep)
         self._start = os.path.abspath("")
-        self._known: dict[str, str] = {}
+        self._known = installed_copies()
 
     def relative(self, file: object) -> str:
-        """The path from the repo's root; empty for anything outside it, or installed into it."""
+        """The path from the repo's root; empty for other packages, wherever they are."""
         name = str(file)
         if name not in self._known:
             full = os.path.normpath(os.path.join(self._start, name)) + os.sep

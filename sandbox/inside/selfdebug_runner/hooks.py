@@ -47,6 +47,8 @@ def _patch(name: str) -> None:
 
 
 def install() -> None:
+    if any(isinstance(finder, _RunnerFinder) for finder in sys.meta_path):
+        return
     for name in _ADAPTERS.keys() & sys.modules.keys():
         _patch(name)
     sys.meta_path.insert(0, _RunnerFinder())

@@ -17,6 +17,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, ClassVar, TypeVar
 
+from . import arrival
 from .failures import (
     MAX_TEXT,
     Failure,
@@ -71,6 +72,7 @@ class Channel:
 
     def hide(self) -> None:
         """Keep our variables from tests, and so from any runner that a test starts."""
+        arrival.mark_runner(True)
         others = [p for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p != TOOLS]
         for name in _VARIABLES:
             os.environ.pop(name, None)
@@ -79,6 +81,7 @@ class Channel:
 
     def reveal(self) -> None:
         """Let the next runner report too."""
+        arrival.mark_runner(False)
         paths = filter(None, (TOOLS, os.environ.get("PYTHONPATH")))
         os.environ.update(self._variables, PYTHONPATH=os.pathsep.join(paths))
 
@@ -189,6 +192,9 @@ class Session:
             cls.active.end(0)
         request = None if cls.active else read_request()
         if request is None:
+            return None
+        if request.get("observe"):
+            arrival.tell_and_exit()
             return None
         cls.active = cls(request, provisional)
         return cls.active

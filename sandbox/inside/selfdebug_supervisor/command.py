@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from . import wire
 
@@ -201,6 +201,21 @@ def start(order: Mapping[str, Any], caps: Caps, *descriptors: int) -> subprocess
     return child
 
 
+_lingering: list[tuple[int, IO[bytes]]] = []
+"""Commands that may have left a server running, which a closed pipe would kill."""
+
+
+def has_lingering() -> bool:
+    return bool(_lingering)
+
+
+def end_lingering() -> None:
+    while _lingering:
+        group, pipe = _lingering.pop()
+        end_all(group)
+        pipe.close()
+
+
 def run(order: Mapping[str, Any], caps: Caps, report: int) -> Ending:
     refusals = kernel_refusals()
     try:
@@ -210,14 +225,20 @@ def run(order: Mapping[str, Any], caps: Caps, report: int) -> Ending:
         return Ending(code, None, f"{error}\n".encode(errors="replace"))
     assert child.stdout
     output = Output()
-    with child.stdout as pipe:
-        try:
-            stopped = _watch(child, pipe.fileno(), output, report, caps, order["seconds"])
-        finally:
-            child.kill()
-            code = child.wait()
+    pipe, lingers = child.stdout, False
+    try:
+        stopped = _watch(child, pipe.fileno(), output, report, caps, order["seconds"])
+        lingers = order["linger"] and not stopped
+    finally:
+        child.kill()
+        code = child.wait()
+        reap_orphans(child.pid)
+        _lingering.append((child.pid, pipe))
+        if not lingers:
             end_all(child.pid)
-        output.drain(pipe.fileno())
+    output.drain(pipe.fileno())
+    if not (lingers and descendants()):
+        end_lingering()
     stopped = cap_behind(stopped, refusals, kernel_refusals(), caps, output, report)
     return Ending(code if code >= 0 else 128 - code, stopped, output.kept())
 
@@ -254,6 +275,8 @@ def _watch(
             if os.read(HOST, 1):  # The host is stopping, and wants the report so far.
                 return "time"
             raise HostGone
+        for _, earlier in _lingering:
+            Output().drain(earlier.fileno())
         if pipe in ready:
             data = os.read(pipe, 1 << 20)
             output.add(data)

@@ -32,7 +32,8 @@ class Supervisor:
         self._scratch = [Path(folder) for folder in settings["scratch"]]
         for folder in [*self._scratch, self._report.parent]:
             folder.mkdir(parents=True, exist_ok=True)
-        self._tree = tree.Tree(Path(settings["base"]), self._root) if settings["base"] else None
+        base, keeps_times = settings["base"], settings["keeps_times"]
+        self._tree = tree.Tree(Path(base), self._root, keeps_times) if base else None
         self._resident: Resident | None = None
         self._watch: Watch | None = None
         self._emptied: dict[Path, set[str]] = {}
@@ -41,6 +42,7 @@ class Supervisor:
     def reset(self, order: Mapping[str, Any], body: bytes) -> bytes:
         assert self._tree
         self.dismiss()
+        command.end_lingering()
         self._empty_scratch()
         self._tree.reset(_changes(order, body))
         return wire.encode({})
@@ -49,7 +51,7 @@ class Supervisor:
         self.dismiss()
         self._put_request(body)
         answer = self._reported(lambda report: (None, command.run(order, self._caps, report)))
-        if self._tree:
+        if self._tree and not order["linger"]:
             self._tree.save_bytecode()
         return answer
 
@@ -136,6 +138,7 @@ class Supervisor:
                 "answer": answer,
                 "exit_code": ending.exit_code,
                 "stopped": ending.stopped,
+                "left_running": command.has_lingering(),
                 "seconds": time.monotonic() - started,
                 "output_size": len(ending.output),
             }
@@ -167,6 +170,7 @@ def main() -> None:
             answer = deeds[order["do"]](order, body)
     except (command.HostGone, BrokenPipeError):
         supervisor.dismiss()
+        command.end_lingering()
         # Ours to clear, as a host that was killed cannot.
         if settings["temporary"]:
             tree.remove(Path(settings["temporary"]))

@@ -27,8 +27,9 @@ BYTECODE = Entry("bytecode")
 
 
 class Tree:
-    def __init__(self, base: Path, root: Path) -> None:
-        self._base, self._root = base, root
+    def __init__(self, base: Path, root: Path, keeps_times: bool = False) -> None:
+        """With `keeps_times`, the base's bytecode and builds stay valid in the copy."""
+        self._base, self._root, self._keeps_times = base, root, keeps_times
         self._base_entries = _list_entries(base)
         self._made: dict[str, tuple[Entry, tuple[int, ...]]] = {}
         self._changes: Mapping[str, Entry | None] = {}
@@ -96,6 +97,8 @@ class Tree:
 
     def _cached(self) -> Iterator[tuple[str, os.stat_result]]:
         for folder in self.folders():
+            if f"{folder}__pycache__" in self._base_entries or "/site-packages/" in folder:
+                continue
             with suppress(OSError):
                 for found in os.scandir(f"{self._root}/{folder}__pycache__"):
                     source = f"{folder}{found.name.partition('.')[0]}.py"
@@ -135,7 +138,8 @@ class Tree:
         else:
             if entry.kind == "copy":
                 shutil.copyfile(self._base / name, path)
-                os.utime(path, (self._born, self._born))
+                made = (self._base / name).stat().st_mtime_ns if self._keeps_times else 0
+                os.utime(path, ns=(made or self._born * 10**9,) * 2)
             else:
                 path.write_bytes(entry.data)
             path.chmod(0o755 if entry.executable else 0o644)
@@ -200,7 +204,7 @@ def _list_entries(base: Path) -> dict[str, Entry]:
             elif found.is_dir():
                 entries[name] = FOLDER
                 pending.append(name + "/")
-            else:
+            elif found.is_file():
                 entries[name] = Entry("copy", bool(found.stat().st_mode & stat.S_IXUSR))
     return entries
 

@@ -13,7 +13,6 @@ from selfdebug.sandbox.languages.contract import (
     Language,
     Manifest,
     Mirrors,
-    Target,
     Tools,
 )
 from selfdebug.sandbox.languages.go.tests import GO_TEST
@@ -34,7 +33,7 @@ _BUILD_TAG = re.compile(r"(?m)^[ \t]*+//[ \t]*+(?:go:build|\+build)\b.*")
 _GO_REQUIREMENT = re.compile(r'"?([\w.~/-]+)"? (v[\w.+-]+)')
 
 
-def _guess(folder: Path, given: Recipe, target: Target | None) -> Guess:
+def _guess(folder: Path, given: Recipe) -> Guess:
     project = folder / given.directory
     is_workspace = (project / "go.work").exists()
     has_modules = is_workspace or (project / "go.mod").exists()
@@ -131,8 +130,8 @@ _NODE_KINDS = NodeKinds(
 _IN_CI = InCI(
     programs=("go",),
     test="go test|gotestsum",
-    install=r"go (?:mod|get|build|version|env)\b",
     setup_action=r"setup-go\b",
+    version_input="go-version",
     log_runners=("go",),
 )
 

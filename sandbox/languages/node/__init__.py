@@ -17,7 +17,6 @@ from selfdebug.sandbox.languages.contract import (
     Language,
     Manifest,
     Mirrors,
-    Target,
     Tools,
 )
 from selfdebug.sandbox.languages.host import Host, text_of, without_login
@@ -40,7 +39,7 @@ _NPM_POWERS = ("overrides", "resolutions", "pnpm", "workspaces", "packageManager
 _NPM_RANGE = re.compile(r"(?!\.)[\w\s.^~<>=*|+-]*(?<!\.tgz)(?<!\.tar)(?<!\.gz)")
 
 
-def _guess(folder: Path, given: Recipe, target: Target | None) -> Guess:
+def _guess(folder: Path, given: Recipe) -> Guess:
     project = folder / given.directory
     package = _package(project)
     install = next((how for name, how in _INSTALLS.items() if (project / name).exists()), "")
@@ -142,8 +141,8 @@ _IN_CI = InCI(
     programs=("npm", "npx", "yarn", "pnpm", "node"),
     test=r"node(?: \S+)*? --test|npm t|(?:npm|yarn|pnpm)(?: run)? test(?:[:-](?!lint|types)\S+)?"
     r"|(?:npx )?(?:jest|vitest|mocha)",
-    install=r"(?:npm|yarn|pnpm) (?:ci|i|install|config)\b|yarn(?: -|$)|node (?:-v|--version)",
     setup_action=r"setup-node\b",
+    version_input="node-version",
     log_runners=("node", "tap"),
     plain_test_name=lambda name: name.replace(_AFTER_SUITE, "::"),
 )

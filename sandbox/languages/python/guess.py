@@ -9,7 +9,7 @@ from pathlib import Path
 
 from selfdebug.sandbox.contract import Recipe, SandboxError
 from selfdebug.sandbox.folder import Folder
-from selfdebug.sandbox.languages.contract import Guess, Target
+from selfdebug.sandbox.languages.contract import Guess
 from selfdebug.sandbox.languages.python.manifests import (
     Needs,
     Project,
@@ -149,12 +149,11 @@ def inputs_of(folder: Folder, setup: Sequence[str]) -> Iterator[str]:
 Setup = tuple[str, ...]
 
 
-def guess_python(folder: Path, given: Recipe, target: Target | None = None) -> Guess:
-    """With a target, that part of a task runner's settings is read in place of its base."""
+def guess_python(folder: Path, given: Recipe) -> Guess:
     files = Folder(folder, given.directory)
     pyproject = files.toml("pyproject.toml")
     project = read_project(files, pyproject)
-    environment = read_environment(files, pyproject, target)
+    environment = read_environment(files, pyproject)
     declared = read_declared(files, project, environment)
     found = read_layout(files, pyproject)
 
@@ -170,7 +169,7 @@ def guess_python(folder: Path, given: Recipe, target: Target | None = None) -> G
     imported = undeclared_imports(files, project, declared, found, needs)
     pins = locked_versions(files, (project.dependencies + needs).names)
     setups = _setups(project, needs, imported, pins) if given.setup is None else [given.setup]
-    variables = {} if given.test and not target else dict(environment.variables)
+    variables = {} if given.test else dict(environment.variables)
     variables |= _import_path(project, found)
     return Guess(
         recipe=replace(given, setup=setups[0], test=command, env={**variables, **given.env}),

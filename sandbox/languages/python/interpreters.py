@@ -45,6 +45,10 @@ class Interpreter:
     """The folder of its standard library, if that comes without bytecode."""
 
     @property
+    def minor(self) -> str:
+        return ".".join(self.version.split(".")[:2])
+
+    @property
     def is_supported(self) -> bool:
         return version_numbers(self.version) >= OLDEST
 

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,6 +68,26 @@ class Distribution:
 def distributions_in(sites: Iterable[Path]) -> list[Distribution]:
     entries = (entry for site in sites for entry in sorted(site.iterdir()))
     return [Distribution(entry) for entry in entries if entry.suffix in METADATA_SUFFIXES]
+
+
+def installed_copies(sites: Iterable[Path], tree: Path) -> dict[Path, str]:
+    """The files that an install from a folder or an archive copied out of the tree, and whence."""
+    by_basename = defaultdict(list)
+    for name, _ in walk(tree):
+        by_basename[name.rpartition("/")[2]].append(name)
+    copies = {}
+    for found in distributions_in(sites):
+        site = found.path.parent
+        for name in found.files() if os.path.lexists(found.path / "direct_url.json") else ():
+            twins = by_basename.get(name.rpartition("/")[2], ())
+            if twins and ".dist-info/" not in name and is_below(site / name, site):
+                content = read_small(site / name)
+                same = [twin for twin in twins if read_small(tree / twin) == content]
+                # An empty file is like any other, so its path has to agree.
+                ends_alike = [twin for twin in same if f"/{twin}".endswith(f"/{name}")]
+                if candidates := ends_alike or (same if content else []):
+                    copies[site / name] = min(candidates, key=len)
+    return copies
 
 
 @dataclass(frozen=True, kw_only=True)

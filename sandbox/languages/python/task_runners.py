@@ -1,100 +1,13 @@
-"""The test environment as tox, nox or Hatch describes it."""
+"""tox's or Hatch's base test environment, as a hint for the guess. A job runs these tools."""
 
-import ast
 import re
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from selfdebug.sandbox.folder import Folder, entries, table, texts
-from selfdebug.sandbox.languages.contract import Target
-from selfdebug.sandbox.languages.python.manifests import Needs, RequirementsReader, parse_python
-
-# tox's factors: which lines and sections hold for an environment such as py312-django42.
-
-MAX_NAMES = 256
-_CONDITIONAL = re.compile(r"\s*+([\w!{},.-]{1,200}+):\s++(.*)")
-_CHOICE = re.compile(r"\{([^{}]*+)\}")
-
-
-def for_environment(value: str, name: str) -> str:
-    """A setting's lines that hold for this environment, without their conditions."""
-    factors = set(name.split("-"))
-    lines = []
-    for line in value.split("\n"):
-        found = _CONDITIONAL.fullmatch(line)
-        if not found or any(_holds(each, factors) for each in _alternatives(found[1])):
-            lines.append(found[2] if found else line)
-    return "\n".join(lines)
-
-
-def names_section(title: str, name: str) -> bool:
-    return title.startswith("testenv:") and name in _alternatives(title[len("testenv:") : 200])
-
-
-def _holds(condition: str, factors: set[str]) -> bool:
-    return all((f.lstrip("!") in factors) != f.startswith("!") for f in condition.split("-"))
-
-
-def _alternatives(pattern: str) -> list[str]:
-    """`py{39,310}-a,b` stands for py39-a, py310-a and b."""
-    names = []
-    for part in re.findall(r"(?:\{[^{}]*+\}|[^,{}])++", pattern.replace(" ", "")):
-        spellings = [""]
-        for place, piece in enumerate(_CHOICE.split(part)):
-            choices = piece.split(",") if place % 2 else [piece]
-            spellings = [start + choice for start in spellings for choice in choices][:MAX_NAMES]
-        names += spellings
-    return names
-
-
-# What a nox session installs and runs, as far as its source spells that out.
-
-_TAKE_VALUE = ("-r", "-c", "-e", "--requirement", "--constraint", "--editable")
-_COMPUTED = "{}"
-
-
-def read_session(folder: Folder, name: str) -> tuple[list[str], tuple[tuple[str, ...], ...]]:
-    """Lines in pip's format, and commands. With no name, of the first session that tests."""
-    tree = parse_python(folder.text("noxfile.py").encode())
-    wanted = re.sub(r"-(?:pypy-?)?\d[\d.]*t?$", "", name)
-    functions = [node for node in (tree.body if tree else ()) if isinstance(node, ast.FunctionDef)]
-    fitting = (f for f in functions if (_name(f) == wanted if wanted else "test" in _name(f)))
-    session = next(fitting, None)
-    lines, commands = [], []
-    for node in ast.walk(session) if session else ():
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-            words = [_word(argument) for argument in node.args if not _is_posargs(argument)]
-            if node.func.attr == "install":
-                lines += _lines(words)
-            elif node.func.attr == "run":
-                commands.append(tuple(words))
-    return lines, tuple(commands)
-
-
-def _name(function: ast.FunctionDef) -> str:
-    calls = (each for each in function.decorator_list if isinstance(each, ast.Call))
-    named = (_word(k.value) for call in calls for k in call.keywords if k.arg == "name")
-    return next(named, function.name)
-
-
-def _word(node: ast.expr) -> str:
-    is_text = isinstance(node, ast.Constant) and isinstance(node.value, str)
-    return str(node.value) if isinstance(node, ast.Constant) and is_text else _COMPUTED
-
-
-def _is_posargs(node: ast.expr) -> bool:
-    return isinstance(node, ast.Starred) and getattr(node.value, "attr", "") == "posargs"
-
-
-def _lines(words: list[str]) -> list[str]:
-    return [
-        f"{before} {word}" if before in _TAKE_VALUE else word
-        for before, word in zip(["", *words], words, strict=False)
-        if word not in (*_TAKE_VALUE, _COMPUTED) and before != "--group"
-    ]
-
+from selfdebug.sandbox.languages.python.manifests import Needs, RequirementsReader
 
 _FOR_SOME_ENVIRONMENTS = re.compile(r"[\w!{},.-]+:\s")
 _REFERENCE = re.compile(r"\{\[([^\]]{1,80})\]([\w-]{1,40})\}")
@@ -112,16 +25,8 @@ class TestEnvironment:
     variables: Mapping[str, str] = field(default_factory=dict)
 
 
-def read_environment(
-    folder: Folder, pyproject: Mapping[str, Any], target: Target | None = None
-) -> TestEnvironment:
-    """Without a target, the base test environment."""
-    if target and target.tool == "nox":
-        lines, commands = read_session(folder, target.name)
-        return TestEnvironment(needs=RequirementsReader(folder).lines(lines), commands=commands)
-    if target and target.tool == "hatch":
-        return _hatch_target(folder, pyproject, target)
-    tox = _tox_settings(folder, pyproject, target)
+def read_environment(folder: Folder, pyproject: Mapping[str, Any]) -> TestEnvironment:
+    tox = _tox_settings(folder, pyproject)
     if not tox:
         return _hatch(folder, pyproject)
     moves = tox.get("changedir") or tox.get("change_dir")
@@ -134,27 +39,19 @@ def read_environment(
     )
 
 
-def _tox_settings(
-    folder: Folder, pyproject: Mapping[str, Any], target: Target | None
-) -> Mapping[str, Any]:
+def _tox_settings(folder: Folder, pyproject: Mapping[str, Any]) -> Mapping[str, Any]:
     sections = folder.ini("tox.ini") or folder.ini("setup.cfg")
-    name = target.name if target else ""
-    own = next((keys for title, keys in sections.items() if names_section(title, name)), {})
-    if "testenv" not in sections and not own:
-        tox = table(pyproject, "tool", "tox")
-        tox = tox if tox.keys() & {"env_run_base", "env"} else folder.toml("tox.toml")
-        return table(tox, "env_run_base") | table(tox, "env", name)
+    if "testenv" not in sections:
+        tox = table(pyproject, "tool", "tox", "env_run_base")
+        return tox or table(folder.toml("tox.toml"), "env_run_base")
 
     def referred(match: re.Match[str]) -> str:
         return sections.get(match[1], {}).get(match[2], "")[:5000]
 
-    def resolved(value: str) -> str:
-        value = _REFERENCE.sub(referred, value, count=20).replace("\\\n", " ")
-        if target and target.arguments:
-            value = _DEFAULT_ARGUMENTS.sub(lambda _: shlex.join(target.arguments), value, count=20)
-        return for_environment(value, name) if name else value
-
-    return {key: resolved(value) for key, value in (sections.get("testenv", {}) | own).items()}
+    return {
+        key: _REFERENCE.sub(referred, value, count=20).replace("\\\n", " ")
+        for key, value in sections["testenv"].items()
+    }
 
 
 def _hatch(folder: Folder, pyproject: Mapping[str, Any]) -> TestEnvironment:
@@ -164,18 +61,6 @@ def _hatch(folder: Folder, pyproject: Mapping[str, Any]) -> TestEnvironment:
         if table(environments, name) and (found.needs or found.groups):
             return found
     return TestEnvironment()
-
-
-def _hatch_target(folder: Folder, pyproject: Mapping[str, Any], target: Target) -> TestEnvironment:
-    environments = _hatch_environments(folder, pyproject)
-    settings = _hatch_settings(environments, target.name)
-    scripts = table(environments, "default", "scripts") | table(settings, "scripts")
-    arguments = shlex.join(target.arguments)
-    lines = texts(scripts.get(target.script)) or [f"{target.script} {{args}}"]
-    if arguments:
-        lines = [_DEFAULT_ARGUMENTS.sub(lambda _: arguments, line, count=20) for line in lines]
-    variables = _variables(settings.get("env-vars"))
-    return replace(_hatch_needs(folder, settings), commands=_commands(lines), variables=variables)
 
 
 def _hatch_environments(folder: Folder, pyproject: Mapping[str, Any]) -> dict[str, Any]:

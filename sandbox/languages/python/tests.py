@@ -13,7 +13,6 @@ from selfdebug.sandbox.contract import (
     CutShort,
     Limits,
     Recipe,
-    Sandbox,
     Stop,
 )
 from selfdebug.sandbox.languages.contract import Framework
@@ -94,15 +93,20 @@ class PythonTests(Framework):
     name = "pytest"
     coverage = warm = lists_tests = seeds = True
 
+    def observe(self, sandbox: CommandRunner, recipe: Recipe) -> Completed:
+        request = json.dumps({"key": "", "observe": True}).encode()
+        return sandbox.run(["/bin/sh", "-c", recipe.test], request=request)
+
     def run(
         self,
-        sandbox: Sandbox,
+        sandbox: CommandRunner,
         recipe: Recipe,
         limits: Limits,
         only: Collection[str] | None,
         **options: Unpack[RunOptions],
     ) -> SuiteRun:
-        return run_tests(sandbox, recipe.test, limits, only=only, **options)
+        in_job = bool(recipe.steps)
+        return run_tests(sandbox, recipe.test, limits, only=only, in_job=in_job, **options)
 
 
 def run_tests(
@@ -119,6 +123,7 @@ def run_tests(
     run_seconds: float | None = None,
     most_tests: int | None = None,
     seeds: Seeds | None = None,
+    in_job: bool = False,
 ) -> SuiteRun:
     """Run a shell command that starts pytest, unittest or doctest, once or several times.
 
@@ -132,6 +137,7 @@ def run_tests(
     test_seconds = test_seconds or limits.test_seconds
     request = {
         "root": sandbox.root,
+        "in_job": in_job,
         "only": None if only is None else list(only),
         "in_order": only is not None and (coverage or isinstance(only, InOrder)),
         "run_seconds": run_seconds,
@@ -169,8 +175,9 @@ def _attempt(
     key = secrets.token_bytes(16)
     try:
         completed = sandbox.run(
-            wrapped(command, sandbox.tools),
-            env={"PYTHONPATH": sandbox.tools},
+            ["/bin/sh", "-c", command] if request["in_job"] else wrapped(command, sandbox.tools),
+            # A job's own Python brings the reporter.
+            env={} if request["in_job"] else {"PYTHONPATH": sandbox.tools},
             request=json.dumps({**request, "key": key.hex()}).encode(),
             seconds=seconds,
         )

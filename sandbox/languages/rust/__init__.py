@@ -16,7 +16,6 @@ from selfdebug.sandbox.languages.contract import (
     Language,
     Manifest,
     Mirrors,
-    Target,
     Tools,
 )
 from selfdebug.sandbox.languages.host import Host, text_of, without_login
@@ -40,7 +39,7 @@ _CARGO_KEYS |= {"workspace", "package"}
 _CARGO_POWERS = re.compile(r"(?:patch|replace)\..+|package\.(?:build|links)|lib\.proc.macro")
 
 
-def _guess(folder: Path, given: Recipe, target: Target | None) -> Guess:
+def _guess(folder: Path, given: Recipe) -> Guess:
     # In CI the test command fetches for itself, which it cannot do here.
     setup = tuple(dict.fromkeys([*(given.setup or ()), _FETCH]))
     if not (folder / given.directory / "Cargo.toml").exists():
@@ -166,8 +165,8 @@ _NODE_KINDS = NodeKinds(
 _IN_CI = InCI(
     programs=("cargo", "rustup"),
     test=r"cargo(?: \+\S+)? (?:test|nextest)",
-    install=r"cargo (?:fetch|build|check)\b|rustup ",
     setup_action=r"(?:rust|actions-rs)[-/]toolchain",
+    version_input="toolchain",
     compiler_variables=("RUSTFLAGS", "RUSTDOCFLAGS"),
     log_runners=("cargo",),
     # A doc test's line shifts with any patch.

@@ -24,7 +24,7 @@ def visible(tmp_path):
             site_name="python3.12",
             sites=(),
         )
-        mounts = system.host_mounts(interpreter, Masks(private, tmp_path / "masks"), others)
+        mounts = system.host_mounts([interpreter], Masks(private, tmp_path / "masks"), others)
 
         def is_visible(path):
             above = [mount for mount in mounts if Path(path).is_relative_to(mount.inside)]

@@ -35,7 +35,6 @@ def zorb(folder):
         ci=InCI(
             programs=("zorb",),
             test="zorb verify",
-            install="zorb fetch",
             setup_action="get-zorb",
             log_runners=("zorb",),
         ),
@@ -59,8 +58,8 @@ def observe(folder):
     report = Report(runner="zorb", step=step, failures=(Failure(test="adds", message=""),))
     return {
         "projects": {config.directory: sorted(uses) for config, _, uses in layout},
-        "workflow": job and [job.kind.name, job.test.value, [gap.what for gap in job.gaps]],
-        "red_command": FailedJob(name="build", report=report).command,
+        "workflow": job and [job.main_step.script, job.toolchains],
+        "red_tests": FailedJob(name="build", report=report).is_test_failure,
     }
 
 

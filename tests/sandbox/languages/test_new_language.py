@@ -48,14 +48,13 @@ def relay(folder, command):
 
 
 def test_a_registered_language_reaches_layout_workflow_red_ci_and_relay(tmp_path):
-    gap = "this machine's zorb is used, whatever its version"
     assert observe(tmp_path, "--register") == {
         "projects": {"core": ["core"], "web": ["core", "web"]},
-        "workflow": ["OTHER_LANGUAGE", "zorb verify --all", [gap]],
-        "red_command": "zorb verify --all",
+        "workflow": ["zorb verify --all", {"Zorb": ""}],
+        "red_tests": True,
     }
     assert relay(tmp_path, "zorb verify --all") == "verify --all --json\n"
 
 
 def test_without_its_registration_none_of_them_knows_it(tmp_path):
-    assert observe(tmp_path) == {"projects": {"": [""]}, "workflow": None, "red_command": ""}
+    assert observe(tmp_path) == {"projects": {"": [""]}, "workflow": None, "red_tests": False}

@@ -1,0 +1,353 @@
+"""A job's first run, on the unpatched tree: the only one with the install proxy.
+
+It shows which steps start tests, and leaves the machine that every later run starts from.
+"""
+
+import json
+import os
+import re
+import shutil
+import stat
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from selfdebug.sandbox import files
+from selfdebug.sandbox.contract import Completed, Recipe, SandboxError, SetupStepError, Source, Step
+from selfdebug.sandbox.install import store
+from selfdebug.sandbox.install.access import Access
+from selfdebug.sandbox.install.build import OUTPUT_KEPT, PIN_UV, STAGING, install_limits
+from selfdebug.sandbox.isolation.launch import LaunchSpec
+from selfdebug.sandbox.isolation.session import SandboxPaths, Session, running
+from selfdebug.sandbox.job import machine
+from selfdebug.sandbox.job.machine import Places
+from selfdebug.sandbox.job.steps import Pass, Place, TestProcess, Told
+from selfdebug.sandbox.languages.python.site_packages import installed_copies
+from selfdebug.sandbox.languages.registry import framework_of, is_lock
+from selfdebug.sandbox.results import plain
+from selfdebug.sandbox.stage import Layout, Stage
+
+if TYPE_CHECKING:
+    from selfdebug.sandbox.services import ServiceGroup
+
+MOST_PROCESSES = 20
+# A step makes these anew, and would trip over the old ones.
+_REBUILT = re.compile(rf"{STAGING.pattern}|(^|/)(dist|wheelhouse)/[^/]*\.(whl|tar\.gz)$")
+_FETCH_PYTHON = """
+UV_HTTP_RETRIES=1 uv --no-config python install --no-bin --install-dir "$1" "$2" >&2 &&
+    ls -d "$1"/*/bin/python3 | head -n 1
+"""
+# As in a runner's tool cache: the newest pip, and setuptools up to Python 3.11.
+_SEED_PYTHON = """
+add() { uv pip install --no-config --system --python "$pythonLocation/bin/python" "$@"; }
+add pip "setuptools; python_version < '3.12'" ||
+    add --no-index "$pythonLocation"/lib*/python3*/ensurepip/_bundled/*.whl
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Seen:
+    """One step in the first run."""
+
+    skip: str = ""
+    """Why it cannot run here."""
+    failure: str = ""
+    """The end of its output, if it failed."""
+    was_online: bool = False
+    left_running: bool = False
+    told: Told = field(default_factory=Told)
+    processes: tuple[TestProcess, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    """What the first run showed. The texts in it are untrusted."""
+
+    steps: tuple[Seen, ...]
+    python: str
+    edits_tree: bool
+    """A step changed the repo's own files, so tests cannot run without the steps."""
+    had_outage: bool
+    system_packages: Sequence[str] = ()
+
+    @classmethod
+    def parse(cls, data: bytes) -> "Facts":
+        def seen(told: Any, processes: Any, **rest: Any) -> Seen:
+            found = tuple(filter(None, map(_process, processes)))
+            return Seen(told=Told(**told), processes=found, **rest)
+
+        facts = json.loads(data)
+        return cls(**facts | {"steps": tuple(seen(**each) for each in facts["steps"])})
+
+
+@dataclass(kw_only=True)
+class FirstRun:
+    stage: Stage
+    source: Source
+    recipe: Recipe
+    places: Places
+    access: Access
+    work: Path
+    services: "ServiceGroup | None"
+    fetch: Sequence[str]
+    """Commands that download what the test runner would, had it run."""
+    _had_outage: bool = False
+
+    def build(self, target: Path) -> bytes:
+        """Fills `target` with `machine` and `downloads`, and returns the facts."""
+        began, isolated = time.time(), self.stage.is_isolated
+        folder = target / "machine" if isolated else Path(self.places.machine)
+        for name in machine.FOLDERS:
+            files.make_folder(folder / name)
+        files.copy_tree(self.source.folder, folder / "repo")
+        self.access.localise_tree(folder / "repo")
+        self.stage.put_git(folder / "repo")
+        files.write_file(folder / "temp/event.json", b"{}")
+        with ExitStack() as held:
+            job = self._start(held, folder, target)
+            python = self._provide_toolchains(job)
+            steps = tuple(self._run(job, step) for step in self.recipe.steps)
+            self._finish(job)
+        for built in {folder, *target.iterdir()}:
+            files.reclaim_tree(built)
+        if not all(files.is_folder(folder / name) for name in machine.FOLDERS):
+            raise SandboxError("A step removed one of the runner's own folders; set `setup`.")
+        store.backdate(files.make_folder(target / "cache"))
+        asked = files.read_small(folder / machine.SYSTEM_PACKAGES).decode(errors="replace")
+        facts = Facts(
+            steps=steps,
+            python=job.process.python or python if job.process else python,
+            edits_tree=self._restore_source(folder, began),
+            had_outage=self._had_outage,
+            system_packages=asked.split(),
+        )
+        self._keep(folder, target, steps)
+        return json.dumps(asdict(facts)).encode()
+
+    def _start(self, held: ExitStack, folder: Path, target: Path) -> Pass:
+        stage, places, access = self.stage, self.places, self.access
+        own = held.enter_context(files.temporary_folder(self.work))
+        layout, user = Layout(stage), stage.launcher.user(installing=True)
+        layout.put_identity(own / "etc", user)
+        files.make_folder(target / "downloads/wheels")
+        writable = {
+            places.machine: folder,
+            places.tmp: folder / "tmp",
+            places.downloads: target / "downloads",
+            places.exchange: files.make_folder(own / "exchange"),
+        }
+        programs = machine.put_programs(stage, layout, self.work)
+        env = machine.variables(stage, places, programs, self.source.cache_scope)
+        env |= access.index.variables(folder / "home", places.home, layout.show)
+        env |= store.authorities(stage.kit, folder / "home", places.home, env)
+        if not stage.kit.language.virtualenv:
+            env |= store.for_install(stage.kit, layout, target, user)
+        for inside, path in writable.items():
+            files.chown_tree(path, *user)
+            layout.put(path, inside, writable=True)
+        services = self.services and held.enter_context(self.services.start(stage, self.work))
+        spec = LaunchSpec(
+            argv=access.supervisor(stage, layout.tools),
+            user=user,
+            limits=install_limits(stage.options.limits),
+            mounts=layout.mounts,
+            scratch_mb={"/dev/shm": 64},
+            behind_gateway=services.network if services else "",
+            image=stage.image,
+        )
+        paths = SandboxPaths(
+            root=places.root,
+            home=places.home,
+            exchange=places.exchange,
+            tools=layout.tools,
+            directory="/",
+        )
+        session = Session(stage.launcher, spec, paths, {}, stage.options.cancelled, access.channel)
+        held.enter_context(running(session))
+        recipe = replace(self.recipe, env=self._localised(self.recipe.env))
+        return Pass(session, places, recipe, env, machine.online(access))
+
+    def _provide_toolchains(self, job: Pass) -> str:
+        """Returns the version of the job's Python."""
+        stage, places, wanted = self.stage, self.places, self.recipe.python
+        place, executable = job.place(Step(name="")), stage.interpreter.executable
+        if stage.lacks_python:
+            stage.options.say(f"Fetching Python {wanted}")
+            done = place.run(["/bin/sh", "-c", _FETCH_PYTHON, "sh", places.python("got"), wanted])
+            found = done.output.strip().rpartition("\n")[2]
+            if not done.exit_code and found.startswith(places.machine):
+                executable = found
+            else:
+                self._had_outage = True
+                used = stage.interpreter.version
+                stage.options.warn(f"Python {wanted} cannot be had here, so {used} is used")
+        others = {each.minor: each.executable for each in stage.other_pythons}
+        for name, program in {"default": executable, **others}.items():
+            make = [program, "-I", "-S", f"{place.tools}/selfdebug_python.py", places.python(name)]
+            done = place.run([*make, places.machine, places.exchange, places.wheels])
+            self._require(done, "Providing Python")
+        if stage.image:
+            lines = "".join(
+                f"import site; site.addsitedir({s!a})\n" for s in stage.interpreter.sites
+            )
+            place.run(["python", "-c", _ADD_SITES, lines])
+        if stage.kit.language.virtualenv or wanted:
+            place.run(["/bin/sh", "-c", _SEED_PYTHON])
+        if uv_pin := self.recipe.toolchains.get("uv"):
+            self._require(
+                place.run(["/bin/sh", "-c", PIN_UV, "sh", uv_pin]), f"Installing uv{uv_pin}"
+            )
+        ask = "import sys; print('%d.%d.%d' % sys.version_info[:3])"
+        return plain(place.run(["python", "-c", ask]).output.strip()[:20])
+
+    def _run(self, job: Pass, written: Step) -> Seen:
+        step = job.filled(written)
+        if step is None or step.skip:
+            return Seen(skip=step.skip if step else "")
+        access, recipe = self.access, self.recipe
+        self.stage.options.say(f"Step: {' '.join(access.readable(step.name).split())[:200]}")
+        step = replace(step, script=access.localise(step.script), env=self._localised(step.env))
+        access.begin_step()
+        place = job.place(step)
+        place = replace(place, env={"UV_COMPILE_BYTECODE": "1", **place.env})
+        done = framework_of(recipe).observe(place, replace(recipe, test=job.command(step)))
+        processes = tuple(self._processes(done.report, job))
+        told = job.listen()
+        job.note(step, told, processes)
+        seen = Seen(
+            told=told,
+            processes=processes,
+            was_online=access.was_used,
+            left_running=done.left_running,
+        )
+        if not (done.exit_code or done.stopped):
+            return seen
+        output = plain(access.readable(done.output))[-OUTPUT_KEPT:].strip() or "no output"
+        problem = access.network_problem(done.output)
+        self._had_outage |= bool(problem or done.stopped)
+        if processes or step.was_red:
+            return replace(seen, failure=output)
+        last_line = output.rpartition("\n")[2][:200]
+        missing = f"a program is missing: {last_line}" if done.exit_code == 127 else ""
+        return replace(seen, failure=output, skip=problem or step.lacks or missing)
+
+    def _processes(self, report: bytes, job: Pass) -> Iterator[TestProcess]:
+        for line in report.splitlines()[:MOST_PROCESSES]:
+            with suppress(ValueError, RecursionError):
+                if found := _process(json.loads(line)):
+                    own = (*job.forced, "UV_COMPILE_BYTECODE")
+                    env = {k: v for k, v in found.env.items() if k not in own}
+                    env = {k: v for k, v in env.items() if not k.startswith("SELFDEBUG_")}
+                    yield replace(found, env=env)
+
+    def _finish(self, job: Pass) -> None:
+        """Downloads for the tests, and then the recipe's `setup`, which changes their packages."""
+        place = job.at_end()
+        if self.fetch and job.process:
+            place.run(["/bin/sh", "-c", "\n".join(self.fetch)])
+            store.warm_up(place, self.stage.kit, self.stage.options.say)
+        place = replace(place, env={**place.env, "UV_PYTHON": _python_of(place)})
+        for command in self.recipe.setup or ():
+            self._require(place.run(["/bin/sh", "-ec", command]), f"`{command[:200]}`", command)
+
+    def _require(self, done: Completed, what: str, command: str = "") -> None:
+        if done.exit_code or done.stopped:
+            output = self.access.readable(done.output)[-OUTPUT_KEPT:]
+            cause = f"{what} failed: {self.access.network_problem(done.output) or 'see its output'}"
+            raise SetupStepError(f"{cause}.", output, command, cause)
+
+    def _localised(self, env: Mapping[str, str]) -> dict[str, str]:
+        return {name: self.access.localise(value) for name, value in env.items()}
+
+    def _restore_source(self, folder: Path, began: float) -> bool:
+        """Makes the tree the source plus the steps' new files. Returns whether they changed any."""
+        source, tree, used = self.source.folder, folder / "repo", folder / "used"
+        files.remove(used)
+        tree.rename(used)
+        files.copy_tree(source, tree)
+        is_edited = False
+        for name, status in files.walk(tree):
+            if stat.S_ISREG(status.st_mode):
+                # Older than all that was built from it, and than any patch.
+                os.utime(tree / name, (began - 2, began - 2))
+                is_same = files.is_below(used / name, used) and (
+                    files.read_small(used / name) == files.read_small(tree / name)
+                )
+                is_edited |= not (is_same or is_lock(name) or self.access.forwarder)
+        for name, _ in list(files.walk(used, lambda name: name.count("/") > 4)):
+            if _REBUILT.search(name) and not os.path.lexists(source / name):
+                files.remove(used / name)
+
+        def moved(name: str) -> bool:
+            if files.is_ignored(name):
+                return True
+            if not os.path.lexists(tree / name):
+                (used / name).rename(tree / name)
+                return True
+            return not files.is_folder(tree / name)
+
+        for _ in files.walk(used, moved):
+            pass
+        files.remove_tree(used)
+        self.stage.put_git(tree)
+        return is_edited
+
+    def _keep(self, folder: Path, target: Path, steps: Sequence[Seen]) -> None:
+        places = self.places
+        # uv never changes a package that it has unpacked, so no sandbox needs its own copy.
+        unpacked, shared = folder / "home/.cache/uv/archive-v0", target / "downloads/uv"
+        if files.is_below(unpacked, folder) and files.is_folder(unpacked):
+            files.remove(shared)
+            unpacked.rename(shared)
+            files.make_folder(unpacked)
+            for name, status in files.walk(shared):
+                if stat.S_ISDIR(status.st_mode):
+                    files.make_folder(unpacked / name)
+                else:
+                    (unpacked / name).symlink_to(f"{places.downloads}/uv/{name}")
+        sites = sites_of([each for seen in steps for each in seen.processes], folder, places)
+        copies = {
+            f"{places.machine}/{path.relative_to(folder)}": name
+            for path, name in installed_copies(sites, self.source.folder).items()
+        }
+        files.remove(folder / "copies.json")
+        files.write_file(folder / "copies.json", json.dumps(copies).encode())
+        if folder != target / "machine":
+            shutil.move(folder, target / "machine")
+
+
+_ADD_SITES = """
+import site, sys, os
+os.makedirs(site.getsitepackages()[0], exist_ok=True)
+open(site.getsitepackages()[0] + "/image.pth", "w").write(sys.argv[1])
+"""
+
+
+def sites_of(processes: Sequence[TestProcess], folder: Path, places: Places) -> tuple[Path, ...]:
+    """The host's paths of the package folders that the tests import from."""
+    inside = (site for process in processes for site in process.sites)
+    names = (s.removeprefix(f"{places.machine}/") for s in inside if s.startswith(places.machine))
+    sites = dict.fromkeys(folder / name for name in names if ".." not in name and name[:1] != "/")
+    return tuple(site for site in sites if files.is_below(site, folder) and files.is_folder(site))
+
+
+def _python_of(place: Place) -> str:
+    return f"{place.env['PATH'].partition(':')[0]}/python"
+
+
+def _process(record: Any) -> TestProcess | None:
+    def text(value: object) -> str:
+        return str(value).replace("\0", "")
+
+    with suppress(KeyError, TypeError, AttributeError):
+        return TestProcess(
+            argv=tuple(map(text, record["argv"])) or ("",),
+            directory=text(record["directory"]),
+            env={text(k): text(v) for k, v in record["env"].items() if "=" not in k},
+            sites=tuple(map(text, record.get("sites", ()))),
+            python=plain(text(record.get("python", "")))[:20],
+        )
+    return None
