@@ -82,7 +82,8 @@ def _show(cases: Sequence[Graded], passed_over: Sequence[PassedOver]) -> None:
         summary = (
             f"\nOf {counted(totals.cases, 'case')}: {totals.green} green, {totals.right} right, "
             f"{totals.needs_review} in need of review, {totals.wrong_but_fixed} called fixed but "
-            f"wrong.\nThe repairs took {totals.tokens:,} tokens and {totals.seconds:.0f} s."
+            f"wrong.\nThe repairs took {totals.tokens:,} tokens and {totals.seconds:.0f} s. "
+            f"Reviews took {totals.review_tokens:,} of those tokens."
         )
         console.print(plain(summary))
     if passed_over:

@@ -18,7 +18,8 @@ from selfdebug.bot.git import REPO_VARIABLES
 from selfdebug.bot.patch import Patch
 from selfdebug.bot.programmers.contract import Declined, Proposal, Tools, Unusable
 from selfdebug.bot.programmers.model.answer import MAX_EXPLANATION, read_answer
-from selfdebug.bot.programmers.model.prompt import Brief, Goal, build_opening, render
+from selfdebug.bot.programmers.model.checkpoint import Goal
+from selfdebug.bot.programmers.model.prompt import Brief, build_opening, render
 from selfdebug.bot.programmers.scratch import MOST_BYTES, MOST_FILES, worth_keeping
 from selfdebug.bot.records.run import Round
 from selfdebug.bot.sanitize import single_line

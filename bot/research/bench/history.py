@@ -75,6 +75,7 @@ class Totals:
     wrong_but_fixed: int
     errors: int
     tokens: int
+    review_tokens: int
     seconds: float
 
 
@@ -277,5 +278,6 @@ def total(cases: Sequence[Graded]) -> Totals:
         wrong_but_fixed=sum(c.repair.outcome is Outcome.FIXED and not c.right for c in cases),
         errors=sum(case.repair.outcome is Outcome.ERROR for case in cases),
         tokens=sum(case.repair.tokens for case in cases),
+        review_tokens=sum(case.repair.review_tokens for case in cases),
         seconds=sum(case.repair.seconds for case in cases),
     )

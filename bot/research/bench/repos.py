@@ -168,6 +168,9 @@ class Rating:
     model: str
     rounds: int
     tokens: int
+    """Without those from the server's cache."""
+    review_tokens: int = 0
+    """The reviewer's part of `tokens`."""
     seconds: float
     real_fix: Comparison | None = None
     warning: str = ""
@@ -255,5 +258,6 @@ def rating_of(name: str, record: RunRecord) -> Rating:
         model=record.model,
         rounds=len(record.rounds),
         tokens=record.usage.tokens,
+        review_tokens=record.review_usage.tokens,
         seconds=record.seconds,
     )

@@ -23,6 +23,7 @@ from selfdebug.bot.server.database import tables
 from selfdebug.bot.server.database.engine import open_database
 from selfdebug.bot.server.settings import ServerSettings
 from tests.support.learning_tasks import rows
+from tests.support.model import call
 from tests.support.records import make_record
 from tests.support.runs import FIX, RIGHT, WRONG
 
@@ -37,7 +38,7 @@ def record(*exchanges, **fields):
 
 
 def test_a_run_gives_the_bots_own_prompts_and_replies_once(learn, repair, model, stats, tmp_path):
-    model.will_reply(WRONG, "OPEN: stats.py", FIX)
+    model.will_reply(WRONG, FIX)
     run = repair(stats)
     RunStore(tmp_path).save(run)
     RunStore(tmp_path).save(replace(run, id="again", repo="another/checkout"))
@@ -49,6 +50,7 @@ def test_a_run_gives_the_bots_own_prompts_and_replies_once(learn, repair, model,
     assert (failed.reply, failed.passed, fixed.reply, fixed.passed) == (WRONG, 0, FIX, 1)
     assert failed.bug == fixed.bug and RIGHT in fixed.code and counts["train_tasks"] == 1
     [chat] = rows(tmp_path / "data/train.chat.jsonl")
+    assert chat["messages"][2].pop("weight") == 1
     assert chat["messages"][:-1] == model.requests[-1]["messages"]
     assert "torn.json is not valid JSON" in learn.said
 
@@ -162,3 +164,24 @@ def test_an_agents_conversation_is_one_sample_that_learns_each_of_its_turns(tmp_
     [chat] = read_samples(tmp_path / "train.chat.jsonl", "train")
     assert (chat.messages, chat.learnt, chat.tools) == (sample.messages, [1, 3, 7], tools)
     assert token not in (tmp_path / "train.jsonl").read_text()
+
+
+def test_a_real_conversation_is_exported_as_the_server_saw_it(
+    learn, repair, model, stats, tmp_path
+):
+    mend = "sed -i 's/(len(values) + 1)/len(values)/' stats.py"
+    model.will_reply(call("shell", "Let me look.", command="cat stats.py"))
+    model.will_reply(call("shell", command=mend), call("submit", title="Mean", explanation="Off."))
+    model.will_review(call("finish", notes=""))
+    RunStore(tmp_path).save(repair(stats))
+
+    learn("export", tmp_path / "runs", "--out", tmp_path / "data", "--test-share", 0)
+
+    [chat] = rows(tmp_path / "data/train.chat.jsonl")
+    weights = [turn.pop("weight") for turn in chat["messages"] if "weight" in turn]
+    assert (chat["messages"][:-1], chat["tools"]) == tuple(
+        model.requests[-1][key] for key in ("messages", "tools")
+    )
+    assert (
+        weights == [1, 1] and chat["messages"][-1]["tool_calls"][0]["function"]["name"] == "submit"
+    )
