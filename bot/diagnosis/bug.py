@@ -40,6 +40,8 @@ class Bug:
     """The red tree. Once an issue has its reproducing test, the test is part of it."""
     test_files: frozenset[str]
     test_command: str
+    directory: str = ""
+    """Where it runs, below the repo's root."""
     checks: tuple[str, ...] = ()
     """The recipe's checks, red or not."""
     python_version: str = ""

@@ -1,6 +1,7 @@
 """Packs what is known about a bug into Markdown, within a budget of tokens."""
 
 import re
+import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -452,8 +453,11 @@ def _frames_with_values(bug: Bug) -> list[Frame]:
     return [frame for frame in frames if frame.values]
 
 
-def _local_values(bug: Bug, sources: Sources, tokens: int) -> str:
-    """First those that a failing line or the lines just above it use, innermost frame first."""
+def _local_values(bug: Bug, sources: Sources, tokens: int, terse: bool = False) -> str:
+    """First those that a failing line or the lines just above it use, innermost frame first.
+
+    With `terse`, only those of the failing lines themselves, outside the tests.
+    """
     frames = _frames_with_values(bug)
     wanted = []
     for number, frame in enumerate(frames):
@@ -461,6 +465,8 @@ def _local_values(bug: Bug, sources: Sources, tokens: int) -> str:
         used = [set(IDENTIFIER.findall(line)) for line in above]
         for name, value in frame.values:
             distance = next((n for n, names in enumerate(used) if name in names), _NEARBY_LINES)
+            if terse and (distance or name == "self" or frame.path in bug.test_files):
+                continue
             wanted.append((distance, -number, f"    {name} = {printable(value)}"))
     shown: dict[int, list[str]] = {}
     room = tokens - _BARE_FENCE_TOKENS
@@ -520,10 +526,11 @@ def pack_context(bug: Bug, tokens: int, *, fill: bool = True, whole_notes: bool 
         notes = notes and f"## {_NOTES}\n{notes}"
     else:
         notes = section(_NOTES, 0.08, lambda n: _agent_notes(bug, n))
+    command = f"cd {shlex.quote(bug.directory)}\n" * bool(bug.directory) + bug.test_command
     before = [
         section("Issue", issue_share, lambda n: _issue(bug, n)),
-        section("Test command", 0.08, lambda n: _block(bug.test_command, min(n, 100), "sh")),
-        section("Failing tests", error_share, lambda n: _first_group(bug, n)),
+        section("Test command", 0.08, lambda n: _block(command, min(n, 100), "sh")),
+        section("Failing tests", error_share, lambda n: _first_group(bug, n, not fill)),
         section("Other groups of failures", 0.07, lambda n: _other_groups(bug, n)),
         section(
             "Source of the failing tests",
@@ -534,7 +541,7 @@ def pack_context(bug: Bug, tokens: int, *, fill: bool = True, whole_notes: bool 
     ]
     if not fill:
         code = section("Suspects, by a rough ranking", 1, lambda n: _leads(bug, sources, n))
-        values = section(_VALUES, _VALUES_SHARE / 3, lambda n: _local_values(bug, sources, n))
+        values = section(_VALUES, _VALUES_SHARE / 3, lambda n: _local_values(bug, sources, n, True))
         return "\n\n".join(filter(None, [notes, *before, code, values]))
     files = section("Files", 0.02, lambda n: _file_list(bug, n))
     # Values may differ from run to run, so they come last, and their length moves nothing else.
@@ -582,13 +589,13 @@ def _steady(group: Iterable[TestResult]) -> list[TestResult]:
     return steady
 
 
-def _first_group(bug: Bug, tokens: int) -> str:
+def _first_group(bug: Bug, tokens: int, terse: bool) -> str:
     if not bug.failures:
         return ""
     goal = _GOAL if len(bug.failures) > 1 else ""
     tokens -= estimate_tokens(goal)
     return goal + _block(
-        describe_failures(_steady(bug.failures[0]), tokens - _FENCE_TOKENS), tokens
+        describe_failures(_steady(bug.failures[0]), tokens - _FENCE_TOKENS, terse=terse), tokens
     )
 
 

@@ -132,7 +132,7 @@ def one_line(failure: TestResult) -> str:
     return _shorten(_error(failure).partition("\n")[0])
 
 
-def describe_failures(failures: Sequence[TestResult], tokens: int) -> str:
+def describe_failures(failures: Sequence[TestResult], tokens: int, *, terse: bool = False) -> str:
     """Plain text, not yet fenced. Failures that do not fit in full get a line, or are counted."""
     twins: dict[tuple[object, ...], list[TestResult]] = {}
     for failure in failures:
@@ -146,7 +146,7 @@ def describe_failures(failures: Sequence[TestResult], tokens: int) -> str:
     room = tokens - (tokens // 6 if rest else 0)
 
     parts: list[str] = []
-    hinted: set[str] = set()
+    hinted = {"assertion", "doctest", "other"} if terse else set()  # These say nothing new.
     for number, same in enumerate(distinct[:in_full]):
         style = _style(same[0])
         hint = "" if style in hinted else f"Hint: {_HINTS[style]}"

@@ -15,7 +15,7 @@ from selfdebug.bot.git import Git
 from selfdebug.bot.programmers.edits.draft import EditError, checked
 from selfdebug.bot.programmers.model.masking import masked_names, unmasked
 from selfdebug.bot.sanitize import single_line
-from selfdebug.bot.text import is_binary
+from selfdebug.bot.text import decode, is_binary, rewrite
 from selfdebug.bot.tree import MAX_TEXT_BYTES, SourceTree
 from selfdebug.sandbox.contract import Changes, Completed, File, Sandbox, SandboxError, Stop
 from selfdebug.sandbox.files import temporary_folder
@@ -60,6 +60,10 @@ class Scratch:
     @property
     def tree(self) -> SourceTree:
         return self._red.bug.tree.changed(self.changes)
+
+    def relative(self, path: str) -> str:
+        """A path from the repo's root, also if it is spelt as commands see it."""
+        return path.removeprefix(f"{self._sandbox.root}/") if self._sandbox else path
 
     def run(self, command: str) -> str:
         """Run a command at the repo's root. Returns what to tell the model, masked and cut."""
@@ -141,7 +145,8 @@ class Scratch:
                 f"Left out of the patch, as binary, a link or too much: {_named(left_out)}"
             )
         try:
-            kept = unmasked(found, tree, self._redact, self._hidden)
+            ended = {path: _with_old_endings(tree.file(path), new) for path, new in found.items()}
+            kept = unmasked(ended, tree, self._redact, self._hidden)
         except EditError as error:
             kept = {path: tree.file(path) for path in found}
             notes.append(f"The command's changes to the repo were undone. {error}")
@@ -231,6 +236,16 @@ def _ending(done: Completed, seconds: float) -> str:
     if done.stopped:
         return f"Stopped at the limit on {done.stopped}"
     return f"Exit code {done.exit_code}" if done.exit_code else ""
+
+
+def _with_old_endings(old: File | None, new: File | None) -> File | None:
+    """Most ways to edit a file lose its CRLFs. They stay lost only if that is the whole change."""
+    if not (old and new and b"\r\n" in old.data) or decode(old.data) == (text := decode(new.data)):
+        return new
+    try:
+        return File(rewrite(old.data, text, final_newline=text.endswith("\n")), new.executable)
+    except UnicodeEncodeError:
+        return new
 
 
 def _folders(tree: SourceTree) -> set[str]:

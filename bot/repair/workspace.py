@@ -168,6 +168,7 @@ class Workspace:
             tree=snapshot.tree,
             test_files=baseline.test_files,
             test_command=setting.test_command,
+            directory=setting.directory,
             checks=runner.environment.recipe.checks,
             python_version=runner.environment.python_version,
             failures=groups,

@@ -2,7 +2,9 @@
 
 import pytest
 
+from tests.support.languages import needs
 from tests.support.model import call
+from tests.support.repos import make_repo
 from tests.support.runs import BUG, FIX, RIGHT
 
 EDIT = call("edit", path="stats.py", old=BUG, new=RIGHT)
@@ -62,3 +64,39 @@ def test_a_server_that_takes_no_tools_still_gets_the_shell(stats, repair, model)
     assert [message["role"] for message in last] == ["system", "user", "assistant", "user"]
     assert "\n42\n" in last[-1]["content"]
     assert (record.outcome, len(record.rounds)) == ("fixed", 1)
+
+
+def test_candidates_go_on_from_the_conversation_that_got_furthest(stats, repair, model):
+    cheat = call("shell", command="sed -i 's/== 27/> 0/' tests/test_stats.py") + SUBMIT
+    wrong = call("shell", command="sed -i 's/+ 1/+ 2/' stats.py") + SUBMIT
+    right = call("shell", command="sed -i 's/ + 2//' stats.py") + SUBMIT
+    model.will_reply(cheat, wrong, right, right)
+
+    record = repair(stats, candidates=2)
+
+    assert [past.verdict for past in record.rounds] == ["still_failing", "proven"]
+    assert all("+ 2/" in prompt and "> 0" not in prompt for prompt in model.prompts[2:])
+
+
+@needs("node")
+def test_another_language_gets_the_same_tools(repair, model, tmp_path):
+    check = "require('node:test')('{}', () => require('assert').equal(require('./add')({}), {}));\n"
+    files = {
+        "package.json": '{"scripts": {"test": "node --test"}}',
+        "add.js": "module.exports = (a, b) => a - b;\n",
+        "add.test.js": check.format("adds", "11, 2", 13) + check.format("keeps", "5, 0", 5),
+    }
+    model.will_reply(call("shell", command="node -p 'require(\"./add\")(7, 2)'; pwd"))
+    model.will_reply(
+        lambda prompt: (
+            call("edit", path=f"{prompt.split()[-1]}/add.js", old="-", new="+") + call("test")
+        )
+    )
+    model.will_reply(SUBMIT)
+
+    record = repair(make_repo(tmp_path / "add", files), setup=None, test="")
+
+    seen, edited, tested = results(model)
+    assert (seen.split()[0], edited) == ("5", "Done.")
+    assert tested == "The failure is fixed, and 1 other test passed."
+    assert record.outcome == "fixed"

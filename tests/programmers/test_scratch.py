@@ -27,7 +27,10 @@ DB = f'connect(port=1, password="{PASSWORD}")\n'
 @pytest.fixture(scope="module")
 def red(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scratch")
-    repo = make_repo(folder / "repo", STATS | {".gitignore": "out/\n*.gen\n", "db.py": DB})
+    repo = make_repo(
+        folder / "repo",
+        STATS | {".gitignore": "out/\n*.gen\n", "db.py": DB, "dos.txt": b"a\r\nb\r\n"},
+    )
     environ = {"SELFDEBUG_HOME": str(folder / "home"), "PATH": "/usr/bin:/bin", "OWN": "private"}
     config = Config.model_validate({"setup": [], "test": "python -m pytest"})
     with ScriptedModel() as model:
@@ -127,3 +130,11 @@ def test_a_mask_that_stands_for_nothing_is_undone(shell):
     assert "were undone" in shell.run("""echo 'password = "***"' >new.py""")
     assert shell.changes == {}
     assert "No such file" in shell.run("cat new.py")
+
+
+def test_a_file_keeps_its_line_endings_unless_they_are_the_change(shell):
+    shell.run("printf 'a\\nc\\n' >dos.txt")
+    assert shell.changes["dos.txt"].data == b"a\r\nc\r\n"
+
+    shell.run("printf 'a\\nc\\n' >dos.txt")
+    assert shell.changes["dos.txt"].data == b"a\nc\n"

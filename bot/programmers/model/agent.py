@@ -118,6 +118,7 @@ class Agent:
         return output
 
     def _edit(self, path: str, old: str, new: str) -> str:
+        path = self.scratch.relative(path)
         self._tools.say(f"Editing {path}")
         try:
             changes = replace_in_masked(self.scratch.tree, path, old, new, self._redact)
