@@ -1,11 +1,14 @@
 """Whole repairs by a scripted model that uses its tools."""
 
+import json
+
 import pytest
 
 from tests.support.languages import needs
 from tests.support.model import call
-from tests.support.repos import make_repo
+from tests.support.repos import commit, make_repo
 from tests.support.runs import BUG, FIX, RIGHT
+from tests.support.sandboxes import BUBBLEWRAP, DOCKER
 
 EDIT = call("edit", path="stats.py", old=BUG, new=RIGHT)
 SUBMIT = call("submit", title="Divide by the count", explanation="It was one too many.")
@@ -100,3 +103,22 @@ def test_another_language_gets_the_same_tools(repair, model, tmp_path):
     assert (seen.split()[0], edited) == ("5", "Done.")
     assert tested == "The failure is fixed, and 1 other test passed."
     assert record.outcome == "fixed"
+
+
+@pytest.mark.parametrize("isolation", [BUBBLEWRAP, DOCKER])
+def test_in_a_replayed_job_the_shell_has_its_variables_and_git(stats, repair, model):
+    steps = [{"run": "pip install pytest"}, {"run": "python -m pytest", "env": {"MODE": "ci"}}]
+    workflow = {"on": "push", "jobs": {"test": {"runs-on": "ubuntu-latest", "steps": steps}}}
+    commit(stats, {".github/workflows/ci.yml": json.dumps(workflow)})
+    test = "\n\ndef test_pair():\n    assert mean([4, 8]) == {}\n"
+    look = call("shell", command="echo $MODE; git diff --stat; python -m pytest -q | tail -1")
+    add = call("edit", path="tests/test_stats.py", new=test.format(7))
+    mend = call("edit", path="tests/test_stats.py", old="== 7", new="== 6")
+    model.will_reply(EDIT + look + add + call("test"), mend + call("test") + SUBMIT)
+
+    record = repair(stats, setup=None, test="")
+
+    _, seen, _, tested = results(model)
+    assert seen.startswith("ci\n stats.py | 2") and "2 passed" in seen
+    assert "test_pair" in tested
+    assert (record.outcome, record.proof.regression_tests) == ("fixed", ("tests/test_stats.py",))

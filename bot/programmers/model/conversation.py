@@ -31,9 +31,9 @@ MOST_CALLS = 20
 """In one reply."""
 MOST_REPEATS = 3
 _WARN_AT = 3
+_KEPT_OF_UNUSED = 200
 _SLACK = 0.7
 """Shortening breaks the server's cache, so it makes room for several steps at once."""
-_UNUSED = "[A reply that could not be used]"
 _DROPPED = "[Old output, dropped to make room]"
 
 
@@ -117,7 +117,7 @@ class Conversation(Generic[T]):
             asked += 1
             if problem := _problem_with(completion):
                 # Half a call is not valid JSON, and servers refuse to take that back.
-                self._add(Message("assistant", _UNUSED))
+                self._add(Message("assistant", completion.answer[:_KEPT_OF_UNUSED] + "…"))
                 return Stuck(problem)
             self._add(self._reply(completion))
 
