@@ -9,7 +9,7 @@ from selfdebug.bot.cli.display import show_record
 from selfdebug.bot.github.views import pull_request_body
 from selfdebug.bot.records.run import CaseResult
 from selfdebug.bot.records.task import Failure, Task
-from tests.support.model import call, edit
+from tests.support.model import call, edit, new_file
 from tests.support.repos import make_repo
 
 SOURCE = """\
@@ -189,3 +189,30 @@ def test_a_module_that_ci_loads_and_that_did_not_load_here_is_a_doubt(repair, mo
 
     assert (record.needs_review, model.unused) == (True, 1)
     assert record.doubts[0].endswith("tests/test_gpu.py.")
+
+
+def regression_test(body):
+    return new_file("tests/test_more.py", f"import sizes\n\n{body}", "")
+
+
+def test_added_tests_must_pass_and_are_labelled(repair, model, sizes):
+    check = "def test_more():\n    assert sizes.parse('2,000') == {}\n"
+    model.will_reply(*(NARROW + regression_test(check.format(n)) for n in (2, 2000)))
+
+    record = repair(sizes)
+
+    assert record.rounds[0].summary.startswith("1 test that it adds failed")
+    assert (record.outcome, record.caveats) == ("fixed", ())
+    assert record.proof.regression_tests == ("tests/test_more.py",)
+    assert "`tests/test_more.py` are model-written" in pull_request_body(record, branch="fix")
+
+
+def test_an_added_test_may_not_be_what_turns_the_red_one_green(repair, model, sizes):
+    hook = edit("sizes.py", ONE, "    return int(text.replace(parse.__doc__ or ' ', ''))")
+    setter = "sizes.parse.__doc__ = ','\n\n\ndef test_more():\n    assert sizes.parse('7') == 7\n"
+    model.will_reply(hook + regression_test(setter))
+
+    record = repair(sizes, rounds=1)
+
+    assert (record.reason, record.tested_patch) == ("rounds", "")
+    assert record.rounds[0].summary == "the tests pass only beside those that the patch adds"
