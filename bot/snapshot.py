@@ -40,11 +40,11 @@ class PatchMaker:
         git.run("update-index", "-z", "--index-info", stdin=entries)
         return git.text("write-tree")
 
-    def diff(self, changes: Changes, on_top_of: Changes | None = None) -> str:
+    def diff(self, changes: Changes, on_top_of: Changes | None = None, context: str = "-U3") -> str:
         """For reading: decoded, with LF endings."""
         old = self.tree_hash(on_top_of) if on_top_of else self.base
         new = self.tree_hash({**(on_top_of or {}), **changes})
-        return "".join(decode(self._diff(old, new, path, "-U3")) for path in sorted(changes))
+        return "".join(decode(self._diff(old, new, path, context)) for path in sorted(changes))
 
     def diff_since(self, commit: str, path: str) -> str:
         """For reading: how the file came to be as it is in the red tree."""

@@ -499,7 +499,9 @@ Writer = Callable[[int], str]
 """Writes a section's body within so many tokens."""
 
 
-def pack_context(bug: Bug, tokens: int, *, fill: bool = True, whole_notes: bool = False) -> str:
+def pack_context(
+    bug: Bug, tokens: int, *, fill: bool = True, whole_notes: bool = False, list_files: bool = True
+) -> str:
     """Each section may use a share of the budget, and the suspect code gets all that is left.
 
     Without `fill` the suspects are only listed, but for the first. With `whole_notes`, AGENTS.md
@@ -543,7 +545,7 @@ def pack_context(bug: Bug, tokens: int, *, fill: bool = True, whole_notes: bool 
         code = section("Suspects, by a rough ranking", 1, lambda n: _leads(bug, sources, n))
         values = section(_VALUES, _VALUES_SHARE / 3, lambda n: _local_values(bug, sources, n, True))
         return "\n\n".join(filter(None, [notes, *before, code, values]))
-    files = section("Files", 0.02, lambda n: _file_list(bug, n))
+    files = section("Files", 0.02, lambda n: _file_list(bug, n)) if list_files else ""
     # Values may differ from run to run, so they come last, and their length moves nothing else.
     for_values = min(room, int(tokens * _VALUES_SHARE)) if _frames_with_values(bug) else 0
     room -= for_values

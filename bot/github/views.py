@@ -235,15 +235,15 @@ def _tests_claim(proof: Proof) -> tuple[str, str]:
 
 def _size_claim(proof: Proof) -> tuple[str, str]:
     if not proof.hunks_needed:
-        return "✅ It is small", f"{counted(len(proof.files), 'file')}, changed by fixers alone"
+        return "✅ Tests cover it", f"{counted(len(proof.files), 'file')}, changed by fixers alone"
     seen = f"{counted(len(proof.files), 'file')}; {counted(proof.hunks_needed, 'hunk')} "
     seen += "that the tests fail without"
     if proof.hunks_dropped:
         seen += f"; {counted(proof.hunks_dropped, 'needless hunk')} dropped"
     if proof.hunks_unneeded:
         uncovered = _names(proof.hunks_unneeded, in_table=True)
-        return "⚠️ It is small", f"{seen}; no test covers {uncovered}"
-    return "✅ It is small", seen
+        return "⚠️ Tests cover part of it", f"{seen}; no test covers {uncovered}"
+    return "✅ Tests cover it", seen
 
 
 def _patch(record: RunRecord) -> str:

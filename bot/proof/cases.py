@@ -1,6 +1,8 @@
 """Runs a reviewer's cases on the old and on the new tree, so that what they show is observed."""
 
+import re
 from collections.abc import Callable
+from dataclasses import replace
 
 from selfdebug.bot.diagnosis.tokens import clip, fence
 from selfdebug.bot.programmers.scratch import run_script
@@ -11,6 +13,7 @@ from selfdebug.sandbox.runner.runner import TestRunner
 
 CASE_SECONDS = 60
 _OUTPUT_TOKENS = 250
+_OUTER_FRAMES = re.compile(r'^  File ".*\n(?:    .*\n){0,4}(?=  File ")', re.MULTILINE)
 _RESULTS = {
     (True, True): CaseResult.HOLDS,
     (False, True): CaseResult.FIXED,
@@ -30,30 +33,38 @@ class Cases:
 
     def __init__(self, runner: TestRunner, redact: Callable[[str], str]) -> None:
         self._runner, self._redact = runner, redact
-        self._passed_before: dict[str, bool] = {}
+        self._before: dict[str, Completed] = {}
 
     def run(self, name: str, command: str, changes: Changes) -> Case:
-        if command not in self._passed_before:
-            self._passed_before[command] = self._run(command, {}).exit_code == 0
-        before, after = self._passed_before[command], self._run(command, changes)
-        if before and after.exit_code:
+        if command not in self._before:
+            self._before[command] = self._run(command, {})
+        before, after = self._before[command], self._run(command, changes)
+        if after.exit_code and not before.exit_code:
             # A regression must repeat, as chance or the clock may decide a case.
-            before, after = self._run(command, {}).exit_code == 0, self._run(command, changes)
-        limit = f"\n[Stopped by the limit on {after.stopped}.]" if after.stopped else ""
-        output = clip(self._redact(plain(after.output)).strip(), _OUTPUT_TOKENS) + limit
-        result = _RESULTS[before, after.exit_code == 0]
-        return Case(
-            name=name, command=command, result=result, output="" if result.passes else output
-        )
+            before, after = self._run(command, {}), self._run(command, changes)
+        result = _RESULTS[before.exit_code == 0, after.exit_code == 0]
+        case = Case(name=name, command=command, result=result)
+        if result.passes:
+            return case
+        old, new = self._shown(before), self._shown(after)
+        is_other = before.exit_code and old.splitlines()[-1:] != new.splitlines()[-1:]
+        return replace(case, output=new, output_before=old if is_other else "")
+
+    def _shown(self, done: Completed) -> str:
+        text = _OUTER_FRAMES.sub("", self._redact(plain(done.output))).strip()
+        limit = f"\n[Stopped by the limit on {done.stopped}.]" if done.stopped else ""
+        return clip(text, _OUTPUT_TOKENS) + limit
 
     def _run(self, command: str, changes: Changes) -> Completed:
         return run_script(self._runner.holding(changes), command, CASE_SECONDS)
 
 
-def describe(case: Case, *, command: bool = True) -> str:
-    parts = [f"### {case.name}\n{MEANINGS[case.result].capitalize()}."]
+def describe(number: int, case: Case, *, command: bool) -> str:
+    parts = [f"### {number}. {case.name}\n{MEANINGS[case.result].capitalize()}."]
     if command:
         parts.append(fence(case.command, "sh"))
     if case.output:
         parts.append(f"Its output with the patch:\n{fence(case.output)}")
+    if case.output_before:
+        parts.append(f"Without the patch it fails in another way:\n{fence(case.output_before)}")
     return "\n".join(parts)

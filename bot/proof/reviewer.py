@@ -12,7 +12,7 @@ from selfdebug.bot.errors import ModelError
 from selfdebug.bot.patch import Patch
 from selfdebug.bot.programmers.model.client import ModelClient
 from selfdebug.bot.programmers.model.conversation import Action, Conversation, Stuck, ToolError
-from selfdebug.bot.programmers.scratch import Scratch
+from selfdebug.bot.programmers.scratch import COMMAND_SECONDS, OUTPUT_CHARACTERS, Scratch
 from selfdebug.bot.proof.cases import CASE_SECONDS, Cases, describe
 from selfdebug.bot.proof.guards.signals import Doubt
 from selfdebug.bot.recorder import OutOfBudget
@@ -33,7 +33,8 @@ _NOTES_TOKENS = 800
 
 @dataclass(frozen=True, kw_only=True)
 class Opinion:
-    cases: tuple[Case, ...] = ()
+    cases: Mapping[int, Case] = field(default_factory=dict)
+    """By the numbers that the advice may cite."""
     doubts: tuple[str, ...] = ()
     cleared: Mapping[str, str] = field(default_factory=dict)
     """From a doubt's text to the reason why it does not hold."""
@@ -65,6 +66,8 @@ class Reviewer:
         self._doubts: list[str] = []
         self._cleared: dict[str, str] = {}
         self._failure = ""
+        self._is_unread = False
+        """A case has failed since the model last replied."""
 
     def close(self) -> None:
         self._shell.close()
@@ -93,7 +96,7 @@ class Reviewer:
         if self._failure:
             self._doubts[:0] = earlier
         return Opinion(
-            cases=tuple(self._cases.values()),
+            cases=dict(self._cases),
             doubts=tuple(dict.fromkeys(self._doubts))[:MOST_DOUBTS],
             cleared={} if self._failure else dict(self._cleared),
             advice=clip(advice.strip(), _NOTES_TOKENS),
@@ -118,7 +121,7 @@ class Reviewer:
                 read_text=self._read_text,
                 reply_tokens=_REPLY_TOKENS,
                 purpose="review",
-                on_message=self._check_role,
+                on_message=self._on_message,
             )
         result = conversation.turn(steps)
         if isinstance(result, Stuck):
@@ -134,7 +137,7 @@ class Reviewer:
         tokens = min(_OPENING_TOKENS, (room or 2 * _OPENING_TOKENS) - estimate_tokens(system))
         change = bug.task.change
         parts = [
-            pack_context(replace(bug, suspects=()), tokens // 3),
+            pack_context(replace(bug, suspects=()), tokens // 3, list_files=False),
             _section("The change that it repairs", change.title if change else "", tokens // 50),
             _section("What a maintainer asked for", bug.task.guidance, tokens // 20),
             self._submission(patch, differences, tokens),
@@ -145,7 +148,11 @@ class Reviewer:
         self, patch: Patch, differences: Sequence[str], tokens: int, *, diff: bool = True
     ) -> str:
         red = self._red
-        shown = red.snapshot.patches.diff(patch.changes, on_top_of=red.runner.issue_test)
+        # Whole functions save the reviewer a turn of reading.
+        for context in ("--function-context", "-U25", "-U3"):
+            shown = red.snapshot.patches.diff(patch.changes, red.runner.issue_test, context)
+            if estimate_tokens(shown) <= tokens // 5:
+                break
         signals = (
             f"{number}. {doubt.text}{'' if doubt.about_values else ' (It cannot be cleared.)'}"
             for number, doubt in enumerate(self._raised, 1)
@@ -165,8 +172,7 @@ class Reviewer:
         return "\n\n".join(filter(None, parts))
 
     def _told(self, number: int) -> str:
-        case = self._cases[number]
-        return describe(replace(case, name=f"{number}. {case.name}"), command=False)
+        return describe(number, self._cases[number], command=False)
 
     # What it can do.
 
@@ -174,7 +180,8 @@ class Reviewer:
         return [
             Action(
                 "shell",
-                "Run a command at the root of the patched repo, to read, search and try things.",
+                "Run a command at the root of the patched repo, to read, search and try things. "
+                f"It gets {COMMAND_SECONDS} s, and {OUTPUT_CHARACTERS:,} characters of output.",
                 {"command": ""},
                 self._shell.run,
             ),
@@ -193,7 +200,8 @@ class Reviewer:
             Action("withdraw", "Drop a case that is wrong.", {"number": ""}, self._withdraw),
             Action(
                 "clear",
-                "Clear a signal, having checked that the behaviour is right for other inputs.",
+                "Clear one of the numbered warnings under the heading Signals, if there is one, "
+                "having checked that the behaviour is right for other inputs.",
                 {"number": "", "reason": "One sentence for a maintainer"},
                 self._clear,
             ),
@@ -207,7 +215,7 @@ class Reviewer:
                 "finish",
                 "End the review. It may follow other calls in one reply.",
                 {"notes": "For the programmer, if cases fail: their cause, and all its places"},
-                _Finished,
+                self._finish,
                 ends=True,
                 optional=["notes"],
             ),
@@ -224,10 +232,13 @@ class Reviewer:
             number = self._numbered = self._numbered + 1
         self._red.meter.say(f"Trying a case: {name}")
         self._cases[number] = self._runs.run(name, command, self._changes)
-        if not self._cases[number].result.passes:
-            # An error keeps a `finish` in the same reply from ending the review unread.
-            raise ToolError(self._told(number))
+        self._is_unread |= not self._cases[number].result.passes
         return self._told(number)
+
+    def _finish(self, notes: str) -> _Finished:
+        if self._is_unread:
+            raise ToolError("A case of this reply failed. Check that it is right, then finish.")
+        return _Finished(notes)
 
     def _withdraw(self, number: str) -> str:
         del self._cases[_one_of(number, list(self._cases))]
@@ -251,9 +262,12 @@ class Reviewer:
         """After real work, a reply with no call is its summary."""
         return _Finished(text) if self._numbered else Stuck("the reply was no review")
 
-    def _check_role(self) -> None:
-        last = self._conversation.messages[-1].tool_calls if self._conversation else ()
-        if any(call.name in ("submit", "decline") for call in last):
+    def _on_message(self) -> None:
+        assert self._conversation
+        last = self._conversation.messages[-1]
+        if last.role == "assistant":
+            self._is_unread = False
+        if any(call.name in ("submit", "decline") for call in last.tool_calls):
             raise _NoReview("the reply was no review")
 
 

@@ -102,12 +102,13 @@ class SecondLook:
         if self._reviewer and patch.author is Author.PROGRAMMER:
             opinion = self._reviewer.review(replace(patch, changes=own), raised, differences)
         cleared = {d.text: why for d in raised if (why := opinion.cleared.get(d.text))}
-        broken = (case.name for case in opinion.cases if case.result is CaseResult.REGRESSED)
+        cases = tuple(opinion.cases.values())
+        broken = (case.name for case in cases if case.result is CaseResult.REGRESSED)
         stated = (*(doubt.text for doubt in raised if doubt.text not in cleared), *opinion.doubts)
         doubts = [f"A reviewer's case passed before, and fails now: {name}" for name in broken]
         review = Review(
             differences=differences,
-            cases=opinion.cases,
+            cases=cases,
             cleared=tuple(f"{text} The reviewer: {why}" for text, why in cleared.items()),
             note=opinion.note,
         )
@@ -127,7 +128,9 @@ def _is_worse(later: Passed, best: Passed) -> bool:
 
 
 def _feedback(doubts: Sequence[str], opinion: Opinion) -> str:
-    failing = [describe(case) for case in opinion.cases if not case.result.passes]
+    failing = [
+        describe(n, c, command=True) for n, c in opinion.cases.items() if not c.result.passes
+    ]
     if not (doubts or failing):
         return ""
     parts = ["The patch passes the tests. A second look found more."]
@@ -159,7 +162,7 @@ def differences_in(seen: Comparison) -> tuple[str, ...]:
     pairs = [
         (old, new)
         for old, new in (*seen.passing, *seen.failing)
-        if old.result != new.result and old.shown != new.shown
+        if old.result != new.result and old.shown != new.shown and "'..." not in old.call
     ]
     pairs.sort(key=lambda pair: (pair[0].varied, pair[0].error == pair[1].error))
     return tuple(dict.fromkeys(map(_sentence, pairs)))[:_SHOWN]

@@ -323,6 +323,8 @@ class Case:
     result: CaseResult
     output: str = ""
     """With the patch, if it fails."""
+    output_before: str = ""
+    """Without the patch, if it fails there in another way."""
 
 
 @dataclass(frozen=True, kw_only=True)

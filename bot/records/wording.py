@@ -38,7 +38,9 @@ def proof_rows(proof: Proof) -> list[tuple[str, str]]:
         touched += f"; a model-written test is added in {', '.join(proof.added_tests)}"
     if proof.regression_tests:
         touched += f"; model-written regression tests in {', '.join(proof.regression_tests)}"
-    size = f"{counted(proof.hunks_needed, 'hunk')} needed" + _aside(proof.hunks_dropped, "dropped")
+    size = f"{counted(proof.hunks_needed, 'hunk')} that the tests fail without" + _aside(
+        proof.hunks_dropped, "dropped"
+    )
     if proof.hunks_unneeded:
         size += f"; no test covers {', '.join(proof.hunks_unneeded)}"
     if not proof.hunks_needed:
@@ -49,7 +51,7 @@ def proof_rows(proof: Proof) -> list[tuple[str, str]]:
         ("Nothing that ran broke" if proof.suite_unrun else "Nothing else broke", suite),
         *([("CI's jobs", jobs_in_brief(proof.jobs))] if proof.jobs else []),
         ("Tests untouched", touched),
-        ("It is small", size),
+        ("Tests cover part of it" if proof.hunks_unneeded else "Tests cover it", size),
         ("No rule refused it", "none found a secret, or code that games the test runner"),
     ]
 

@@ -122,7 +122,10 @@ def _rounds(
         proposal = programmer.propose(red.bug, history, tools, fresh_start=fresh_start)
         recorder.update_round(explanation=proposal.explanation)
         if isinstance(proposal, Declined):
-            return _decline(recorder, proposal.test_outdated)
+            stop = _decline(recorder, proposal.test_outdated)
+            if look.best:
+                recorder.update_round(summary="left the patch that passed as it is")
+            return stop
         if isinstance(proposal, Unusable):
             rejection.unusable(proposal.feedback).record(recorder)
             continue

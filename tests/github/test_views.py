@@ -31,7 +31,7 @@ BODY = """\
 | ✅ It is green | passed in 3 of 3 runs, in a fresh sandbox |
 | ✅ Nothing else broke | 40 of 42 tests ran (2 skipped); none of the 39 that passed before broke |
 | ✅ The tests were not touched | no existing test, fixture or config changed |
-| ✅ It is small | 1 file; 1 hunk that the tests fail without |
+| ✅ Tests cover it | 1 file; 1 hunk that the tests fail without |
 
 No rule found a secret, or code that games the test runner.
 

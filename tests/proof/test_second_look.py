@@ -64,6 +64,7 @@ def test_a_case_that_fails_goes_back_and_is_rerun_on_the_next_patch(repair, mode
     assert (record.outcome, record.doubts, record.caveats) == ("fixed", (), ())
     assert "[parse(text) for" in record.patch and "X = 1" not in record.patch
     assert results(record) == {"parse_all takes commas": "fixed", "A sign is kept": "holds"}
+    assert "### 1. parse_all takes commas" in model.prompts[-1]
     assert "ValueError" in model.prompts[-1] and "has its own int()" in model.prompts[-1]
     first, *_, last = model.reviewer.prompts
     assert "1,024" in first and "Commas were not dropped" in first and "+    return int(" in first
@@ -90,6 +91,16 @@ def test_a_case_that_stays_unfixed_is_listed_and_blocks_nothing(repair, model, s
     terminal = Console(file=io.StringIO())
     show_record(terminal, record)
     assert "(model-written cases):\n  parse_all takes commas" in terminal.file.getvalue()
+
+
+def test_a_case_that_now_fails_in_another_way_shows_both(repair, model, sizes):
+    decimal = case("A decimal is rounded", "assert parse('1.2') == 1, parse('1.2')")
+    model.will_reply(UNSIGNED).will_review(decimal + FINISH, FINISH)
+
+    [failing] = repair(sizes, rounds=1).review.cases
+
+    assert failing.output.endswith("AssertionError: 12") and "ValueError" in failing.output_before
+    assert "Check that it is right, then finish" in model.reviewer.prompts[-1]
 
 
 def test_a_spent_budget_ends_with_the_patch_that_passed(repair, model, sizes):
