@@ -1,8 +1,7 @@
 """From a source tree and a recipe to an environment in which sandboxes can be opened."""
 
 import os
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from selfdebug.sandbox import files
-from selfdebug.sandbox.checks import split_checks, with_checks
+from selfdebug.sandbox.checks import with_checks
 from selfdebug.sandbox.contract import (
     Environment,
     Isolation,
@@ -21,7 +20,6 @@ from selfdebug.sandbox.contract import (
     SandboxError,
     SandboxOptions,
     Source,
-    Step,
     Toolchain,
 )
 from selfdebug.sandbox.environment import Installed
@@ -37,8 +35,15 @@ from selfdebug.sandbox.isolation.mounts import Masks, host_mounts, masked_mounts
 from selfdebug.sandbox.job.environment import JobEnvironment
 from selfdebug.sandbox.job.first_run import Facts, FirstRun
 from selfdebug.sandbox.job.machine import Places
-from selfdebug.sandbox.job.steps import OWN
-from selfdebug.sandbox.languages.contract import Guess, Kit, Tools
+from selfdebug.sandbox.job.recipe import (
+    as_observed,
+    needs_root,
+    pythons_named,
+    with_other_tools,
+    with_own_steps,
+)
+from selfdebug.sandbox.job.system_packages import with_packages
+from selfdebug.sandbox.languages.contract import Guess, Kit
 from selfdebug.sandbox.languages.host import Host
 from selfdebug.sandbox.languages.python.editable import ignored_products, locate_project
 from selfdebug.sandbox.languages.python.interpreters import (
@@ -46,13 +51,14 @@ from selfdebug.sandbox.languages.python.interpreters import (
     Interpreter,
     pinned_version,
     satisfies,
+    version_numbers,
 )
 from selfdebug.sandbox.languages.python.site_packages import (
     Packages,
     existing_environment,
     venv_sites,
 )
-from selfdebug.sandbox.languages.registry import LANGUAGES, guess_for_job, guess_recipe, language_of
+from selfdebug.sandbox.languages.registry import guess_for_job, guess_recipe, language_of
 from selfdebug.sandbox.stage import Stage, compile_tools, copy_tools
 
 if TYPE_CHECKING:
@@ -61,7 +67,6 @@ if TYPE_CHECKING:
 
 COMPILER_MEMORY_MB = 4096
 COMPILER_PROCESSES = 2048
-_NAMES_PYTHON = re.compile(r"(?:(?<![\d.])3\.|\bpy3)(\d\d?)(?!\d)")
 
 
 def available_isolation(host_env: Mapping[str, str]) -> Isolation | None:
@@ -78,7 +83,7 @@ def prepare(source: Source, recipe: Recipe, options: SandboxOptions) -> Iterator
     _check_directory(source.folder, recipe.directory)
     recipe = _with_uv_pin(source.folder, recipe)
     if recipe.steps:
-        recipe = _with_own_steps(recipe)
+        recipe = with_own_steps(recipe)
         guess = guess_for_job(source.folder, recipe)
     else:
         recipe = with_checks(source.folder, recipe)
@@ -105,7 +110,7 @@ def prepare(source: Source, recipe: Recipe, options: SandboxOptions) -> Iterator
             host = Host(options.host_env, pythons.home, pythons.in_repo, options.say)
             tools = None if recipe.image else language.find_tools(host, source.folder, guess.recipe)
             if recipe.steps and tools:
-                tools = _with_other_tools(tools, host, source.folder, guess.recipe)
+                tools = with_other_tools(tools, host, source.folder, guess.recipe)
             kit = Kit(language=language, mirrors=language.mirrors(host), tools=tools)
             job = Preparation(
                 source, recipe, guess, options, launcher, pythons, cache, work, held, kit
@@ -159,12 +164,14 @@ class Preparation:
         recipe = replace(self.given, language=self.kit.language.name)
         stage = self._job_stage()
         if stage.is_isolated:
-            places, key = Places(), install_key(stage, self.source, recipe, ())
-            build = partial(self._first_run, stage, recipe, places, services)
-            folder = self.held.enter_context(self.cache.environment(key, build))
-            facts = Facts.parse((folder / READY).read_bytes())
-            if facts.had_outage:
-                os.utime(folder / READY, (0, 0))  # The next run tries again.
+            places = Places()
+            folder, facts = self._cached_first_run(stage, recipe, services)
+            if stage.image and facts.system_packages:
+                with open_access(self._index(), stage) as access:
+                    image = with_packages(stage, facts.system_packages, access, self.work)
+                if image != stage.image:
+                    stage = replace(stage, image=image)
+                    folder, facts = self._cached_first_run(stage, recipe, services)
         else:
             # Clear of the cache, whose parents may hold pytest config.
             outside = self.held.enter_context(files.temporary_folder())
@@ -179,7 +186,7 @@ class Preparation:
         return JobEnvironment(
             stage=stage,
             source=self.source,
-            recipe=_as_observed(self.source.folder, recipe, facts),
+            recipe=as_observed(self.source.folder, recipe, facts),
             places=places,
             folder=folder,
             facts=facts,
@@ -188,19 +195,33 @@ class Preparation:
             services=services,
         )
 
+    def _cached_first_run(
+        self, stage: Stage, recipe: Recipe, services: "ServiceGroup | None"
+    ) -> tuple[Path, Facts]:
+        key = install_key(stage, self.source, recipe, ())
+        build = partial(self._first_run, stage, recipe, Places(), services)
+        folder = self.held.enter_context(self.cache.environment(key, build))
+        facts = Facts.parse((folder / READY).read_bytes())
+        if facts.had_outage:
+            os.utime(folder / READY, (0, 0))  # The next run tries again.
+        return folder, facts
+
     def _job_stage(self) -> Stage:
-        wanted, pythons = self.given.python, self.pythons
+        wanted = self.given.python
+        named = sorted({*pythons_named(self.given), self._pinned_version()} - {""})
+        found: dict[str, Interpreter | None] = {}
         if image := self._image():
-            is_other = not self.given.image and not satisfies(image.interpreter.version, wanted)
-            return replace(self._image_stage(image), lacks_python=is_other)
-        found = next(pythons.matching(wanted), None) if wanted else None
-        own = found or self._any_python()
-        texts = [text for step in self.given.steps for text in (step.script, *step.env.values())]
-        texts += [self.given.toolchains.get("Python", ""), self._pinned_version()]
-        named = {f"3.{minor}" for minor in _NAMES_PYTHON.findall(" ".join(texts))} - {own.minor}
-        others = (next(pythons.matching(version), None) for version in sorted(named))
-        stage = self._host_stage(own, tuple(filter(None, others)))
-        return replace(stage, lacks_python=bool(wanted) and not found)
+            stage = self._image_stage(image)
+        else:
+            found = {each: next(self.pythons.matching(each), None) for each in (wanted, *named)}
+            own = (wanted and found[wanted]) or self._any_python()
+            stage = self._host_stage(own, filter(None, map(found.get, named)))
+        is_wanted = self.given.image or satisfies(stage.interpreter.version, wanted)
+        pythons = {"default": stage.interpreter.executable if is_wanted else ""}
+        for minor in named:
+            if not satisfies(f"{minor}.0", wanted or stage.interpreter.minor):
+                pythons[minor] = other.executable if (other := found.get(minor)) else ""
+        return replace(stage, pythons=pythons)
 
     def _any_python(self) -> Interpreter:
         with suppress(SandboxError):
@@ -295,13 +316,16 @@ class Preparation:
             work=self.work,
         )
 
-    def _host_stage(self, interpreter: Interpreter, more: tuple[Interpreter, ...] = ()) -> Stage:
+    def _host_stage(self, interpreter: Interpreter, more: Iterable[Interpreter] = ()) -> Stage:
         kit = self.kit
         if not kit.tools:
             raise SandboxError(
                 f"The {kit.language.name} project needs `{kit.language.program}`, which is not on "
                 "PATH; install it, or set `image` in the config."
             )
+        if self.given.steps and (wanted := self._other_version()):
+            own = ".".join(map(str, version_numbers(kit.tools.version)))
+            self.options.say(f"Unlike CI: {kit.language.name} {own} is used, and not {wanted}")
         others = (*kit.tools.parts, *kit.mirrors.folders)
         tools = copy_tools(self.work / "tools")
         # No sandbox has to wait for this: until it is done, they compile for themselves.
@@ -315,7 +339,6 @@ class Preparation:
             masks=masks,
             tools=tools,
             system=host_mounts((interpreter, *more), masks, others) if is_isolated else (),
-            other_pythons=more,
             kit=kit,
             history=self._history(),
         )
@@ -332,6 +355,7 @@ class Preparation:
             tools=copy_tools(self.work / "tools"),
             image=image.id,
             image_env=image.env,
+            image_setup=self.kit.language.image_setup(self.source.folder, self.given, image.env),
             masks=masks,
             system=(*bytecode, *masked_mounts(self.kit.mirrors.folders, masks)),
             kit=replace(self.kit, tools=None),
@@ -364,11 +388,20 @@ class Preparation:
             require_allowed(engine, named, self.options)
         language = self.kit.language
         host_can_serve = engine.runs_host_programs and self.kit.tools is not None
-        if not named and host_can_serve and self.options.toolchain == Toolchain.HOST:
+        wanted = language.version_for(self.source.folder, self.given)
+        # In a repo with no job, a version in its files is no reason to leave the user's own.
+        prefers_image = self.given.steps and (needs_root(self.given) or self._other_version())
+        if (
+            not (named or prefers_image)
+            and host_can_serve
+            and self.options.toolchain == Toolchain.HOST
+        ):
             return None
         default = language.image or default_image(
             self.given.python, self.guess.requires_python, self._pinned_version()
         )
+        if wanted and language.image:
+            default = f"{default.partition(':')[0]}:{wanted}"
         try:
             return load_image(engine, named or default, self.options)
         except SandboxError:
@@ -376,6 +409,12 @@ class Preparation:
                 raise
             self.options.say(f"Cannot get {default}; using this machine's {language.name} instead")
             return None
+
+    def _other_version(self) -> str:
+        """The version of the toolchain that is wanted, if this machine has another."""
+        wanted = self.kit.language.version_for(self.source.folder, self.given)
+        own = self.kit.tools.version if self.kit.tools else ""
+        return wanted if own and not satisfies(own, wanted) else ""
 
     def _pinned_version(self) -> str:
         return pinned_version(self.source.folder / self.guess.recipe.directory, self.source.folder)
@@ -395,37 +434,6 @@ def _with_uv_pin(folder: Path, recipe: Recipe) -> Recipe:
     others = {name: wanted for name, wanted in recipe.toolchains.items() if name != "uv"}
     is_met = not pin.startswith(tuple("<>=!~")) or satisfies(version("uv"), pin)
     return replace(recipe, toolchains=others if is_met else others | {"uv": pin})
-
-
-def _with_own_steps(recipe: Recipe) -> Recipe:
-    commands = filter(None, (recipe.test, *recipe.checks))
-    own = (Step(name=c, script=c, directory=recipe.directory, origin=OWN) for c in commands)
-    return replace(recipe, steps=(*recipe.steps, *own))
-
-
-def _as_observed(folder: Path, recipe: Recipe, facts: Facts) -> Recipe:
-    """With the scripts that ran tests as `test`, and the linters among the rest as `checks`."""
-    steps = [(step, seen) for step, seen in zip(recipe.steps, facts.steps, strict=True)]
-    tests = [step.script.strip() for step, seen in steps if seen.processes]
-    ran = (step.script for step, seen in steps if not (step.skip or seen.skip))
-    checks = tuple(check for script in ran for check in split_checks(script)[0])
-    linted = with_checks(folder, replace(recipe, test="", checks=checks))
-    return replace(linted, test=recipe.test or "\n".join(dict.fromkeys(tests)))
-
-
-def _with_other_tools(tools: Tools, host: Host, folder: Path, recipe: Recipe) -> Tools:
-    """A runner has every toolchain, and a job may use several."""
-    scripts = "\n".join(step.script for step in recipe.steps)
-    for language in LANGUAGES:
-        is_used = (
-            language.name in recipe.toolchains
-            or any(re.search(rf"\b{name}\b", scripts) for name in language.ci.programs)
-            or any((folder / name).is_file() for name in language.package_files)
-        )
-        if is_used and language.name != recipe.language:
-            more = language.find_tools(host, folder, recipe) or Tools()
-            tools = replace(tools, path=tools.path + more.path, parts=tools.parts + more.parts)
-    return tools
 
 
 def _plan_services(

@@ -42,11 +42,10 @@ class Stage:
     system: tuple[Mount, ...] = ()
     image: str = ""
     image_env: dict[str, str] = field(default_factory=dict)
+    image_setup: str = ""
     kit: Kit
-    other_pythons: tuple[Interpreter, ...] = ()
-    """Those that a job's steps name."""
-    lacks_python: bool = False
-    """The job wants another than `interpreter`."""
+    pythons: dict[str, str] = field(default_factory=dict)
+    """The programs of a job's `default` Python and its others, by version. Empty if not here."""
     history: Path | None = None
     """Our copy of the source's `.git`."""
 

@@ -97,6 +97,8 @@ class Builder:
             self.access.localise_tree(folder / "repo")
             self.stage.put_git(folder / "repo")
             with self._installer(folder, target) as session:
+                if self.stage.image_setup:
+                    session.run(["/bin/sh", "-c", self.stage.image_setup])
                 if pin := self.recipe.toolchains.get("uv"):
                     self._check(session.run(["/bin/sh", "-c", PIN_UV, "sh", pin]), "Installing uv")
                 if any("--group" in command for command in setup):

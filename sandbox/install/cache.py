@@ -155,7 +155,7 @@ def install_key(
     if recipe.steps:
         commits = _digest(source.history / "packed-refs") if source.history else ""
         locale = {k: v for k, v in stage.options.host_env.items() if LOCALE.fullmatch(k)}
-        facts += [repr((recipe.steps, recipe.services, stage.other_pythons)), recipe.python]
+        facts += [repr((recipe.steps, recipe.services, stage.pythons)), recipe.python]
         facts += [commits, locale]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
 

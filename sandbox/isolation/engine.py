@@ -174,6 +174,7 @@ OWNER_LABEL = "selfdebug.owner"
 OWNER_VARIABLE = "SELFDEBUG_SANDBOX_OWNER"
 """A caller that sets it in `host_env` can find its containers by OWNER_LABEL."""
 EMPTY_IMAGE = "selfdebug-empty:1"
+INSTALLER_CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "SETUID", "SETGID", "KILL")
 SUPERVISOR_MB = 96
 ABANDONED_SECONDS = 3600
 RUN_SECONDS = 120
@@ -239,6 +240,14 @@ class Engine:
         if self._pulled and (facts := self.image(name)):
             self._pulled.add(name, facts["Id"])
 
+    def commit(self, container: str, name: str) -> str:
+        """The id of a new image, which is removed once unused, as those that we pull are."""
+        with explained(f"make the image {name}"):
+            image_id = str(self.api.commit(container, *name.split(":"))["Id"])
+        if self._pulled:
+            self._pulled.add(name, image_id)
+        return image_id
+
     def remove_unused_images(self) -> Iterator[str]:
         """Those that we pulled, by name and without force, which spares any that others use."""
         assert self._pulled
@@ -286,7 +295,7 @@ class Engine:
                 self.api.remove_network(network)
 
     def start(self, spec: LaunchSpec) -> Channel:
-        channel = _ContainerChannel(self.api, spec.gateway_of)
+        channel = _ContainerChannel(self.api, spec.gateway_of or spec.changes_image)
         try:
             with explained("start a container"):
                 self.api.create_container(
@@ -333,8 +342,9 @@ class Engine:
         return self.api.create_host_config(
             auto_remove=True,
             init=False,
-            read_only=True,
+            read_only=not spec.changes_image,
             cap_drop=["ALL"],
+            cap_add=list(INSTALLER_CAPABILITIES) if spec.changes_image else None,
             # SELinux denies unlabelled mounts, and the host's folders are not ours to relabel.
             security_opt=["no-new-privileges", "label=disable"],
             userns_mode="host" if "name=userns" in self._security else None,

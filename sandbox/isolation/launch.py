@@ -46,6 +46,8 @@ class LaunchSpec:
     behind_gateway: str = ""
     """The gateway whose addresses and loopback it shares."""
     image: str = ""
+    changes_image: str = ""
+    """The name of a container whose root is writable, so that a new image can be made of it."""
 
 
 class Channel(Protocol):

@@ -36,8 +36,9 @@ if TYPE_CHECKING:
 MOST_PROCESSES = 20
 # A step makes these anew, and would trip over the old ones.
 _REBUILT = re.compile(rf"{STAGING.pattern}|(^|/)(dist|wheelhouse)/[^/]*\.(whl|tar\.gz)$")
+_ONLY_NOW = re.compile(r"^SELFDEBUG_|^UV_COMPILE_BYTECODE$|(?i:_proxy)$")
 _FETCH_PYTHON = """
-UV_HTTP_RETRIES=1 uv --no-config python install --no-bin --install-dir "$1" "$2" >&2 &&
+UV_HTTP_RETRIES=0 uv --no-config python install --no-bin --install-dir "$1" "$2" >&2 &&
     ls -d "$1"/*/bin/python3 | head -n 1
 """
 # As in a runner's tool cache: the newest pip, and setuptools up to Python 3.11.
@@ -173,19 +174,16 @@ class FirstRun:
     def _provide_toolchains(self, job: Pass) -> str:
         """Returns the version of the job's Python."""
         stage, places, wanted = self.stage, self.places, self.recipe.python
-        place, executable = job.place(Step(name="")), stage.interpreter.executable
-        if stage.lacks_python:
-            stage.options.say(f"Fetching Python {wanted}")
-            done = place.run(["/bin/sh", "-c", _FETCH_PYTHON, "sh", places.python("got"), wanted])
-            found = done.output.strip().rpartition("\n")[2]
-            if not done.exit_code and found.startswith(places.machine):
-                executable = found
-            else:
-                self._had_outage = True
-                used = stage.interpreter.version
+        place = job.place(Step(name=""))
+        if stage.image_setup:
+            place.run(["/bin/sh", "-c", stage.image_setup])
+        for name, known in stage.pythons.items():
+            program = known or self._fetch_python(place, wanted if name == "default" else name)
+            if not program and name != "default":
+                continue
+            if not program:
+                program, used = stage.interpreter.executable, stage.interpreter.version
                 stage.options.warn(f"Python {wanted} cannot be had here, so {used} is used")
-        others = {each.minor: each.executable for each in stage.other_pythons}
-        for name, program in {"default": executable, **others}.items():
             make = [program, "-I", "-S", f"{place.tools}/selfdebug_python.py", places.python(name)]
             done = place.run([*make, places.machine, places.exchange, places.wheels])
             self._require(done, "Providing Python")
@@ -202,6 +200,14 @@ class FirstRun:
             )
         ask = "import sys; print('%d.%d.%d' % sys.version_info[:3])"
         return plain(place.run(["python", "-c", ask]).output.strip()[:20])
+
+    def _fetch_python(self, place: Place, version: str) -> str:
+        self.stage.options.say(f"Fetching Python {version}")
+        folder = self.places.python(f"fetched-{version}")
+        done = place.run(["/bin/sh", "-c", _FETCH_PYTHON, "sh", folder, version])
+        program = done.output.strip().rpartition("\n")[2]
+        self._had_outage |= bool(done.exit_code)
+        return program if not done.exit_code and program.startswith(folder) else ""
 
     def _run(self, job: Pass, written: Step) -> Seen:
         step = job.filled(written)
@@ -238,9 +244,11 @@ class FirstRun:
         for line in report.splitlines()[:MOST_PROCESSES]:
             with suppress(ValueError, RecursionError):
                 if found := _process(json.loads(line)):
-                    own = (*job.forced, "UV_COMPILE_BYTECODE")
-                    env = {k: v for k, v in found.env.items() if k not in own}
-                    env = {k: v for k, v in env.items() if not k.startswith("SELFDEBUG_")}
+                    env = {
+                        name: value
+                        for name, value in found.env.items()
+                        if name not in job.forced and not _ONLY_NOW.search(name)
+                    }
                     yield replace(found, env=env)
 
     def _finish(self, job: Pass) -> None:

@@ -21,15 +21,25 @@ _INSTALLS_NOTHING = """
 case " $* " in *" install "*) echo "$@" >>"$RUNNER_TEMP/system-packages"; esac
 echo "${0##*/}: left out, as steps have no root here"
 """
+# Each Python that the job names is on PATH, with the reporter in it. uv need not manage its own.
+_UV = """
+[ "$1 $2" = "python install" ] && exit
+unset UV_MANAGED_PYTHON UV_PYTHON_PREFERENCE
+for word; do
+    shift
+    case $word in --managed-python) ;; *only-managed) set -- "$@" "${word%only-managed}system" ;;
+    *) set -- "$@" "$word"; esac
+done
+[ -x "$HOME/.local/uv/bin/uv" ] && exec "$HOME/.local/uv/bin/uv" "$@"
+exec OUR_UV "$@"
+"""
 _STAND_INS = {
     "sudo": 'while case $1 in -*) ;; *) false; esac; do shift; done; exec env "$@"',
     **dict.fromkeys(("apt", "apt-get"), _INSTALLS_NOTHING),
     **dict.fromkeys(("add-apt-repository", "apt-key", "locale-gen", "update-locale"), ":"),
     # The toolchains that the job names are in place before its first step.
     "rustup": ":",
-    "uv": '[ "$1 $2" = "python install" ] && exit\n'
-    'PINNED=$HOME/.local/uv/bin/uv; [ -x "$PINNED" ] && exec "$PINNED" "$@"\n'
-    'exec OUR_UV "$@"',
+    "uv": _UV,
     "uvx": 'exec "${0%/*}/uv" tool run "$@"',
     "pipx": 'exec "${0%/*}/uvx" --no-config --python "$pythonLocation/bin/python" pipx "$@"',
 }
@@ -79,8 +89,8 @@ def put_programs(stage: Stage, layout: Layout, work: Path) -> str:
 def variables(stage: Stage, places: Places, programs: str, scope: str) -> dict[str, str]:
     """What every step starts with. `scope` names the repo."""
     host_env = stage.options.host_env
-    system = stage.image_env.get("PATH", SYSTEM_PATH) if stage.is_isolated else host_env["PATH"]
-    pythons = [places.python(), *(places.python(each.minor) for each in stage.other_pythons)]
+    system = (stage.image_env if stage.is_isolated else host_env).get("PATH", SYSTEM_PATH)
+    pythons = map(places.python, stage.pythons)
     path = [
         # Debian's Python keeps its scripts in `local`.
         *(f"{python}/{part}" for python in pythons for part in ("bin", "local/bin")),

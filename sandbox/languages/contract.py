@@ -178,6 +178,11 @@ class Language:
     program: str = ""
     """The one that must be on PATH, unless an image is used."""
     image: str = ""
+    """With the tag for a repo that names no version."""
+    version_in: Callable[[Path, Recipe], str] = lambda folder, recipe: ""
+    """The version of its toolchain that the repo's files name."""
+    image_setup: Callable[[Path, Recipe, Mapping[str, str]], str] = lambda *_: ""
+    """A script that completes an image's toolchain, given the image's variables."""
     virtualenv: bool = False
     """It installs into the virtual environment that every sandbox has.
 
@@ -204,6 +209,12 @@ class Language:
     """Fills the build cache after the install. It may fail, as the code may not compile."""
     installed_in: str = ""
     """The git-ignored folder of a checkout that holds its dependencies."""
+
+    def version_for(self, folder: Path, recipe: Recipe) -> str:
+        """The wanted version as an image's tag; empty for `stable`, a range and the like."""
+        named = recipe.toolchains.get(self.name) or self.version_in(folder, recipe)
+        found = re.fullmatch(r"v?(\d{1,3}(?:\.\d{1,3}){0,2})(?:\.x)*", named.strip())
+        return found[1] if found else ""
 
     def manifest_reader(self, path: str) -> Callable[[str], Manifest] | None:
         end = "/".join(path.lower().split("/")[-2:])

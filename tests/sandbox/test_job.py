@@ -10,6 +10,7 @@ from selfdebug.bot.ci.workflows.job import Known
 from selfdebug.bot.ci.workflows.reader import read_job
 from selfdebug.bot.snapshot import take_snapshot
 from selfdebug.sandbox.contract import File, Isolation, Recipe, SandboxOptions, Source
+from selfdebug.sandbox.languages.registry import language_named
 from selfdebug.sandbox.prepare import prepare
 from selfdebug.sandbox.results import Status
 from selfdebug.sandbox.runner.rebuilds import Rebuilds
@@ -19,7 +20,7 @@ from selfdebug.sandbox.runner.warm_pool import Job, WarmPool
 from tests.sandbox.install.test_build import PROJECT
 from tests.support.images import base_image
 from tests.support.indexes import index_server
-from tests.support.repos import make_repo
+from tests.support.repos import make_repo, write_files
 from tests.support.sandboxes import BUBBLEWRAP, EVERY, make_wheel, says
 
 pytestmark = pytest.mark.slow
@@ -86,7 +87,7 @@ def test_steps_run_in_order_with_their_own_variables_folder_and_shell(kind, tmp_
     python -m venv --without-pip "$RUNNER_TEMP/env"
     env -i MODE="$MODE" RUNNER_OS=$RUNNER_OS "$RUNNER_TEMP/env/bin/python" -E -m unittest \\
       ${{ steps.first.outputs.flag }}
-- run: git diff --exit-code
+- run: test -f .git/HEAD && { ! command -v git || git diff --exit-code; }
 - run: notify ${{ secrets.HOOK }}
 - run: no-such-program
 """
@@ -180,4 +181,36 @@ def test_a_server_that_a_step_starts_is_there_for_the_next(kind, tmp_path):
     false
 """
     with running(kind, tmp_path, steps, {"a.py": ""}) as runner:
-        assert set(statuses(runner.run({})).values()) == {Status.PASSED}
+        run = runner.run({})
+        assert set(statuses(run).values()) == {Status.PASSED}, run.results
+
+
+@pytest.mark.docker
+@pytest.mark.extended
+def test_an_image_gets_the_system_packages_and_no_step_gets_root(tmp_path):
+    steps = """
+- run: sudo apt-get update && sudo apt-get install -y hello
+- run: hello && test $(id -u) != 0 && ! touch /usr/mine
+"""
+    with running("image", tmp_path, steps, {"a.py": ""}) as runner:
+        run = runner.run({})
+        assert set(statuses(run).values()) == {Status.PASSED}, run.results
+
+
+@pytest.mark.parametrize(
+    ("language", "named", "files", "tag"),
+    [
+        ("Node", "22.x", {".nvmrc": "20"}, "22"),
+        ("Node", "", {".nvmrc": "v20.11.0\n"}, "20.11.0"),
+        ("Node", "lts/*", {}, ""),
+        ("Go", "", {"go.mod": "module m\ngo 1.21\ntoolchain go1.23.4\n"}, "1.23"),
+        ("Rust", "stable", {}, ""),
+        ("Rust", "", {"rust-toolchain.toml": '[toolchain]\nchannel = "1.80.1"'}, "1.80.1"),
+    ],
+)
+def test_an_images_tag_is_the_version_that_the_job_or_the_repo_names(
+    tmp_path, language, named, files, tag
+):
+    recipe = Recipe(toolchains={language: named})
+
+    assert language_named(language).version_for(write_files(tmp_path, files), recipe) == tag

@@ -120,6 +120,13 @@ def _command(name: str, inputs: Mapping[str, str], read: Callable[[str], str]) -
             return tool("black", inputs.get("options", "--check --diff"), paths)
         case "isort/isort-action":
             return tool("isort", inputs.get("configuration", "--check-only --diff"), ".")
+        case "pnpm/action-setup":
+            declared = re.search(r'"pnpm@([\d.]+)', read("package.json"))
+            pnpm = f"pnpm@{inputs.get('version') or (declared[1] if declared else 'latest')}"
+            return f'npm install --global --prefix "$HOME/.local" {shlex.quote(pnpm)}'
+        case "actions/download-artifact" if inputs.get("path", "").strip("./") == "dist":
+            # By convention, the package as another job has built it from this commit.
+            return "uv build --out-dir dist" if read("pyproject.toml") else ""
         case "actions-rs/cargo":
             return f"cargo {inputs.get('command', '')} {inputs.get('args', '')}".strip()
     return inputs.get("command") or inputs.get("run", "") if _WRAPPER.search(name) else ""

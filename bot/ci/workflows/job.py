@@ -110,6 +110,6 @@ class JobRecipe:
 
 def folder_of(step: Step) -> str:
     """Where in the repo it does its work."""
-    entered = re.match(r"\s*cd ([\w./-]+)\s*(?:&&|\n)", step.script)
+    entered = re.match(r"\s*cd ([\w./-]+)\s*(?:&&|;|\n)", step.script)
     folder = posixpath.normpath(posixpath.join(step.directory, entered[1] if entered else ""))
     return "" if folder.startswith(("/", "..")) or folder == "." else folder

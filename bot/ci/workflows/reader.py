@@ -286,8 +286,11 @@ _LIKELY_FILE = re.compile(r"test|\bci\b|python|build|main")
 _ON_CHANGES = {"push", "pull_request", "workflow_call"}
 _DEPLOYS = re.compile(r"publish|deploy|releas")
 _CHECKS = re.compile(r"test(?!.?pypi)|check|lint")
+_PYTHON_KEY = re.compile(r"py(?:thon)?(?:[-_]?v(?:er(?:sion)?)?)?")
 _SYSTEMS = {"windows": "Windows", "macos": "macOS"}
-_UNUSUAL = re.compile(r"pypy|graal|\dt\b|-dev\b|nightly|beta|alpha|lowest|min\b|main\b|^true$")
+_UNUSUAL = re.compile(
+    r"pypy|graal|\dt\b|-dev\b|nightly|beta|alpha|bench|lowest|min\b|main\b|^true$"
+)
 
 _Ranked = tuple[tuple[int, ...], JobRecipe]
 
@@ -477,6 +480,8 @@ def _read(document: Table, path: str, choice: _Choice, scope: Scope, known: Know
         image=image,
         gaps=tuple(gaps),
         system=system,
+        # Unless a step says otherwise.
+        python=next((as_text(v) for k, v in leg.values.items() if _PYTHON_KEY.fullmatch(k)), ""),
     )
     recipe = Walk(document, job, scope, origin, known).into(bare)
     title = f"{choice.key} {text(job.get('name'))}".lower()

@@ -92,7 +92,7 @@ class Walk:
     def into(self, recipe: JobRecipe) -> JobRecipe:
         self._walk(self._frame, self._job.get("steps"))
         in_env = (step.env["UV_PYTHON"] for step in self._steps if "UV_PYTHON" in step.env)
-        python, caveat = python_version(self._python or next(in_env, ""))
+        python, caveat = python_version(self._python or next(in_env, recipe.python))
         gaps = (*recipe.gaps, *self._gaps, *([Gap(caveat, self._origin)] if caveat else ()))
         return replace(
             recipe,
@@ -148,7 +148,7 @@ class Walk:
             step = replace(step, skip=PUBLISHES)
             # With a condition, it may be a job of tests that only sometimes goes on to publish.
             self._publishes = self._publishes or ("" if "if" in raw else step.skip)
-        if "download-artifact" in uses:
+        if "download-artifact" in uses and step.skip:
             self._missing = "it may need what another job built"
         if _SYSTEM_PACKAGES.search(step.script):
             self._gaps.append(Gap("system packages are installed only in an image", origin))

@@ -57,6 +57,13 @@ def _find_tools(host: Host, folder: Path, recipe: Recipe) -> Tools | None:
     return None
 
 
+def _version_in(folder: Path, recipe: Recipe) -> str:
+    text = text_of(folder / recipe.directory / "go.mod")
+    named = re.findall(r"(?m)^(?:go |toolchain go)1\.(\d+)", text)
+    # These lines give a minimum, and test results are read as Go 1.20 prints them.
+    return f"1.{newest}" if (newest := max(map(int, named), default=0)) >= 20 else ""
+
+
 def _mirrors(host: Host) -> Mirrors:
     config = Path(host.env.get("XDG_CONFIG_HOME") or host.home / ".config")
     saved = text_of(Path(host.env.get("GOENV") or config / "go/env").resolve())
@@ -153,6 +160,7 @@ GO = Language(
     ci=_IN_CI,
     program="go",
     image="golang:1",
+    version_in=_version_in,
     install_files=("go.mod", "go.sum", "go.work", "go.work.sum"),
     find_tools=_find_tools,
     toolchain_names="go(fmt)?",

@@ -82,6 +82,18 @@ def _find_tools(host: Host, folder: Path, recipe: Recipe) -> Tools | None:
     return None
 
 
+def _version_in(folder: Path, recipe: Recipe) -> str:
+    places = (folder / recipe.directory, folder)
+    files = (place / name for place in places for name in (".nvmrc", ".node-version"))
+    return next(filter(None, map(text_of, files)), "")
+
+
+def _image_setup(folder: Path, recipe: Recipe, image_env: Mapping[str, str]) -> str:
+    """Runners have yarn, which the images leave out from Node 26."""
+    uses_yarn = (folder / recipe.directory / "yarn.lock").exists()
+    return 'command -v yarn || npm install --global --prefix "$HOME/.local" yarn' * uses_yarn
+
+
 def _mirrors(host: Host) -> Mirrors:
     variables = {name.lower(): value for name, value in host.env.items()}
     saved = Path(variables.get("npm_config_userconfig") or host.home / ".npmrc")
@@ -168,6 +180,8 @@ NODE = Language(
     ci=_IN_CI,
     program="node",
     image="node:lts",
+    version_in=_version_in,
+    image_setup=_image_setup,
     install_files=(*_INSTALLS, "yarn.lock", ".npmrc", "*.tgz"),
     find_tools=_find_tools,
     toolchain_names="node(_modules)?",

@@ -2,8 +2,9 @@
 
 import json
 import re
+import shlex
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -61,24 +62,45 @@ def _find_tools(host: Host, folder: Path, recipe: Recipe) -> Tools | None:
     root = Path(printed[0])
     path, parts = [root / "bin"], [root / part for part in ("bin", "lib", "libexec")]
     # Such as cargo-nextest. Their folder may be next to cargo's credentials, so each goes alone.
-    commands = " ".join([recipe.test, *recipe.checks, *(recipe.fixers or ())])
+    commands = _commands(recipe)
     for name in sorted(set(re.findall(r"\bcargo (?:\+\S+ )?([a-z][\w-]{0,40})", commands))):
         if not (root / f"bin/cargo-{name}").exists() and (plugin := host.which(f"cargo-{name}")):
             path.append(plugin.parent)
             parts.append(plugin)
-    built = (root / "bin/rustc").stat().st_mtime_ns if (root / "bin/rustc").exists() else 0
-    return Tools(version=str(built), path=tuple(path), parts=host.shareable(parts))
+    version = "".join(host.ask("rustc", "--version", **offline | {"RUSTUP_TOOLCHAIN": str(root)}))
+    return Tools(version=version, path=tuple(path), parts=host.shareable(parts))
 
 
 def _channel(folder: Path, recipe: Recipe) -> str:
     """A name and never a path, which would have the host run the repo's own program."""
-    if named := re.search(rf"\bcargo \+{_CHANNEL}", recipe.test):
+    if named := re.search(rf"\bcargo \+{_CHANNEL}", _commands(recipe)):
         return named[1]
     for place in (folder / recipe.directory, folder):
         for name in ("rust-toolchain", "rust-toolchain.toml"):
             if pinned := _PINNED.search(text_of(place / name)):
                 return pinned[1] or pinned[2]
-    return ""
+    named = re.fullmatch(_CHANNEL, recipe.toolchains.get("Rust", ""))
+    return named[1] if named else ""
+
+
+def _commands(recipe: Recipe) -> str:
+    scripts = (step.script for step in recipe.steps)
+    return " ".join([recipe.test, *recipe.checks, *(recipe.fixers or ()), *scripts])
+
+
+def _image_setup(folder: Path, recipe: Recipe, image_env: Mapping[str, str]) -> str:
+    """The image's rustup is read-only, and has neither other channels nor clippy and rustfmt."""
+    if not (home := image_env.get("RUSTUP_HOME")):
+        return ""
+    rustup = shlex.quote(f"{image_env.get('CARGO_HOME', '')}/bin/rustup")
+    script = f"set -- {shlex.quote(home)}/toolchains/*\n"
+    script += f'{rustup} toolchain link image "$1" && {rustup} default image\n'
+    channel = _channel(folder, recipe)
+    if channel or re.search(r"\bcargo (?:\+\S+ )?(?:clippy|fmt)", _commands(recipe)):
+        channel = shlex.quote(channel or image_env.get("RUST_VERSION", "stable"))
+        script += f"{rustup} toolchain install --no-self-update --profile minimal {channel} "
+        script += f"--component clippy,rustfmt && {rustup} default {channel}"
+    return script
 
 
 def _mirrors(host: Host) -> Mirrors:
@@ -126,6 +148,7 @@ def _registry_settings(config: dict[str, object]) -> Iterator[tuple[str, str, st
 def _variables(store: str, cache: str) -> dict[str, str]:
     return {
         "CARGO_HOME": f"{store}/cargo",
+        "RUSTUP_HOME": f"{store}/rustup",
         "CARGO_TARGET_DIR": f"{cache}/target",
         # Enough for lines in a backtrace. The cache is held in memory.
         "CARGO_PROFILE_DEV_DEBUG": "1",
@@ -190,6 +213,8 @@ RUST = Language(
     ci=_IN_CI,
     program="cargo",
     image="rust:1",
+    version_in=_channel,
+    image_setup=_image_setup,
     install_files=(
         "Cargo.toml",
         "Cargo.lock",

@@ -1,0 +1,58 @@
+"""What a job's recipe asks of the machine, and what its first run adds to the recipe."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from selfdebug.sandbox.checks import split_checks, with_checks
+from selfdebug.sandbox.contract import Recipe, Step
+from selfdebug.sandbox.job.first_run import Facts
+from selfdebug.sandbox.job.steps import OWN
+from selfdebug.sandbox.languages.contract import Tools
+from selfdebug.sandbox.languages.host import Host
+from selfdebug.sandbox.languages.registry import LANGUAGES
+
+_NAMES_PYTHON = re.compile(r"(?:(?:\bpy(?:thon)?|(?:python|install|-[pe])[ =][\"']?)3\.?)(\d\d?)\b")
+_INSTALLS_SYSTEM_PACKAGES = re.compile(r"\bapt(?:-get)? .*\binstall\b")
+
+
+def needs_root(recipe: Recipe) -> bool:
+    return any(_INSTALLS_SYSTEM_PACKAGES.search(step.script) for step in recipe.steps)
+
+
+def pythons_named(recipe: Recipe) -> set[str]:
+    """The minor versions that the job sets up, or that its steps ask a tool for."""
+    texts = (text for step in recipe.steps for text in (step.script, *step.env.values()))
+    in_steps = {f"3.{minor}" for text in texts for minor in _NAMES_PYTHON.findall(text)}
+    return in_steps.union(re.findall(r"3\.\d\d?", recipe.toolchains.get("Python", "")))
+
+
+def with_own_steps(recipe: Recipe) -> Recipe:
+    commands = filter(None, (recipe.test, *recipe.checks))
+    own = (Step(name=c, script=c, directory=recipe.directory, origin=OWN) for c in commands)
+    return replace(recipe, steps=(*recipe.steps, *own))
+
+
+def as_observed(folder: Path, recipe: Recipe, facts: Facts) -> Recipe:
+    """With the scripts that ran tests as `test`, and the linters among the rest as `checks`."""
+    steps = list(zip(recipe.steps, facts.steps, strict=True))
+    tests = [step.script.strip() for step, seen in steps if seen.processes]
+    ran = (step.script for step, seen in steps if not (step.skip or seen.skip))
+    checks = tuple(check for script in ran for check in split_checks(script)[0])
+    linted = with_checks(folder, replace(recipe, test="", checks=checks))
+    return replace(linted, test=recipe.test or "\n".join(dict.fromkeys(tests)))
+
+
+def with_other_tools(tools: Tools, host: Host, folder: Path, recipe: Recipe) -> Tools:
+    """A runner has every toolchain, and a job may use several."""
+    scripts = "\n".join(step.script for step in recipe.steps)
+    for language in LANGUAGES:
+        is_used = (
+            language.name in recipe.toolchains
+            or any(re.search(rf"\b{name}\b", scripts) for name in language.ci.programs)
+            or any((folder / name).is_file() for name in language.package_files)
+        )
+        if is_used and language.name != recipe.language:
+            more = language.find_tools(host, folder, recipe) or Tools()
+            tools = replace(tools, path=tools.path + more.path, parts=tools.parts + more.parts)
+    return tools
