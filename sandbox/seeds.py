@@ -11,6 +11,8 @@ Seeds = Mapping[str, str]
 HASH = "PYTHONHASHSEED"
 HYPOTHESIS = "hypothesis"
 XDIST = "xdist"
+LOAD, CLOCK = "SELFDEBUG_LOAD", "SELFDEBUG_CLOCK"
+"""Our reporter reads these: a seed for stalls, and the local time at which a test begins."""
 _OPTIONS = {
     "pytest-randomly": "--randomly-seed",
     "random-order": "--random-order-seed",
@@ -26,14 +28,16 @@ _PLAIN = re.compile(r"(?:python[\d.]* -m \w+|pytest)(?: (?!--(?: |$))[^ ;&|<>#\n
 
 def is_seed(name: str, value: str) -> bool:
     """Seeds come from logs and from the sandbox, and go into a command."""
-    if name == HASH:
+    if name == CLOCK:
+        return bool(re.fullmatch(r"[0-9-]{10}T[0-9:]{8}", value))
+    if name in (HASH, LOAD):
         return bool(re.fullmatch(r"[0-9]{1,10}", value)) and int(value) < 2**32
     return name in _OPTIONS and bool(re.fullmatch(r"[0-9]{1,40}", value))
 
 
 def seeded(command: str, seeds: Seeds) -> str:
     usable = {name: value for name, value in seeds.items() if is_seed(name, value)}
-    variables = [f"{HASH}={usable[HASH]}"] if HASH in usable else []
+    variables = [f"{name}={usable[name]}" for name in (HASH, LOAD, CLOCK) if name in usable]
     options = [f"{option}={usable[name]}" for name, option in _OPTIONS.items() if name in usable]
     if not usable:
         return command

@@ -73,7 +73,7 @@ def command(
     """Repair every failure in a repo, one repair a cause.
 
     For a PATH, it shows each patch and changes nothing. For OWNER/REPO, it sweeps the default
-    branch and the labelled issues, opens pull requests and keeps the dashboard issue; that needs
+    branch, flaky tests and labelled issues, opens pull requests and keeps the dashboard issue; that needs
     GITHUB_TOKEN. The exit code is the worst that `fix` would give.
     """
     settings, result = options.settings_from(sandbox, model, base_url), Result()
@@ -121,6 +121,8 @@ def _sweep_folder(
     worst = max(records, key=lambda record: (record.outcome or Outcome.ERROR).exit_code)
     fixed = sum(proven.issuperset(cause.tests) for cause in baseline.causes)
     result.outcome, result.summary = worst.outcome or Outcome.ERROR, worst.message
+    if baseline.flaky and not baseline.causes:
+        result.summary += ". To repair one, run `selfdebug fix --flaky TEST`"
     if baseline.causes and result.outcome is not Outcome.ERROR:
         result.summary = f"Fixed {fixed:,} of {counted(len(baseline.causes), 'cause')} of failure"
         result.summary = redact(". ".join((result.summary, *baseline.problems)), workspace.secrets)

@@ -399,10 +399,10 @@ def nothing_to_repair(task: Task, baseline: Baseline) -> tuple[Outcome, Reason, 
         return Outcome.NOT_REPRODUCED, Reason.ENVIRONMENT, f"{_shown(test)}{alike} {lack}"
     passed = baseline.suite.passed
     if passing := match_tests(task.reported, passed) | passed.intersection(task.tests):
-        message = (
-            f"{counted(len(passing), 'reported test')} passed every time here, so the "
-            "failure is flaky or depends on CI's environment"
-        )
+        why = "so the failure is flaky or depends on CI's environment"
+        if task.flaky:
+            why = "whatever was tried to make it fail; the cause may lie outside the repo"
+        message = f"{counted(len(passing), 'reported test')} passed every time here, {why}"
         return Outcome.NOT_REPRODUCED, Reason.PASSING, message
     message = "The reported tests did not run here; set `test` and `setup` to what CI runs"
     return Outcome.NOT_REPRODUCED, Reason.ENVIRONMENT, message

@@ -97,15 +97,19 @@ def provoke(
     tests: Sequence[str],
     tree: SourceTree,
     say: Callable[[str], None],
-) -> tuple[StrainedRunner, Baseline] | None:
-    """With a baseline in which those tests are red. None if they would not fail."""
+) -> tuple[TestRunner, Baseline]:
+    """A runner and a baseline in which the tests are red; the given ones if they would not fail."""
+    ran = (baseline.suite.passed | baseline.suite.failed).difference(baseline.lacking)
+    tests = [test for test in tests if test in ran and not baseline.suite.results[test].collection]
+    if not tests:
+        return runner, baseline
     recipe = runner.environment.recipe
     is_python = framework_of(recipe).seeds
     names = tuple(baseline.suite.seeds) or ((HASH,) if is_python and HASH not in recipe.env else ())
     search = _Search(runner, tuple(tests), names, say)
     strain = search.find(list(baseline.suite.results), is_python=is_python)
     if strain is None:
-        return None
+        return runner, baseline
     # Counted afresh, since the runs that picked the strain were picked for failing.
     say(f"Counting how often it fails {strain.how}")
     search.deadline = time.monotonic() + SEARCH_SECONDS
@@ -113,8 +117,8 @@ def provoke(
     while not runs or (sum(runs) < ENOUGH_FAILURES and len(runs) < MOST_RUNS and search.has_time):
         runs += search.fails(strain, BATCH)
     if not any(runs):
-        return None
-    example, red = search.failed[-1]
+        return runner, replace(baseline, flaky=tuple({*baseline.flaky, *tests}))
+    example, red = max(reversed(search.failed), key=lambda each: len(each[1]))
     strained = StrainedRunner(
         **{each.name: getattr(runner, each.name) for each in fields(TestRunner)},
         tests=tuple(tests),
@@ -193,7 +197,9 @@ class _Search:
         def fails_after(before: list[str]) -> bool:
             return self.has_time and all(self.fails(Strain(how="", after=tuple(before)), 2))
 
-        others = [test for test in suite if test not in self.tests and not test.startswith("check: ")]
+        others = [
+            test for test in suite if test not in self.tests and not test.startswith("check: ")
+        ]
         # A later test may undo what an earlier one left, so the other way round is tried too.
         before = narrow(others, fails_after) or narrow(others[::-1], fails_after)
         if not before:

@@ -258,11 +258,11 @@ def findings_of(reruns: Reruns, tree: SourceTree) -> Iterator[Finding]:
         )
     if chains := [(needs, test) for test, needs in reruns.needs.items() if needs]:
         needs, test = min(chains, key=lambda chain: len(chain[0]))
-        shown, sources = needs[-_MOST_SHOWN:], Sources(tree)
+        shown = needs[-_MOST_SHOWN:]
         more = f" and {len(needs) - len(shown):,} more" if needs != shown else ""
         yield Finding(
             summary=f"{test} fails in this way only after {', '.join(shown)}{more}.",
-            details="\n\n".join(_source(reruns.first.results[each], sources) for each in shown),
+            details="\n\n".join(source_of(reruns.first.results[each], tree) for each in shown),
         )
 
 
@@ -270,7 +270,8 @@ def _as_options(seeds: Seeds) -> str:
     return " ".join(word for word in seeded("pytest", seeds).split() if word != "pytest")
 
 
-def _source(test: TestResult, sources: Sources) -> str:
+def source_of(test: TestResult, tree: SourceTree) -> str:
+    sources = Sources(tree)
     unit = unit_at(sources.units(test.path), test.line) if test.line else None
     return (
         f"# {test.path}\n{sources.text(test.path, unit.lines)[:_MOST_CHARACTERS]}" if unit else ""

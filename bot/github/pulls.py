@@ -29,6 +29,7 @@ class Pull:
     base: str
     is_open: bool
     merged: bool
+    merged_at: str = ""
     draft: bool
     node_id: str
     marker: Marker | None
@@ -50,6 +51,7 @@ def pull_from(client: GitHubClient, repo: str, item: Json) -> Pull:
         base=_end(item, "base").get("ref") or "",
         is_open=item.get("state", "open") == "open",
         merged=bool(item.get("merged_at") or item.get("merged")),
+        merged_at=item.get("merged_at") or "",
         draft=bool(item.get("draft")),
         node_id=item.get("node_id") or "",
         marker=marker if ours else None,

@@ -15,7 +15,7 @@ from selfdebug.bot.records.run import (
     Round,
     RunRecord,
 )
-from selfdebug.bot.records.wording import check_commands, review_lists, suite_count
+from selfdebug.bot.records.wording import check_commands, rate_rows, review_lists, suite_count
 from selfdebug.bot.sanitize import counted
 
 MAX_PATCH = 30_000
@@ -106,6 +106,8 @@ def replay_command(record: RunRecord, branch: str, base: str) -> str:
             "--test": setting.command_for(record.proof),
         }
         verify += [word for flag, value in flags.items() if value for word in (flag, value)]
+    if record.proof and record.proof.rates:
+        verify += [word for test in record.proof.tests for word in ("--flaky", test)]
     return f"{shlex.join(['git', 'fetch', 'origin', branch])} && {shlex.join(verify)}"
 
 
@@ -151,10 +153,17 @@ def _proof(record: RunRecord) -> list[str]:
         return []
     tests = _names(proof.tests, in_table=True)
     red, green = proof.red_runs, proof.green_runs
-    claims = md.table(
-        ("Proof", "Observed"),
+    runs = [
         ("✅ It was red", f"{tests} failed in {red} of {red} runs before the patch"),
         ("✅ It is green", f"passed in {green} of {green} runs, in a fresh sandbox"),
+    ]
+    if proof.rates:
+        (was, before), (now, after) = rate_rows(proof.rates)
+        before = md.inline(before, 600).replace("|", "&#124;")
+        runs = [(f"✅ {was}", f"{tests} {before}"), (f"✅ {now}", after)]
+    claims = md.table(
+        ("Proof", "Observed"),
+        *runs,
         _suite_claim(proof),
         _tests_claim(proof),
         _size_claim(proof),

@@ -369,7 +369,7 @@ def _unloaded(suite: SuiteRun, before: SuiteRun, task: Task) -> Iterator[str]:
 
 def _caveats(proof: Proof, fixed: Group, suite: SuiteRun) -> Iterator[str]:
     if proof.edited_tests:
-        yield f"It changes {counted(len(proof.edited_tests), 'test file')}, judged outdated."
+        yield f"It changes {counted(len(proof.edited_tests), 'test file')}, judged to be at fault."
     loaded = (test for red in fixed if red.collection for test in tests_in(suite, red))
     if skipped := {test.id for test in loaded if test.status is Status.SKIPPED}:
         yield f"Of the tests that could not be imported before, {len(skipped):,} are now skipped."

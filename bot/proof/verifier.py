@@ -18,6 +18,7 @@ from selfdebug.bot.proof.guards.paths import check_paths
 from selfdebug.bot.proof.other_projects import OtherProjects
 from selfdebug.bot.proof.proof import Proven, prove
 from selfdebug.bot.proof.rejection import Rejection
+from selfdebug.bot.proof.steadiness import prove_steady
 from selfdebug.bot.records.run import Verdict
 from selfdebug.bot.sanitize import single_line
 from selfdebug.sandbox.contract import Changes
@@ -184,6 +185,7 @@ class Verifier:
 
     def _prove(self, patch: Patch, fixed: Group) -> Proven | Rejection:
         proven = prove(self._red, patch, fixed, vetoes=list(self._vetoes), budget=self._budget)
+        proven = proven if isinstance(proven, Rejection) else prove_steady(self._red, proven)
         result = proven if isinstance(proven, Rejection) else self._others.prove(proven)
         if isinstance(result, Proven):
             self._proven.append((patch.changes, result))

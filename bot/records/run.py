@@ -253,6 +253,19 @@ class JobResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Rates:
+    """How often a flaky test failed without the patch. With it, it never did."""
+
+    how: str
+    """How it was run, both times."""
+    failures_before: int
+    runs_before: int
+    runs_after: int
+    p_value: float
+    """Of Fisher's exact test, one-sided."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Proof:
     """What was observed. A run has one only if its patch passed: fixed, or in need of review."""
 
@@ -262,6 +275,7 @@ class Proof:
     """Red tests of other causes, not aimed at, that passed when the whole suite ran."""
     red_runs: int
     green_runs: int
+    rates: Rates | None = None
     suite_ran: int
     """Tests that ran on the patched tree, skipped ones aside."""
     suite_total: int

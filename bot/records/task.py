@@ -69,6 +69,8 @@ class Task:
 
     tests: tuple[str, ...] = ()
     """Repair exactly these tests, by the ids of a local run."""
+    flaky: bool = False
+    """Those tests fail only now and then, so they are first made to fail."""
     reported: tuple[Failure, ...] = ()
     """What a CI log or report says failed; its ids may be spelled differently."""
     watched: tuple[str, ...] = ()

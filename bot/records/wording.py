@@ -1,8 +1,9 @@
 """What every view of a record says in the same words."""
 
 from collections.abc import Sequence
+from math import ceil
 
-from selfdebug.bot.records.run import CaseResult, JobResult, Proof, Review, Usage
+from selfdebug.bot.records.run import CaseResult, JobResult, Proof, Rates, Review, Usage
 from selfdebug.bot.sanitize import counted, single_line
 
 
@@ -45,15 +46,28 @@ def proof_rows(proof: Proof) -> list[tuple[str, str]]:
         size += f"; no test covers {', '.join(proof.hunks_unneeded)}"
     if not proof.hunks_needed:
         size = "changed by fixers alone"
-    return [
+    runs = [
         ("It was red", f"{tests} failed {proof.red_runs} times of {proof.red_runs}"),
         ("It is green", f"passed {proof.green_runs} times of {proof.green_runs}, in a new sandbox"),
+    ]
+    return [
+        *(rate_rows(proof.rates) if proof.rates else runs),
         ("Nothing that ran broke" if proof.suite_unrun else "Nothing else broke", suite),
         *([("CI's jobs", jobs_in_brief(proof.jobs))] if proof.jobs else []),
         ("Tests untouched", touched),
         ("Tests cover part of it" if proof.hunks_unneeded else "Tests cover it", size),
         ("No rule refused it", "none found a secret, or code that games the test runner"),
     ]
+
+
+def rate_rows(rates: Rates) -> list[tuple[str, str]]:
+    before = f"failed in {rates.failures_before} of {rates.runs_before} runs {rates.how}"
+    most = 1 - 0.05 ** (1 / rates.runs_after)
+    after = (
+        f"failed in 0 of {rates.runs_after} such runs (Fisher's exact test, one-sided: "
+        f"p = {rates.p_value:.1g}); with 95% confidence, at most {ceil(100 * most)}% of them fail"
+    )
+    return [("It was flaky", before), ("It is steady", after)]
 
 
 def review_lists(review: Review) -> list[tuple[str, list[str]]]:

@@ -16,13 +16,17 @@ from selfdebug.bot.programmers.contract import Declined, Programmer, Unusable
 from selfdebug.bot.programmers.model.checkpoint import Checkpoints
 from selfdebug.bot.proof import rejection
 from selfdebug.bot.proof.fixers import fixers_patch
+from selfdebug.bot.proof.guards.additions import without_added_tests
+from selfdebug.bot.proof.guards.edit import edits_of
+from selfdebug.bot.proof.guards.protected import changes_examples, is_test_material
 from selfdebug.bot.proof.proof import Proven
 from selfdebug.bot.proof.rejection import Rejection
 from selfdebug.bot.proof.second_look import Passed, SecondLook
 from selfdebug.bot.proof.verifier import Ruling, Verifier
 from selfdebug.bot.recorder import OutOfBudget, Recorder
-from selfdebug.bot.records.run import Candidate, Outcome, Reason, Remedy, RunRecord, Verdict
+from selfdebug.bot.records.run import Candidate, Outcome, Proof, Reason, Remedy, RunRecord, Verdict
 from selfdebug.bot.records.task import Task
+from selfdebug.bot.records.wording import rate_rows
 from selfdebug.bot.repair.attempts import Attempts, Stop
 from selfdebug.bot.repair.issue_test import reproduce_issue
 from selfdebug.bot.repair.tools import SandboxTools
@@ -70,7 +74,8 @@ def repair(
                 return recorder.finish(Outcome.NOT_REPRODUCED, with_test.reason, with_test.message)
             red = with_test
         elif not red.bug.failures:
-            return recorder.finish(*nothing_to_repair(red.bug.task, workspace.baseline(task)))
+            baseline = red.baseline if task.flaky else workspace.baseline(task)
+            return recorder.finish(*nothing_to_repair(red.bug.task, baseline))
         resources.enter_context(closing(red.warm))  # Sandboxes that stay open for quick checks.
         verifier = Verifier(red, policy, config, workspace.other_projects(task))
 
@@ -78,7 +83,9 @@ def repair(
         tidied = fixers_patch(red, verifier.objection_to_fixers, defaults=config.fixers is None)
         if tidied and (passed := _offer(tidied, verifier, recorder)):
             return record_patch(recorder, red, passed)
-        red, fallback = find_regression(red, for_search=choice.kind == "search")
+        fallback = None
+        if not task.flaky:  # One run of an old commit says nothing of a flaky test.
+            red, fallback = find_regression(red, for_search=choice.kind == "search")
         recorder.update(findings=red.bug.findings)
 
         # Propose, verify and look again, round after round. Nothing loses a patch that passed.
@@ -117,6 +124,7 @@ def _rounds(
     tools = SandboxTools(red, verifier.policy, recorder)
     # An issue's test is frozen, whatever the programmer thinks of it.
     may_edit_tests = config.edit_tests and not red.runner.issue_test
+    is_flaky = red.bug.task.flaky
     attempts = Attempts(recorder, config.rounds, config.fresh_start_after)
     for history, fresh_start in attempts:
         proposal = programmer.propose(red.bug, history, tools, fresh_start=fresh_start)
@@ -129,16 +137,23 @@ def _rounds(
         if isinstance(proposal, Unusable):
             rejection.unusable(proposal.feedback).record(recorder)
             continue
-        if proposal.test_outdated and not may_edit_tests:
+        if is_flaky:  # The cause may well lie in the test, and only the whole proof can tell.
+            proposal = replace(proposal, test_outdated=True, alternatives=())
+        elif proposal.test_outdated and not may_edit_tests:
             return _suggest(proposal, verifier, recorder)
 
         patches = (proposal, *proposal.alternatives)
-        allowed = [patch for patch in patches if may_edit_tests or not patch.test_outdated]
+        allowed = [
+            patch for patch in patches if may_edit_tests or is_flaky or not patch.test_outdated
+        ]
         best, *others = verifier.verify(allowed, round_number=len(history) + 1)
         recorder.update_round(
             explanation=best.patch.explanation, diff=best.diff, others=_as_candidates(others)
         )
         if isinstance(best.result, Proven):
+            proof = best.result.proof
+            if is_flaky and not may_edit_tests and _edits_tests(best.patch, red):
+                return _suggest_steadier(proof, recorder)
             patch = label_pin_or_revert(replace(best.patch, changes=best.result.changes), red)
             passed = look.at(patch, best.result, round_number=len(history) + 1)
             passed.record(recorder)
@@ -170,6 +185,20 @@ def _suggest(patch: Patch, verifier: Verifier, recorder: Recorder) -> Stop:
     stop = _decline(recorder, test_outdated=True)
     tried = f"does not hold ({objection})" if objection else "makes it pass"
     return replace(stop, message=f"{stop.message}, and its suggested change {tried}")
+
+
+def _edits_tests(patch: Patch, red: Reproduction) -> bool:
+    edits = edits_of(without_added_tests(patch.changes, red.bug), red.bug.tree)
+    return any(is_test_material(edit, red.bug) or changes_examples(edit) for edit in edits)
+
+
+def _suggest_steadier(proof: Proof, recorder: Recorder) -> Stop:
+    recorder.update_round(verdict=Verdict.DECLINED, summary="finds the cause in the test")
+    message = "The cause lies in the test, which only `edit_tests: true` lets a patch change"
+    if proof.rates:
+        (_, before), (_, after) = rate_rows(proof.rates)
+        message += f". It {before}. With the suggested change it {after}"
+    return Stop(Reason.TEST_OUTDATED, message)
 
 
 def _decline(recorder: Recorder, test_outdated: bool) -> Stop:

@@ -18,6 +18,7 @@ from selfdebug.bot.credentials import secret_values
 from selfdebug.bot.diagnosis.baseline import Baseline, targets
 from selfdebug.bot.diagnosis.bug import Bug
 from selfdebug.bot.diagnosis.causes import Group, as_cause
+from selfdebug.bot.diagnosis.flakiness import provoke
 from selfdebug.bot.diagnosis.history.dependency_bisect import installed_versions
 from selfdebug.bot.diagnosis.history.last_green import last_green, with_history
 from selfdebug.bot.diagnosis.reproduction import Reproduction
@@ -153,6 +154,8 @@ class Workspace:
         if self._own_checkout and task.tests:
             task = replace(task, tests=_tests_named(task.tests, baseline))
         runner = baseline.holding(project.runner)
+        if task.flaky:
+            runner, baseline = provoke(runner, baseline, task.tests, snapshot.tree, recorder.say)
         setting = _setting(project, baseline.command)
         groups: tuple[Group, ...] = () if task.issue else targets(task, baseline)
         aimed_at = {test.id for test in groups[0]} if groups else set()

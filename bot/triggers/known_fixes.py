@@ -224,7 +224,7 @@ class KnownFixes:
     def task(self, item: Item, items: Iterable[Item]) -> Task:
         """The item's task; for a PR that is redone, all that it fixed and that still fails."""
         redo = self.to_redo(item)
-        if item.issue or redo is None:
+        if item.issue or item.task.flaky or redo is None:
             return item.task
         return Task(tests=tuple(t for each in items if redo.covers(each) for t in each.task.tests))
 

@@ -52,6 +52,7 @@ from selfdebug.bot.triggers.known_fixes import (
 from selfdebug.bot.triggers.ledger import Ledger
 from selfdebug.bot.triggers.precedents import precedents_for
 from selfdebug.bot.triggers.runs import overtaken
+from selfdebug.bot.triggers.unsteady import with_unsteady
 from selfdebug.bot.triggers.work import Repair, RunOrder, WorkOrder, WorkResult
 from selfdebug.sandbox.contract import Cancelled, Isolation, SandboxError
 from selfdebug.sandbox.files import temporary_folder
@@ -137,7 +138,7 @@ class Pipeline:
         result.config, result.baseline = workspace.config, baseline
         result.secrets = workspace.secrets
         causes = (cause_item(as_cause(group)) for group in _complained_of(order, baseline))
-        result.items = [*causes, *order.issues]
+        result.items = [*with_unsteady(list(causes), order.unsteady, baseline), *order.issues]
         if not (result.items or order.sweep):
             if order.task.reported or not order.ci:
                 # None of them is red, so this only puts the verdict on record.

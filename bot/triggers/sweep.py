@@ -1,4 +1,4 @@
-"""Sweeps as a trigger: every failure on the default branch, and every labelled issue."""
+"""Sweeps as a trigger: every failure on the default branch, flaky tests, and labelled issues."""
 
 import re
 from collections import Counter
@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from random import Random
 
+from selfdebug.bot.ci.test_names import match_tests
 from selfdebug.bot.diagnosis.baseline import Baseline
 from selfdebug.bot.errors import EnvironmentFault, GitHubError, SelfdebugError
 from selfdebug.bot.github import markers
@@ -19,6 +20,7 @@ from selfdebug.bot.github.issues import find_issue
 from selfdebug.bot.github.markers import Conditions, Kind, Marker
 from selfdebug.bot.github.pulls import Pull, find_pulls, our_pulls
 from selfdebug.bot.github.remote import Remote
+from selfdebug.bot.programmers.choose import choose_programmer
 from selfdebug.bot.records.run import Outcome, RunRecord
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.redaction import redact
@@ -37,6 +39,7 @@ from selfdebug.bot.triggers.handover import (
     step_for,
 )
 from selfdebug.bot.triggers.known_fixes import Claim, Item, State, cause_item, issue_item
+from selfdebug.bot.triggers.unsteady import is_for_flaky_test, unsteady_in_ci
 from selfdebug.bot.triggers.work import RunOrder, WorkOrder, WorkResult
 from selfdebug.sandbox.contract import Cancelled, SandboxError
 from selfdebug.sandbox.results import Status, TestResult, is_green
@@ -59,12 +62,16 @@ def handle(event: Event, context: Context, run_order: RunOrder) -> Handover:
     board = read_dashboard(client, repo)
     try:
         issues, refused = labelled_issues(context)
+        # The search cannot mend a flaky test, so without a model those are only listed.
+        has_model = choose_programmer(context.config, context.settings, Task()).kind == "model"
+        unsteady = unsteady_in_ci(context)
         order = WorkOrder(
             commit=commit,
             configs=(context.config,),
             # These are run three times, so one lucky pass closes no PR.
             task=Task(watched=tuple(test for p in pulls if p.marker for test in p.marker.tests)),
             issues=tuple(issues),
+            unsteady=unsteady if has_model else (),
             background=partial(sweep_background, context),
             # A sweep takes long enough for a busy branch to move every time.
             target=Target(repo=repo, base=branch, allow_moved=True),
@@ -82,7 +89,10 @@ def handle(event: Event, context: Context, run_order: RunOrder) -> Handover:
     baseline, secrets, way = result.baseline, result.secrets, context.config.deliver
     rows = [*_rows(context, order, result), *refused]
     rows = [replace(row, what=redact(row.what, secrets)) for row in rows]
-    rows += _flaky_rows((redact(test, secrets) for test in baseline.flaky), board, commit)
+    flaky = match_tests(unsteady, baseline.suite.passed).union(baseline.flaky)
+    taken = {row.what for row in rows if row.what in {redact(test, secrets) for test in flaky}}
+    listed = _flaky_rows((redact(test, secrets) for test in flaky), board, commit)
+    rows += [row for row in listed if row.what not in taken]
     problem = _problem(" ".join(baseline.problems), secrets)
     dashboard = Dashboard(rows=tuple(rows), commit=commit, problem=problem)
     listing = [dashboard] if rows or board or problem else []
@@ -119,6 +129,8 @@ def _rows(context: Context, order: WorkOrder, result: WorkResult) -> list[Row]:
         is_cut_off = result.interruption and result.known.needs_repair(item)
         obstacle = obstacles.get(item) or f"waiting, as {why}" * bool(is_cut_off)
         row = result.known.row(item, obstacle)
+        if item.task.flaky and row.state == "unfixed":
+            row = replace(row, state="flaky")
         if not item.issue or item in order.issues:
             listed.append(row)
         elif row.state == "unfixed":
@@ -295,6 +307,8 @@ class Review:
     def _is_gone(self, claim: Claim, marker: Marker) -> bool:
         # On the very commit where they failed, a pass shows only that the environments differ.
         if marker.base == self.commit or not claim.tests.isdisjoint(self.baseline.flaky):
+            return False
+        if is_for_flaky_test(marker):  # Its test passes most of the time anyway.
             return False
         if any(claim.covers(cause_item(cause)) for cause in self.baseline.causes):
             return False

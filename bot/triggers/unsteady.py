@@ -33,8 +33,12 @@ def unsteady_in_ci(context: Context) -> tuple[Failure, ...]:
     with suppress(Refused):  # Actions is off, or closed to this token.
         for run in islice(_red_then_green(context), MOST_READ):
             jobs = (job.report.failures for job in read_failed_jobs(context, run))
-            counts.update({f.test for failed in jobs if len(failed) <= _MOST_IN_A_JOB for f in failed})
-    closed = our_closed_pulls(context.client, context.repo, context.default_branch) if counts else ()
+            counts.update(
+                {f.test for failed in jobs if len(failed) <= _MOST_IN_A_JOB for f in failed}
+            )
+    closed = (
+        our_closed_pulls(context.client, context.repo, context.default_branch) if counts else ()
+    )
     since = _first_day(context)
     fixed = [
         test

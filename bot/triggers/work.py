@@ -10,7 +10,7 @@ from selfdebug.bot.github.checkout import Checkout
 from selfdebug.bot.github.delivery import Target
 from selfdebug.bot.recorder import Observer
 from selfdebug.bot.records.run import RunRecord
-from selfdebug.bot.records.task import Task
+from selfdebug.bot.records.task import Failure, Task
 from selfdebug.bot.triggers.decide import Ask, Facts, Skip
 from selfdebug.bot.triggers.failures import Background, CiFailure
 from selfdebug.bot.triggers.handover import Close, Thread
@@ -39,6 +39,8 @@ class WorkOrder:
     task: Task = field(default_factory=Task)
     issues: tuple[Item, ...] = ()
     """To repair besides the task's causes of failure."""
+    unsteady: tuple[Failure, ...] = ()
+    """Tests to make fail and repair as flaky, by CI's names."""
     ask: Ask | None = None
     """If a person asked, one repair is made. Otherwise there is one for each cause."""
     as_given: bool = False

@@ -30,7 +30,9 @@ _RETRY = re.compile(r"(?i)\w*(?:flaky|retry|retries|rerun|tenacity|backoff|event
 _SLEEP = re.compile(r"(?i)u?sleep|setTimeout|delay|pause")
 _WAIT = re.compile(r"(?i)\w*(?:timeout|delay|wait|deadline|attempts|tries)\w*|join")
 _LOOP = re.compile(r"(?:for|while|loop|do)_(?:statement|expression)")
-_UNBOUND = re.compile(r"while|loop|do\b|for (?:\w+ in range\(|\w+ in \d|\(?(?:let |int )?\w+ :?=|\{)")
+_UNBOUND = re.compile(
+    r"while|loop|do\b|for (?:\w+ in range\(|\w+ in \d|\(?(?:let |int )?\w+ :?=|\{)"
+)
 _NUMBER = re.compile(r"(?<![\w.])\d[\d_]*+(?:\.\d++)?")
 _LITERAL = re.compile(rf"{_NUMBER.pattern}|\"[^\"]*+\"")
 _ASSERTS = re.compile(r"(?i)_?assert\w*|raises|to[A-Z]\w+|(?:deep|strict)*equal")
@@ -66,6 +68,8 @@ def _retry(edit: Edit, old: list[Node], new: list[Node]) -> int | None:
 def _tries_again(node: Node) -> bool:
     """A loop over no data that ends once it goes well, or a function that calls itself if not."""
     if _LOOP.fullmatch(node.type) and _UNBOUND.match(node_text(node)):
+        if any(each.type in CALLS and callee(each).lower() == "wait" for each in own_nodes(node)):
+            return False  # That is how a condition variable is used.
         kinds = (each.type for each in own_nodes(node))
         return not node.type.startswith("for") or any(
             kind in HANDLERS or kind.startswith(("break", "return")) for kind in kinds
@@ -95,10 +99,14 @@ def _longer_wait(old: list[Node], new: list[Node]) -> int | None:
 
 def _waits(nodes: list[Node]) -> dict[str, list[tuple[float, int]]]:
     """By name, each amount with its line."""
-    settings = {name: node_text(v) for name, v in (sides_of(n) for n in nodes if n.type in ASSIGNMENTS)}
+    settings = {
+        name: node_text(v) for name, v in (sides_of(n) for n in nodes if n.type in ASSIGNMENTS)
+    }
     waits: dict[str, list[tuple[float, int]]] = {}
     for node in nodes:
-        name, value = sides_of(node) if node.type in (*ASSIGNMENTS, "keyword_argument") else ("", None)
+        name, value = (
+            sides_of(node) if node.type in (*ASSIGNMENTS, "keyword_argument") else ("", None)
+        )
         if node.type in CALLS:
             name, value = callee(node), node.child_by_field_name("arguments")
         text = re.sub(r"\w+", lambda word: settings.get(word[0], word[0]), node_text(value))
@@ -128,7 +136,9 @@ def _assertions(nodes: list[Node]) -> list[tuple[str, int]]:
     """Each begins with an `if` for every condition or handler around it."""
     found = []
     for node in nodes:
-        if node.type == "assert_statement" or (node.type in CALLS and _ASSERTS.fullmatch(callee(node))):
+        if node.type == "assert_statement" or (
+            node.type in CALLS and _ASSERTS.fullmatch(callee(node))
+        ):
             around = (a for a in ancestors(node) if a.type in IFS or _can_catch(a))
             text = " ".join(node_text(node).replace("'", '"').split())
             found.append(("if " * len(list(around)) + text, line_of(node)))

@@ -29,6 +29,7 @@ from .failures import (
 )
 from .hooks import TOOLS
 from .selection import Selection
+from .strain import strain
 from .tracing import Tracer
 
 # The request from the host, and the signed records that go back to it.
@@ -224,6 +225,7 @@ class Session:
         self._getpid, self.exit = os.getpid, os._exit
         # Given back when a test runs out of memory, so that its failure can still be written.
         self._reserve = bytes(_RESERVE_BYTES)
+        self._on_test = strain(self.repo.relative)
         self.channel.hide()
         self.channel.send("begin")
         self.dump_crashes()
@@ -287,6 +289,7 @@ class Session:
 
     def arm(self) -> None:
         """Watch, and trace, the test code that runs next."""
+        self._on_test()
         self.watchdog.arm(self.test_seconds)
         if self._tracer and not self._traced_enough:
             self._first_start = self._first_start or self.watchdog.now()

@@ -65,7 +65,7 @@ class _Clock:
             setattr(time, name, self._by_default(getattr(time, name)))
         strftime = time.strftime
         vars(time)["strftime"] = lambda form, at=None: strftime(form, at or time.localtime())
-        utc = datetime.timezone.utc  # noqa: UP017
+        utc = datetime.timezone.utc
         _set(datetime.date, "today", lambda cls: cls.fromtimestamp(self.now()))
         _set(datetime.datetime, "now", lambda cls, tz=None: cls.fromtimestamp(self.now(), tz))
         _set(datetime.datetime, "utcnow", lambda cls: cls.now(utc).replace(tzinfo=None))
