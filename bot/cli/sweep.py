@@ -73,8 +73,8 @@ def command(
     """Repair every failure in a repo, one repair a cause.
 
     For a PATH, it shows each patch and changes nothing. For OWNER/REPO, it sweeps the default
-    branch, flaky tests and labelled issues, opens pull requests and keeps the dashboard issue; that needs
-    GITHUB_TOKEN. The exit code is the worst that `fix` would give.
+    branch, flaky tests and labelled issues, opens pull requests and keeps the dashboard issue;
+    that needs GITHUB_TOKEN. The exit code is the worst that `fix` would give.
     """
     settings, result = options.settings_from(sandbox, model, base_url), Result()
     try:
