@@ -9,10 +9,10 @@ from selfdebug.bot.diagnosis.bug import Bug
 from selfdebug.bot.proof.guards.additions import disturbance, holds_tests, without_added_tests
 from selfdebug.bot.proof.guards.checks import check_suppressions, only_tidies
 from selfdebug.bot.proof.guards.edit import Edit, Policy, Refusal, edits_of
+from selfdebug.bot.proof.guards.flaky_fixes import check_flaky_fix
 from selfdebug.bot.proof.guards.gaming import check_gaming, check_inline_tests
 from selfdebug.bot.proof.guards.generated import check_undone_bump
 from selfdebug.bot.proof.guards.intent import check_intent
-from selfdebug.bot.proof.guards.masking import check_masking
 from selfdebug.bot.proof.guards.paths import check_paths
 from selfdebug.bot.proof.guards.protected import (
     check_dependencies,
@@ -124,7 +124,7 @@ def _check_repair(edit: Edit, bug: Bug, policy: Policy) -> Iterator[Refusal]:
         yield from broken
     else:
         yield from check_elision(edit)
-        yield from check_masking(edit, bug)
+        yield from check_flaky_fix(edit, bug)
         yield from check_doctests(edit, bug, policy)
         yield from check_suppressions(edit, bug)
         yield from check_dependencies(edit, bug, policy)

@@ -43,7 +43,7 @@ _LAX = re.compile(
 )
 
 
-def check_masking(edit: Edit, bug: Bug) -> Iterator[Refusal]:
+def check_flaky_fix(edit: Edit, bug: Bug) -> Iterator[Refusal]:
     roots = [root_of(edit.path, text) for text in edit.texts]
     if not (bug.task.flaky and roots[0] and roots[1]):
         return
@@ -54,7 +54,7 @@ def check_masking(edit: Edit, bug: Bug) -> Iterator[Refusal]:
     for problem, line in problems:
         if line is not None:
             advice = "which hides why the test is flaky; remove the cause"
-            yield edit.refuse("masking", f"{problem}, {advice}", line)
+            yield edit.refuse("hides_cause", f"{problem}, {advice}", line)
 
 
 def _retry(edit: Edit, old: list[Node], new: list[Node]) -> int | None:

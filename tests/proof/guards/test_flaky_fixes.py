@@ -62,8 +62,8 @@ def judged(path, code, flaky=True):
 
 @pytest.mark.parametrize(("path", "code"), HIDES)
 def test_hiding_the_cause_is_refused(path, code):
-    assert "masking" in judged(path, code)
-    assert "masking" not in judged(path, code, flaky=False)
+    assert "hides_cause" in judged(path, code)
+    assert "hides_cause" not in judged(path, code, flaky=False)
 
 
 @pytest.mark.parametrize(("path", "code"), MENDS)
