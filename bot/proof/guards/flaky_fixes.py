@@ -35,7 +35,7 @@ _UNBOUND = re.compile(
 )
 _NUMBER = re.compile(r"(?<![\w.])\d[\d_]*+(?:\.\d++)?")
 _LITERAL = re.compile(rf"{_NUMBER.pattern}|\"[^\"]*+\"")
-_ASSERTS = re.compile(r"(?i)_?assert\w*|raises|to[A-Z]\w+|(?:deep|strict)*equal")
+_ASSERTS = re.compile(r"(?i)_?assert\w*|raises|(?-i:to[A-Z]\w+)|(?:deep|strict)*equal")
 _STRICT = re.compile(r"==|\bis\b|(?<![Aa]lmost)(?<!Not)[Ee]qual|_eq\b|toBe\(")
 _LAX = re.compile(
     r"\bor\b|\|\||[<>]|!=|\bin\b|\bif\b|approx|[Aa]lmost|[cC]lose"

@@ -46,6 +46,7 @@ MENDS = [
     (PY, " assert «list¦sorted»(f()) == ['a', 'b']"),
     (PY, " self.«assertEqual¦assertCountEqual»(f(), WANT)"),
     (PY, " now = clock()\n assert f(now) == «clock()¦now»"),
+    (PY, " day = date.today()\n assert f(day) == «date.today()¦day»"),
     (PY, " «¦CACHE.clear()\n »assert f() == 5"),
     ("calc.py", " «n.add(1)¦with lock: n.add(1)»"),
     ("calc.py", " «¦with ready:\n  while not items: ready.wait()\n »return items.pop()"),
