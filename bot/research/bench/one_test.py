@@ -5,7 +5,7 @@ It adds to the old files and never cuts down the new ones, so what it overlooks 
 
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -123,6 +123,9 @@ def _parts(sources: Sources, path: str) -> list[_Part]:
                         closer = replace(unit, first_line=number, last_line=number)
                         parts.append(_Part(f"end of {key}", closer, line))
                     break
+    # Several imports from one module must not stand in for each other.
+    uses = Counter(part.key for part in parts if part.unit.shape is Shape.IMPORT)
+    parts = [replace(part, key=part.text) if uses[part.key] > 1 else part for part in parts]
     return sorted(parts, key=lambda part: part.unit.first_line)
 
 

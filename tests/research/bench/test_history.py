@@ -113,6 +113,17 @@ def split(path, old, new, name, test_id=""):
     return [line for line in text.splitlines() if line]
 
 
+def test_imports_from_one_module_on_lines_of_their_own_all_stay():
+    old = "from m import a\nfrom m import b\n"
+    new = f"{old}from m import c\nfrom m import zebra\ndef test_new():\n    assert a(c)\n"
+
+    assert split("test_m.py", old, new, "test_new") == [
+        *(f"from m import {name}" for name in "abc"),
+        "def test_new():",
+        "    assert a(c)",
+    ]
+
+
 def test_a_test_brings_only_the_imports_and_helpers_that_it_needs():
     old = "from m import a\ndef test_old():\n    assert a(1)\n"
     new = """
