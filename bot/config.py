@@ -392,6 +392,10 @@ class Config(RecipeKeys):
 
     projects: Annotated[tuple[Project, ...], Field(max_length=MOST_PROJECTS)] = ()
     """The projects of a monorepo, each with its own `directory` and recipe."""
+    prepare: Commands = ()
+    """Shell commands that run before a workflow job's steps, to supply what a runner has."""
+    skip_jobs: Names = ()
+    """Patterns of the names of workflow jobs that are left to CI, such as slow end-to-end ones."""
     programmer: Literal["auto", "model", "search"] = "auto"
     """`auto` is the model if one is named, else search."""
     model: str = ""

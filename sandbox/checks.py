@@ -82,6 +82,8 @@ class Call:
     """As typed, with their quotes."""
     version: str = ""
     """As in `uvx ruff@0.6.1`."""
+    typed: str = ""
+    """`start` as it was written, with its launcher."""
 
     @property
     def command(self) -> str:
@@ -102,6 +104,10 @@ class Call:
             [self.start, *self.tool.writes, *(w for w in self.arguments if w not in dropped)]
         )
 
+    @property
+    def launched_fixer(self) -> str:
+        return self.fixer and self.typed + self.fixer.removeprefix(self.start)
+
 
 def call_in(statement: str) -> Call | None:
     statement = " ".join(words_of(statement.replace("\\\n", " ")))
@@ -120,7 +126,8 @@ def call_in(statement: str) -> Call | None:
             if tool.name == "gofmt" and not {"-l", "-d", "-w"}.intersection(arguments):
                 arguments = ("-l", *(arguments or (".",)))  # It would print every file.
             version = pinned[2] if pinned and pinned[2][0].isdigit() else ""
-            return Call(tool, variables + starter + found[0], arguments, version)
+            typed = statement[: len(statement) - len(rest[found.end() :])]
+            return Call(tool, variables + starter + found[0], arguments, version, typed)
     return None
 
 

@@ -3,13 +3,22 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from selfdebug.bot.ci.logs.findings import Report
+from selfdebug.bot.ci.logs.findings import Report, Trouble
+from selfdebug.bot.ci.logs.parser import WORKSPACE
 from selfdebug.bot.config import Config
 from selfdebug.bot.errors import SelfdebugError
-from selfdebug.bot.records.task import Task
+from selfdebug.bot.records.task import RedStep, Task
 from selfdebug.sandbox.checks import split_checks
 
 _MAX_PARTS = 50
+_BEYOND_A_PATCH = (
+    Trouble.CANCELLED,
+    Trouble.INFRASTRUCTURE,
+    Trouble.PERMISSION,
+    Trouble.WORKFLOW,
+    Trouble.GATE,
+    Trouble.AUDIT,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +37,8 @@ class CIJob:
     check: str = ""
     """The check that failed, if the job failed in one."""
     env: Mapping[str, str] = field(default_factory=dict)
+    also_red: tuple[str, ...] = ()
+    """The names of the workflow's other jobs and legs that failed in the same way."""
     trusted_workflow: bytes = b""
     """For a fork, the workflow file as the default branch has it."""
 
@@ -58,15 +69,29 @@ def _leading_check(command: str) -> tuple[str, str]:
 
 
 def reported_task(report: Report, name: str) -> Task:
-    if not report.failures:
-        raise SelfdebugError(
-            f"{name} names no failed test ({report.summary}); give the log of the job that tests"
-        )
+    if not (report.failures or is_repairable(report)):
+        remedy = report.advice.rstrip(".") or "give the log of a job that the code turned red"
+        raise SelfdebugError(f"{name} names no failed test ({report.summary}); {remedy}")
     return task_of(report)
 
 
+def is_repairable(report: Report) -> bool:
+    """A step failed in a way that a patch to the code may mend."""
+    if report.trouble is None or report.trouble in _BEYOND_A_PATCH or report.advice:
+        return False
+    is_check = report.trouble in (Trouble.LINT, Trouble.TYPES)
+    return bool(report.step or (report.action and is_check))
+
+
 def task_of(report: Report) -> Task:
+    step = RedStep(
+        script=report.step or report.action,
+        kind=report.trouble or "",
+        summary=report.trouble_summary,
+        details=WORKSPACE.sub(".", report.details),
+    )
     return Task(
+        step=step if step.script or (step.kind and not report.failures) else None,
         reported=report.failures,
         passed=report.passed,
         passed_first=report.passed_first,

@@ -26,7 +26,7 @@ from selfdebug.bot.ci.workflows.steps import PUBLISHES
 from selfdebug.bot.config import Config
 from selfdebug.bot.errors import ConfigError
 from selfdebug.bot.tree import is_within
-from selfdebug.sandbox.contract import RUNNER_VARIABLES, WORKSPACE, Recipe, SandboxError
+from selfdebug.sandbox.contract import RUNNER_VARIABLES, WORKSPACE, Recipe, SandboxError, Step
 from selfdebug.sandbox.encoding import decode_text
 from selfdebug.sandbox.languages.contract import Guess
 from selfdebug.sandbox.languages.python.guess import leaves_tests_out
@@ -72,6 +72,8 @@ class Resolved:
     logged: Keys = field(default_factory=dict)
     replayed: Keys = field(default_factory=dict)
     """The job's steps and what goes with them, if they are run."""
+    prepare: tuple[str, ...] = ()
+    """The config's commands that go before those steps."""
     job: JobRecipe | None = None
     origins: dict[str, Origin] = field(default_factory=dict)
     """Of the keys that the workflow gave."""
@@ -104,7 +106,7 @@ class Resolved:
 
 def resolve(root: Path, config: Config, failed: CIJob | None, machine: Machine) -> Resolved:
     """`failed` names the job to run, which may be a green one. Without it, the main test job is."""
-    resolved = Resolved(configured=_keys_of(config.recipe, config))
+    resolved = Resolved(configured=_keys_of(config.recipe, config), prepare=config.prepare)
     if failed and failed.workflow:
         env = {k: v for k, v in failed.env.items() if not _MACHINE_VARIABLE.fullmatch(k)}
         checks = (failed.check,) if failed.check else ()
@@ -262,7 +264,8 @@ def _is_as_good(root: Path, wanted: Recipe, plain: Guess, installed: Machine | N
 
 def _offer_steps(resolved: Resolved, job: JobRecipe, event: str) -> None:
     env = {"GITHUB_EVENT_NAME": event, "GITHUB_JOB": job.origin.job}
-    resolved.replayed = {"steps": job.steps, "toolchains": job.toolchains, "env": env}
+    first = (Step(name=f"prepare {n}", script=each) for n, each in enumerate(resolved.prepare, 1))
+    resolved.replayed = {"steps": (*first, *job.steps), "toolchains": job.toolchains, "env": env}
     # A job's Python is fetched if it is missing.
     resolved.replayed |= {"python": job.python} if job.python else {}
     resolved.origins = {"steps": job.origin, **resolved.origins}

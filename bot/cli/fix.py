@@ -22,6 +22,7 @@ from selfdebug.bot.records.run import Outcome, RunRecord
 from selfdebug.bot.records.store import RunStore
 from selfdebug.bot.records.task import Issue, Task
 from selfdebug.bot.repair.apply import WorkingTree, apply_to_clone
+from selfdebug.bot.repair.jobs import find_job
 from selfdebug.bot.repair.workspace import Workspace, locate
 from selfdebug.bot.settings import Settings
 from selfdebug.bot.snapshot import find_root
@@ -58,6 +59,8 @@ _PATH = re.compile(
     multiple=True,
     help="Repair this test, class or file alone; the whole suite still runs in the proof.",
 )
+@click.option("--job", "job_name", metavar="NAME", help="Repair this job of the workflows.")
+@click.option("--python", metavar="X.Y", help="Run on this Python, in place of CI's.")
 @click.option("--hint", metavar="TEXT", default="", help="Tell the model what you know or want.")
 @click.option("--resume", metavar="ID", help="Go on with a stopped run's conversation and files.")
 @click.option(
@@ -84,6 +87,7 @@ def command(
     log: Path | None,
     last_green: tuple[str, ...],
     only: tuple[str, ...],
+    job_name: str | None,
     hint: str,
     resume: str | None,
     agent: str | None,
@@ -95,7 +99,7 @@ def command(
     as_json: bool,
     **overrides: object,
 ) -> int:
-    """Repair the failing tests of the git repo at PATH, and prove the patch.
+    """Repair the failing tests or CI steps of the git repo at PATH, and prove the patch.
 
     Your files change only with --apply. The exit code is 0 if fixed or already green, 1 if not
     fixed, flaky or not reproduced, and 2 on an error.
@@ -105,6 +109,8 @@ def command(
         raise click.UsageError("--only does not go with --issue, --run or --resume; leave it out.")
     if resume is not None and run is not None:
         raise click.UsageError("--resume needs a checkout; leave out --run.")
+    if job_name is not None and run is not None:
+        raise click.UsageError("--job does not go with --run; give that job's own URL.")
     settings = options.settings_from(sandbox, model, base_url)
     if agent is not None:
         _check_agent(agent, overrides["programmer"], settings)
@@ -123,6 +129,10 @@ def command(
         root, config = locate(path)
         config = config.overridden(**overrides)
         job, task = _job_and_task(issue, log)
+        if job_name is not None:
+            named = find_job(root, job_name, config.python)
+            script = task.step.script if task.step else ""
+            job = replace(job or named, workflow=named.workflow, name=named.name, script=script)
         task = replace(task, green=named_green(root, last_green), tests=only)
         steered = partial(steered_repair, task=task, session=session, hint=hint, resume=resume)
         session.root = root

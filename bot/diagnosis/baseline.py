@@ -6,14 +6,17 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
+from selfdebug.bot.ci.logs.findings import Trouble
 from selfdebug.bot.ci.test_names import match_tests
 from selfdebug.bot.diagnosis.causes import Group, as_cause, group_by_cause
+from selfdebug.bot.diagnosis.failures import LIMIT_KINDS
 from selfdebug.bot.diagnosis.reruns import RUNS, Reruns, findings_of, local_ids
 from selfdebug.bot.diagnosis.roles import find_test_files
-from selfdebug.bot.diagnosis.same_red import NETWORK, Surroundings
+from selfdebug.bot.diagnosis.same_red import NETWORK, Surroundings, only_here, shown, step_named
 from selfdebug.bot.errors import EnvironmentFault
-from selfdebug.bot.records.run import Finding, Outcome, Reason
-from selfdebug.bot.records.task import Cause, Failure, Task
+from selfdebug.bot.records.run import Finding, JobResult, Outcome, Reason
+from selfdebug.bot.records.task import Cause, Failure, RedStep, Task
+from selfdebug.bot.records.wording import jobs_in_brief
 from selfdebug.bot.sanitize import counted, single_line
 from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.contract import Recipe, SandboxError
@@ -112,7 +115,7 @@ def _require_usable(baseline: SuiteRun, recipe: Recipe) -> None:
         )
     tests = [result for result in baseline.results.values() if not result.check]
     only_checks = bool(baseline.results) and not tests and recipe.test in ("", *baseline.results)
-    if recipe.steps and baseline.failed:
+    if recipe.steps and (baseline.failed or (baseline.complete and baseline.passed)):
         return
     if only_checks or any(test.status is Status.FAILED for test in tests):
         return
@@ -155,6 +158,12 @@ class Baseline:
     flaky: tuple[str, ...] = ()
     lacking: Mapping[str, str] = field(default_factory=dict)
     """What is red only for want of something here, and so in no group: what, and the remedy."""
+    steps: tuple[str, ...] = ()
+    """The ids of the job's steps, in order; none if the recipe is no workflow's job."""
+    ci_step: str = ""
+    """The one that failed in CI."""
+    jobs: tuple[JobResult, ...] = ()
+    """The jobs that were looked at, if several were."""
     order_dependent: frozenset[str] = frozenset()
     """Red after other tests, but not alone, or not in the same way."""
     needs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -282,6 +291,8 @@ def _summarise(
         suite=suite,
         test_files=test_files,
         flaky=reruns.flaky,
+        steps=tuple(step.id for step in recipe.steps),
+        ci_step=step_named(task.step, recipe.steps),
         order_dependent=frozenset(reruns.needs),
         needs={test: needs for test, needs in reruns.needs.items() if needs},
         seeds=runner.seeds,
@@ -293,6 +304,7 @@ def _summarise(
     say(f"{counted(len(red), 'test')} failed {RUNS} times of {RUNS}")
     baseline = traced(runner, baseline, red, reruns.first)
     lacks = {t.id: here.lack(t, baseline.coverage.get(t.id, {}), task.reported) for t in red}
+    lacks |= only_here([t for t in red if not lacks[t.id]], recipe.steps, task, tree)
     red = tuple(test for test in red if not lacks[test.id])
     _require_test_dependencies(red, tree, test_files)
     return replace(
@@ -373,7 +385,41 @@ def targets(task: Task, baseline: Baseline) -> tuple[Group, ...]:
         # What fails only here, for want of a network say, is not what CI complains of.
         reported = match_tests(task.reported, (test.id for test in baseline.red))
         return tuple(group for group in baseline.groups if any(t.id in reported for t in group))
-    return baseline.groups
+    if task.step:
+        return _in_red_step(task.step, baseline)
+    # Later steps may be red because of the first.
+    by_step = (_in_step(step, baseline) for step in baseline.steps)
+    return next(filter(None, by_step), baseline.groups)
+
+
+def _in_step(step: str, baseline: Baseline) -> tuple[Group, ...]:
+    return tuple(group for group in baseline.groups if any(t.step == step for t in group))
+
+
+def _in_red_step(named: RedStep, baseline: Baseline) -> tuple[Group, ...]:
+    """CI named no test, so only a whole command, or what stops a whole run, explains it."""
+    groups = _in_step(baseline.ci_step, baseline) if baseline.steps else baseline.groups
+    if named.kind == Trouble.UNKNOWN and baseline.steps:
+        return groups  # Its runner's output may be one that we cannot read.
+    if named.kind not in (Trouble.TIMEOUT, Trouble.CRASH, Trouble.STARTUP, Trouble.BUILD):
+        return tuple(group for group in groups if group[0].check)
+    return tuple(
+        group
+        for group in groups
+        if any(t.collection or t.kind in LIMIT_KINDS or (t.check and t.step) for t in group)
+    )
+
+
+def uncovered(aimed_at: tuple[Group, ...], baseline: Baseline) -> tuple[Group, ...]:
+    """What CI will meet next, in later steps. One that points at no file may be an after-effect."""
+    steps = {test.step for group in aimed_at for test in group}
+    last = max((n for n, step in enumerate(baseline.steps) if step in steps), default=None)
+    later = () if last is None else baseline.steps[last + 1 :]
+    return tuple(
+        group
+        for group in baseline.groups
+        if group not in aimed_at and all(test.step in later and test.frames for test in group)
+    )
 
 
 def nothing_to_repair(task: Task, baseline: Baseline) -> tuple[Outcome, Reason, str]:
@@ -386,9 +432,11 @@ def nothing_to_repair(task: Task, baseline: Baseline) -> tuple[Outcome, Reason, 
         message = f"{counted(len(flaky), 'test')} both passed and failed on the same code"
         return Outcome.FLAKY, Reason.UNSTEADY, f"{message}: {', '.join(sorted(flaky)[:5])}"
     lacking = baseline.lacking
-    if task.reported or task.tests:
+    if task.reported or task.tests or task.step:
         wanted = match_tests(task.reported, lacking).union(task.tests)
-        lacking = {test: lack for test, lack in lacking.items() if test in wanted}
+        # A step that fails on the way there is the likelier cause.
+        steps = baseline.steps[: (*baseline.steps, baseline.ci_step).index(baseline.ci_step) + 1]
+        lacking = {test: lack for test, lack in lacking.items() if test in wanted or test in steps}
     elif baseline.suite.passed and set(lacking.values()) <= {NETWORK}:
         return Outcome.ALREADY_GREEN, Reason.PASSING, _what_ran(baseline)
     if lacking:
@@ -396,7 +444,7 @@ def nothing_to_repair(task: Task, baseline: Baseline) -> tuple[Outcome, Reason, 
         test, lack = min(lacking.items(), key=lambda item: item[1] == NETWORK)
         others = sum(other == lack for other in lacking.values()) - 1
         alike = f", like {counted(others, 'other')}," if others else ""
-        return Outcome.NOT_REPRODUCED, Reason.ENVIRONMENT, f"{_shown(test)}{alike} {lack}"
+        return Outcome.NOT_REPRODUCED, Reason.ENVIRONMENT, f"{shown(test)}{alike} {lack}"
     passed = baseline.suite.passed
     if passing := match_tests(task.reported, passed) | passed.intersection(task.tests):
         why = "so the failure is flaky or depends on CI's environment"
@@ -404,8 +452,21 @@ def nothing_to_repair(task: Task, baseline: Baseline) -> tuple[Outcome, Reason, 
             why = "whatever was tried to make it fail; the cause may lie outside the repo"
         message = f"{counted(len(passing), 'reported test')} passed every time here, {why}"
         return Outcome.NOT_REPRODUCED, Reason.PASSING, message
+    if task.step and not (task.reported or task.tests):
+        return Outcome.NOT_REPRODUCED, *_step_is_not_red(task.step, baseline)
     message = "The reported tests did not run here; set `test` and `setup` to what CI runs"
     return Outcome.NOT_REPRODUCED, Reason.ENVIRONMENT, message
+
+
+def _step_is_not_red(named: RedStep, baseline: Baseline) -> tuple[Reason, str]:
+    said, here = named.summary.rstrip("."), baseline.suite.results.get(baseline.ci_step)
+    if here and here.status is Status.SKIPPED:
+        return Reason.ENVIRONMENT, f"{said}. That step cannot run here: {here.message}"
+    if baseline.steps and not baseline.ci_step:
+        return Reason.ENVIRONMENT, f"{said}. No step like it runs here; name its job with --job"
+    if named.kind in (Trouble.TIMEOUT, Trouble.CRASH):
+        return Reason.PASSING, f"{said}. No test hangs or dies here; run the job again"
+    return Reason.PASSING, f"{said}. It passes here; run the job again, or pin the tool's version"
 
 
 def _what_ran(baseline: Baseline) -> str:
@@ -418,16 +479,12 @@ def _what_ran(baseline: Baseline) -> str:
     for test, reason in {**baseline.lacking, **skipped}.items():
         by_reason.setdefault(single_line(reason.partition(";")[0], 100), []).append(test)
     told = [
-        (_shown(tests[0]) if len(tests) == 1 else f"{len(tests):,}") + f" ({why})" * bool(why)
+        (shown(tests[0]) if len(tests) == 1 else f"{len(tests):,}") + f" ({why})" * bool(why)
         for why, tests in by_reason.items()
     ]
     more = f"; and for {counted(len(told) - MOST_REASONS, 'other reason')}" * (
         len(told) > MOST_REASONS
     )
     left = f". Skipped: {'; '.join(told[:MOST_REASONS])}{more}" if told else ""
-    return f"Nothing fails: {ran} passed{left}"
-
-
-def _shown(test: str) -> str:
-    command = test.removeprefix("check: ")
-    return single_line(test, 200) if command == test else f"`{single_line(command, 100)}`"
+    jobs = f". CI's jobs {jobs_in_brief(baseline.jobs)}" if baseline.jobs else ""
+    return f"Nothing fails: {ran} passed{left}{jobs}"

@@ -3,19 +3,35 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from functools import cached_property
 from pathlib import Path
 
+from selfdebug.bot.ci.logs.findings import Trouble
+from selfdebug.bot.ci.logs.trouble import Diagnosis, diagnose
 from selfdebug.bot.ci.test_names import match_tests
 from selfdebug.bot.diagnosis.failures import LIMIT_KINDS, one_line
 from selfdebug.bot.diagnosis.outline import Sources
-from selfdebug.bot.records.task import Failure
+from selfdebug.bot.records.task import Failure, RedStep, Task
+from selfdebug.bot.sanitize import single_line
 from selfdebug.bot.tree import SourceTree
+from selfdebug.sandbox.contract import Step
 from selfdebug.sandbox.results import Lines, TestResult
+from selfdebug.sandbox.runner.checks import places_in
 
 NETWORK = "needs the network, which tests do not get here; CI has the last word on it"
+SET_UP = "give the job what it lacks with `prepare` or `env` in .github/selfdebug.yml"
+_WORDS_COMPARED = 300
+_SAME_STEP = 0.6
+_BEFORE_THE_WORK = (Trouble.INSTALL, Trouble.STARTUP, Trouble.PERMISSION, Trouble.INFRASTRUCTURE)
+_MACHINE_LACKS = re.compile(
+    r"(?m)[\w.+-]+: (?:command )?not found$|No module named '?[\w.]+|[\w./-]+\.h: No such file"
+    r"|[\w.+-]+: cannot open shared object file|Cannot connect to the Docker daemon"
+    r"|Read-only file system|are you root\?|[Ee]xecutable `?[\w.-]+`? not found"
+    r"|fatal: (?:ambiguous argument|bad revision|Not a valid object name)|cannot find -l\w+"
+)
 _NO_NETWORK = re.compile(
     r"\bgaierror\b|Temporary failure (?:in name resolution|resolving)|Name or service not known"
     r"|(?i:network is unreachable)|Could not resolve host|\bNameResolutionError\b|\bENETUNREACH\b"
@@ -137,6 +153,86 @@ class Surroundings:
         return sorted(p for p in small if (self.folder / p).read_bytes().startswith(_LFS_POINTER))
 
 
+def step_named(named: RedStep | None, steps: Sequence[Step]) -> str:
+    """The id of the step that a log shows, in which values are filled in and secrets masked."""
+    if marked := [step.id for step in steps if step.was_red]:
+        return marked[0]
+    words = named.script.split()[:_WORDS_COMPARED] if named else []
+    likeness = {
+        step.id: SequenceMatcher(None, words, text.split()[:_WORDS_COMPARED]).ratio()
+        for step in reversed(steps)
+        for text in [step.name if words == step.name.split() else step.script]
+    }
+    best = max(likeness, key=likeness.__getitem__, default="")
+    return best if words and best and likeness[best] > _SAME_STEP else ""
+
+
+def only_here(
+    red: Sequence[TestResult], steps: Sequence[Step], task: Task, tree: SourceTree
+) -> dict[str, str]:
+    """Those that the set-up turns red: CI got past them, or it failed there in another way."""
+    order, in_ci = [step.id for step in steps], step_named(task.step, steps)
+    passed_in_ci = order[: order.index(in_ci)] if in_ci else []
+    reported = match_tests(task.reported, (failure.id for failure in red))
+    found: dict[str, str] = {}
+    for failure in red:
+        if failure.id in reported:
+            continue
+        is_ci_step = failure.check and task.step and failure.step == in_ci and not task.reported
+        if failure.step in passed_in_ci:
+            found[failure.id] = f"passed in CI, but fails here ({cause_of(failure)}); {SET_UP}"
+        elif task.step and is_ci_step:
+            # After a step that failed only here, the burden of proof turns round.
+            is_after_effect = found and not _is_alike(failure, task.step, tree)
+            if is_after_effect or _other_trouble(failure, task.step, tree):
+                found[failure.id] = (
+                    f"fails here in another way ({cause_of(failure)}) than in CI "
+                    f"({single_line(task.step.summary, 200)}); {SET_UP}"
+                )
+        elif (failure.check or found) and _MACHINE_LACKS.search(_error_of(failure)):
+            found[failure.id] = f"lacks something here ({cause_of(failure)}); {SET_UP}"
+    return found
+
+
+def shown(test: str) -> str:
+    command = test.removeprefix("check: ")
+    return single_line(test, 200) if command == test else f"`{single_line(command, 100)}`"
+
+
+def cause_of(failure: TestResult) -> str:
+    """The line that says why, which in a step's output is seldom the last."""
+    if not failure.check:
+        return one_line(failure)
+    lines = failure.details.split("\n")
+    lacking = next(filter(_MACHINE_LACKS.search, lines), "")
+    return single_line(lacking or _diagnosis(failure).key_line or failure.message, 200)
+
+
+def is_coverage_gate(failure: TestResult) -> bool:
+    return failure.check and _diagnosis(failure).trouble is Trouble.COVERAGE
+
+
+def _diagnosis(failure: TestResult) -> Diagnosis:
+    return diagnose(failure.details.split("\n"), failure.id, tests_finished=False)
+
+
+def _is_alike(failure: TestResult, in_ci: RedStep, tree: SourceTree) -> bool:
+    theirs = {place.path for place in places_in(in_ci.details, tree.paths, "")}
+    return cause_of(failure) in in_ci.details or any(f.path in theirs for f in failure.frames)
+
+
+def _other_trouble(failure: TestResult, in_ci: RedStep, tree: SourceTree) -> bool:
+    lacking = _MACHINE_LACKS.search(failure.details)
+    if lacking and lacking[0] not in in_ci.details:
+        return True
+    kind = _diagnosis(failure).trouble
+    if kind != in_ci.kind and in_ci.kind != Trouble.UNKNOWN and kind in _BEFORE_THE_WORK:
+        return True
+    theirs = {place.path for place in places_in(in_ci.details, tree.paths, "") if place.line}
+    ours = {frame.path for frame in failure.frames}
+    return bool(theirs and ours) and theirs.isdisjoint(ours)
+
+
 def _error_of(failure: TestResult) -> str:
     """With the errors that led to it, and without quoted code."""
     if failure.check or not failure.frames:
@@ -169,7 +265,4 @@ def _other_kind(failure: TestResult, twins: list[Failure]) -> str:
         theirs = _ALIKE.get(named[1], named[1]) if named else kind
         if theirs == kind or failure.kind in twin.details or theirs in _error_of(failure):
             return ""
-    return (
-        f"fails here with {one_line(failure)}, but in CI with {twins[0].message[:200]}; "
-        "make `setup` and `env` in .github/selfdebug.yml give it what CI does"
-    )
+    return f"fails here with {one_line(failure)}, but in CI with {twins[0].message[:200]}; {SET_UP}"

@@ -176,6 +176,7 @@ def _proof(record: RunRecord) -> list[str]:
     return [
         claims,
         _jobs(proof),
+        _amendment(record),
         "No rule found a secret, or code that games the test runner.",
         "\n".join(f"- {label}: {_names(names)}" for label, names in asides if names),
         *(_review(record.review) if record.review else ()),
@@ -196,6 +197,12 @@ def _review(review: Review) -> Iterator[str]:
     ]
     if scripts:
         yield md.details("The cases that fail; read one before you run it", *scripts[:_NAMES_SHOWN])
+
+
+def _amendment(record: RunRecord) -> str:
+    keys = record.setting.amendment if record.setting else ""
+    lead = "The sandbox needed this model-written set-up. Keep it in `.github/selfdebug.yml`:"
+    return keys and f"{lead}\n\n{md.block(keys, 'yaml', 1500)}"
 
 
 def _jobs(proof: Proof) -> str:

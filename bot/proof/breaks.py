@@ -21,10 +21,21 @@ def apparent_breaks(
 ) -> frozenset[str]:
     # Compare passes, not failures: a test that is gone or skipped does not fail either.
     expected = before.passed if asked is None else before.passed.intersection(asked)
-    broken = expected.difference(after.passed, after.unrun) | (after.failed - before.failed)
+    # What a red step kept from running was never green.
+    green = {before.results[test].step for test in before.passed}
+    unreached = {
+        test.id
+        for test in after.failures
+        if test.step and test.id not in before.results and (test.check or test.step not in green)
+    }
+    broken = expected.difference(after.passed, after.unrun) | (
+        after.failed - before.failed - unreached
+    )
     if asked is not None:
         return broken
-    silenced = {test.id for test in before.failures if not test.collection}
+    silenced = {
+        test.id for test in before.failures if not (test.collection or test.step == test.id)
+    }
     return broken | silenced.difference(after.passed, after.failed, after.unrun)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from selfdebug.bot.diagnosis.reproduction import Reproduction
 from selfdebug.bot.patch import Author, Patch
+from selfdebug.bot.proof.step_fixers import mend_steps
 from selfdebug.sandbox.checks import last_call
 from selfdebug.sandbox.contract import Changes, File, check_id
 from selfdebug.sandbox.results import TestResult
@@ -17,7 +18,16 @@ def fixers_patch(
 
     `defaults` says that the config lists no fixers, so that a check may serve as its own.
     """
-    changes: Changes = {}
+    changes, steps = mend_steps({}, red, objection_to)
+    if steps:
+        names = [" ".join(step.id.removeprefix("check: ").split()) for step in steps]
+        return Patch(
+            changes=changes,
+            author=Author.FIXERS,
+            title=f"Make {' and '.join(names)} pass",
+            explanation=f"{_listed(names)} failed. This is what the repo's own tools write for "
+            "that; no model took part.",
+        )
     fixed: list[str] = []
     used: list[str] = []
     for check, result in _red_checks(red).items():
@@ -44,10 +54,12 @@ def fixers_patch(
     )
 
 
-def polished(changes: Changes, red: Reproduction) -> Changes:
-    """A programmer's patch after the fixers have been over the files that it changes."""
+def polished(
+    changes: Changes, red: Reproduction, objection_to: Callable[[Changes], str]
+) -> Changes:
+    """A programmer's patch after the fixers have been over its files, and over the red steps."""
     written = {path for path, file in changes.items() if file}
-    return _tidy(changes, written, red)[0]
+    return mend_steps(_tidy(changes, written, red)[0], red, objection_to)[0]
 
 
 def _plans(check: str, result: TestResult, red: Reproduction, defaults: bool) -> list[list[str]]:
@@ -117,7 +129,7 @@ def _rewrites(
 
 def _red_checks(red: Reproduction) -> dict[str, TestResult]:
     recipe = red.runner.environment.recipe
-    failed = {result.id: result for group in red.bug.failures for result in group}
+    failed = {each.id: each for group in red.bug.failures for each in group if not each.step}
     ids = {check: check_id(check, recipe.directory) for check in recipe.checks}
     return {check: failed[name] for check, name in ids.items() if name in failed}
 

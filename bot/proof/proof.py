@@ -16,6 +16,7 @@ from selfdebug.bot.diagnosis.causes import Group
 from selfdebug.bot.diagnosis.reproduction import Reproduction
 from selfdebug.bot.diagnosis.reruns import RUNS
 from selfdebug.bot.diagnosis.roles import is_test
+from selfdebug.bot.diagnosis.same_red import is_coverage_gate
 from selfdebug.bot.patch import Author, Patch, uncovered_hunks
 from selfdebug.bot.proof import rejection
 from selfdebug.bot.proof.affected import affected_tests, importers_of
@@ -117,6 +118,8 @@ class Proven:
     proof: Proof
     caveats: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
+    unfinished: str = ""
+    """For the programmer, if the job goes on to fail in a later step."""
 
 
 @dataclass
@@ -224,7 +227,9 @@ class _Prover:
             for run in repeats:
                 if red := not_green(run, fixed):
                     return rejection.still_failing(run, red)
-        if self.source != changes and not self.passes(self.source, fixed):
+        # New tests are the very remedy for a coverage gate.
+        needs_source = self.source != changes and not all(map(is_coverage_gate, fixed))
+        if needs_source and not self.passes(self.source, fixed):
             return rejection.leans_on_its_tests()
         return self._proven(changes, fixed, suite, breaks)
 

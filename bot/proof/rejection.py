@@ -47,6 +47,12 @@ def install_feedback(error: SandboxError) -> str:
     return f"With the patch applied, {error}.{shown if error.output else ''}"
 
 
+def lock_by_hand() -> Rejection:
+    summary = "the lock file is not what its package manager writes"
+    feedback = f"The patch was refused: {summary}. Change the manifest, and the lock follows."
+    return Rejection(Verdict.REFUSED, summary, feedback)
+
+
 def never_red() -> Rejection:
     summary = "no test fails steadily without the patch"
     return Rejection(Verdict.NOT_REPRODUCED, summary, summary)

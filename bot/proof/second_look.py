@@ -99,7 +99,7 @@ class SecondLook:
         differences = differences_in(self._comparison)
 
         opinion = Opinion()
-        if self._reviewer and patch.author is Author.PROGRAMMER:
+        if self._reviewer and patch.author is Author.PROGRAMMER and not proven.unfinished:
             opinion = self._reviewer.review(replace(patch, changes=own), raised, differences)
         cleared = {d.text: why for d in raised if (why := opinion.cleared.get(d.text))}
         cases = tuple(opinion.cases.values())
@@ -117,7 +117,7 @@ class SecondLook:
             proven=proven,
             doubts=(*patch.doubts, *proven.doubts, *doubts, *stated),
             review=review,
-            feedback=_feedback(stated, opinion),
+            feedback=proven.unfinished or _feedback(stated, opinion),
         )
 
 

@@ -15,10 +15,11 @@ from selfdebug.bot.proof.fixers import polished
 from selfdebug.bot.proof.guards.edit import Policy
 from selfdebug.bot.proof.guards.inspect import inspect_patch
 from selfdebug.bot.proof.guards.paths import check_paths
-from selfdebug.bot.proof.other_projects import OtherProjects
+from selfdebug.bot.proof.locks import with_own_locks, without_locks
 from selfdebug.bot.proof.proof import Proven, prove
 from selfdebug.bot.proof.rejection import Rejection
 from selfdebug.bot.proof.steadiness import prove_steady
+from selfdebug.bot.proof.whole_ci import WholeCI
 from selfdebug.bot.records.run import Verdict
 from selfdebug.bot.sanitize import single_line
 from selfdebug.sandbox.contract import Changes
@@ -49,9 +50,7 @@ class Ruling:
 class Verifier:
     """Rules on all the patches for one bug, and learns from each rejection."""
 
-    def __init__(
-        self, red: Reproduction, policy: Policy, config: Config, others: OtherProjects
-    ) -> None:
+    def __init__(self, red: Reproduction, policy: Policy, config: Config, others: WholeCI) -> None:
         self.policy = policy
         self._red, self._others = red, others
         self._budget = config.budget.proof_seconds
@@ -97,10 +96,16 @@ class Verifier:
         if refusals := check_paths(patch.changes, self._red.bug.tree):
             return Ruling(patch, "", rejection.refused(refusals))
         # The fixers run repo code over the patch, so the guards come before them and after.
-        result = self._repeat(patch) or self._refusal(patch) or self._failed_install(patch)
-        tidy = patch
+        result, tidy = self._repeat(patch) or self._refusal(patch), patch
+        if not result and patch.author is not Author.FIXERS:
+            tidy = replace(patch, changes=with_own_locks(patch.changes, self._red))
+            if tidy != patch and (patch.author is Author.COMMIT or not tidy.changes):
+                result = rejection.lock_by_hand()
+        result = result or self._failed_install(tidy)
         if not result and patch.author not in (Author.FIXERS, Author.COMMIT):
-            tidy = replace(patch, changes=polished(patch.changes, self._red))
+            tidy = replace(
+                patch, changes=polished(tidy.changes, self._red, self.objection_to_fixers)
+            )
             if tidy.changes != patch.changes:
                 result = self._refusal(tidy) or self._failed_install(tidy)
         if result:
@@ -122,7 +127,7 @@ class Verifier:
             bug = replace(bug, before_change={})  # They keep the meaning, so they undo no intent.
         # A commit's message is its author's, and is not published by us.
         text = "" if patch.author is Author.COMMIT else f"{patch.title}\n{patch.explanation}"
-        refusals = inspect_patch(patch.changes, bug, policy, text=text)
+        refusals = inspect_patch(without_locks(patch.changes, self._red), bug, policy, text=text)
         return rejection.refused(refusals) if refusals else None
 
     def _failed_install(self, patch: Patch) -> Rejection | None:

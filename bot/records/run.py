@@ -369,6 +369,8 @@ class Setting:
     job: str = ""
     """The failed job whose steps were the recipe, as `WORKFLOW PATH: NAME`."""
     setup: tuple[str, ...] = ()
+    amendment: str = ""
+    """What the model added to make the set-up work, as keys of the config."""
     directory: str = ""
     versions: tuple[str, ...] = ()
     """The installed packages, each as `name==version`."""

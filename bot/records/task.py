@@ -64,6 +64,18 @@ class Green:
 
 
 @dataclass(frozen=True, kw_only=True)
+class RedStep:
+    """The step in which a CI job failed, as its log shows it."""
+
+    script: str
+    """Or the action that it uses."""
+    kind: str = ""
+    """Of the trouble, such as `lint`; empty if only tests failed."""
+    summary: str = ""
+    details: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Task:
     """With no field set: repair whatever fails."""
 
@@ -73,6 +85,8 @@ class Task:
     """Those tests fail only now and then, so they are first made to fail."""
     reported: tuple[Failure, ...] = ()
     """What a CI log or report says failed; its ids may be spelled differently."""
+    step: RedStep | None = None
+    """With no test reported, this step is what is repaired."""
     watched: tuple[str, ...] = ()
     """Tests that are rerun even if they pass. They narrow nothing."""
     passed: tuple[str, ...] = ()

@@ -29,6 +29,7 @@ from selfdebug.bot.records.task import Task
 from selfdebug.bot.records.wording import rate_rows
 from selfdebug.bot.repair.attempts import Attempts, Stop
 from selfdebug.bot.repair.issue_test import reproduce_issue
+from selfdebug.bot.repair.mend_setup import reproduce
 from selfdebug.bot.repair.tools import SandboxTools
 from selfdebug.bot.repair.workspace import Workspace
 from selfdebug.bot.sanitize import counted, single_line
@@ -64,7 +65,7 @@ def repair(
         )
 
         # Reproduce. An issue first needs a test that fails.
-        red = workspace.reproduce(task, recorder)
+        red = reproduce(workspace, task, recorder, choice.model, config)
         policy = workspace.policy(recorder)
         if task.issue:
             with_test = reproduce_issue(
@@ -81,8 +82,10 @@ def repair(
 
         # What costs no token comes first: the repo's own fixers, then a look at its history.
         tidied = fixers_patch(red, verifier.objection_to_fixers, defaults=config.fixers is None)
-        if tidied and (passed := _offer(tidied, verifier, recorder)):
-            return record_patch(recorder, red, passed)
+        begun = _offer(tidied, verifier, recorder) if tidied else None
+        if begun and not begun.proven.unfinished:
+            return record_patch(recorder, red, begun)
+        recorder.update(programmer=choice.kind, model=choice.model)
         fallback = None
         if not task.flaky:  # One run of an old commit says nothing of a flaky test.
             red, fallback = find_regression(red, for_search=choice.kind == "search")
@@ -93,6 +96,7 @@ def repair(
         if choice.model and config.review:
             reviewer = resources.enter_context(workspace.reviewer(choice.model, red, config))
         look = SecondLook(red, reviewer, listens=choice.kind != "search")
+        look.best = begun
         try:
             ending = _rounds(programmer, red, verifier, look, recorder, config)
         except OutOfBudget as spent:

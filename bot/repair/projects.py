@@ -7,8 +7,10 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 
-from selfdebug.bot.ci.environment import portable, prepare_like_ci
+from selfdebug.bot.ci.environment import machine_for, portable, prepare_like_ci
 from selfdebug.bot.ci.failed_job import CIJob
+from selfdebug.bot.ci.recipe import resolve
+from selfdebug.bot.ci.workflows.job import JobRecipe
 from selfdebug.bot.config import Config
 from selfdebug.bot.diagnosis.baseline import Baseline, take_baseline, targets
 from selfdebug.bot.diagnosis.history.dependency_bisect import like_red_run
@@ -18,6 +20,7 @@ from selfdebug.bot.proof.other_projects import OtherProjects
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.tree import SourceTree, is_within
 from selfdebug.sandbox.contract import SandboxError, SandboxOptions, Source
+from selfdebug.sandbox.languages.python.interpreters import satisfies
 from selfdebug.sandbox.runner.rebuilds import Rebuilds
 from selfdebug.sandbox.runner.runner import SandboxPool, TestRunner, can_spare
 
@@ -42,6 +45,32 @@ class Project:
     @property
     def say(self) -> Callable[[str], None]:
         return self.options.say
+
+    @property
+    def name(self) -> str:
+        return self.job.name if self.job and self.job.name else getattr(self.replayed, "name", "")
+
+    @cached_property
+    def replayed(self) -> JobRecipe | None:
+        """The workflow's job that this project runs, or that the config's `setup` stands for."""
+        machine = machine_for(self.source, self.config.recipe, self.options)
+        resolved = resolve(self.source.folder, self.config, self.job, machine)
+        return resolved.job if resolved.replayed or self.config.setup is not None else None
+
+    @cached_property
+    def surroundings(self) -> Surroundings:
+        # A server's own variables are none of the repo's business.
+        shell = self.options.host_env if self.source.origin else {}
+        recipe = self.runner.environment.recipe
+        passed = {*recipe.env, *(name for step in recipe.steps for name in step.env)}
+        unpassed = {name: value for name, value in shell.items() if name not in passed}
+        return Surroundings(tree=self.tree, folder=self.source.folder, unpassed=unpassed)
+
+    def require_its_python(self) -> None:
+        """A leg that ran on another Python says nothing of itself."""
+        wanted = self.replayed.python if self.replayed else ""
+        if wanted and not satisfies(self.runner.environment.python_version, wanted):
+            raise SandboxError(f"Python {wanted} cannot be had here; install it")
 
     @cached_property
     def runner(self) -> TestRunner:
@@ -84,12 +113,7 @@ class Project:
         return self._baseline
 
     def _take_baseline(self, task: Task) -> Baseline:
-        # A server's own variables are none of the repo's business.
-        shell = self.options.host_env if self.source.origin else {}
-        passed = self.runner.environment.recipe.env
-        unpassed = {name: value for name, value in shell.items() if name not in passed}
-        here = Surroundings(tree=self.tree, folder=self.source.folder, unpassed=unpassed)
-        return take_baseline(self.runner, here, task, self.say)
+        return take_baseline(self.runner, self.surroundings, task, self.say)
 
 
 @dataclass(frozen=True)
@@ -121,7 +145,7 @@ class Projects:
         errors = self._errors_of(concerned)
         if not baselines:
             raise errors[0]
-        return replace(reduce(_joined, baselines), problems=tuple(map(str, errors)))
+        return replace(reduce(joined, baselines), steps=(), problems=tuple(map(str, errors)))
 
     def besides(self, home: Project) -> OtherProjects:
         config = home.config
@@ -188,7 +212,7 @@ def _mentions(text: str, project: Project) -> int:
     return 10 * (posixpath.basename(folder) in words) + len(words & stems)
 
 
-def _joined(first: Baseline, other: Baseline) -> Baseline:
+def joined(first: Baseline, other: Baseline) -> Baseline:
     results = {**first.suite.results, **other.suite.results}
     return replace(
         first,

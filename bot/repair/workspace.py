@@ -15,7 +15,7 @@ from selfdebug.bot.ci.recipe import failed_folder
 from selfdebug.bot.ci.test_names import match_tests
 from selfdebug.bot.config import Config, load_config
 from selfdebug.bot.credentials import secret_values
-from selfdebug.bot.diagnosis.baseline import Baseline, targets
+from selfdebug.bot.diagnosis.baseline import Baseline, targets, uncovered
 from selfdebug.bot.diagnosis.bug import Bug
 from selfdebug.bot.diagnosis.causes import Group, as_cause
 from selfdebug.bot.diagnosis.flakiness import provoke
@@ -27,14 +27,16 @@ from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.programmers.model.client import CallStore, ModelClient
 from selfdebug.bot.programmers.model.endpoint import preload
 from selfdebug.bot.proof.guards.edit import Policy
-from selfdebug.bot.proof.other_projects import OtherProjects
 from selfdebug.bot.proof.reviewer import Reviewer
+from selfdebug.bot.proof.whole_ci import WholeCI
 from selfdebug.bot.recorder import Observer, OutOfBudget, Recorder
 from selfdebug.bot.records.run import Outcome, Reason, Setting
 from selfdebug.bot.records.store import RunStore, new_record
 from selfdebug.bot.records.task import Failure, Task
 from selfdebug.bot.redaction import redact
+from selfdebug.bot.repair.amendments import Amendment, Memory
 from selfdebug.bot.repair.issue_test import issue_cause
+from selfdebug.bot.repair.jobs import Jobs
 from selfdebug.bot.repair.monorepo import MANIFESTS, layout_of, names_project
 from selfdebug.bot.repair.projects import Project, Projects
 from selfdebug.bot.sanitize import single_line
@@ -81,6 +83,8 @@ class Workspace:
         self.calls = calls
         self._resources = ExitStack()
         self._snapshot: Snapshot | None = None
+        self._amendment: Amendment | None = None
+        self._built: dict[str, Jobs] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -156,7 +160,7 @@ class Workspace:
         runner = baseline.holding(project.runner)
         if task.flaky:
             runner, baseline = provoke(runner, baseline, task.tests, snapshot.tree, recorder.say)
-        setting = _setting(project, baseline.command)
+        setting = replace(_setting(project, baseline.command), amendment=self.amendment.as_config)
         groups: tuple[Group, ...] = () if task.issue else targets(task, baseline)
         aimed_at = {test.id for test in groups[0]} if groups else set()
         recorder.update(
@@ -174,7 +178,7 @@ class Workspace:
             directory=setting.directory,
             checks=runner.environment.recipe.checks,
             python_version=runner.environment.python_version,
-            failures=groups,
+            failures=groups + uncovered(groups, baseline),
             findings=recorder.record.findings,
             coverage=baseline.coverage if groups else {},
         )
@@ -196,18 +200,41 @@ class Workspace:
             secrets=self.settings.secrets,
         )
 
+    def client(self, model: str, config: Config) -> ModelClient:
+        url, key = self.settings.base_url, self.settings.api_key
+        return ModelClient(model, url, key, config.prices, self.secrets, self.calls, config)
+
     @contextmanager
     def reviewer(self, model: str, red: Reproduction, config: Config) -> Iterator[Reviewer]:
-        url, key = self.settings.base_url, self.settings.api_key
-        client = ModelClient(model, url, key, config.prices, self.secrets, self.calls, config)
+        client = self.client(model, config)
         with closing(client), closing(Reviewer(client, red)) as reviewer:
             yield reviewer
 
-    def other_projects(self, task: Task) -> OtherProjects:
-        return self._projects.besides(self._projects.project_for(task))
+    def other_projects(self, task: Task) -> WholeCI:
+        return self._projects.besides(task)
+
+    def project_for(self, task: Task) -> Project:
+        return self._projects.project_for(task)
 
     @cached_property
-    def _projects(self) -> Projects:
+    def memory(self) -> Memory:
+        return Memory.of(self.settings.home, self._cache_scope, self.job, self.snapshot.tree)
+
+    @property
+    def amendment(self) -> Amendment:
+        return self._amendment or self.memory.recall()
+
+    def amend(self, amendment: Amendment) -> None:
+        self._amendment = amendment
+
+    @property
+    def _projects(self) -> Jobs:
+        self._amendment = amendment = self.amendment
+        if amendment.as_config not in self._built:
+            self._built[amendment.as_config] = self._lay_out(amendment.on(self.config))
+        return self._built[amendment.as_config]
+
+    def _lay_out(self, config: Config) -> Jobs:
         source = Source(
             folder=self.snapshot.folder,
             origin=self._root if self._own_checkout else None,
@@ -230,12 +257,11 @@ class Workspace:
         make = partial(
             Project, tree=tree, source=source, options=options, resources=self._resources
         )
-        folder = failed_folder(source.folder, self.config, self.job)
-        layout = layout_of(self.config, tree, self.job, folder)
-        projects = [make(config=config, job=job, uses=uses) for config, job, uses in layout]
-        return Projects(
-            projects, projects[:1] if names_project(self.config, self.job) else projects
-        )
+        folder = failed_folder(source.folder, config, self.job)
+        layout = layout_of(config, tree, self.job, folder)
+        projects = [make(config=own, job=job, uses=uses) for own, job, uses in layout]
+        searched = projects[:1] if names_project(self.config, self.job) else projects
+        return Jobs(Projects(projects, searched), config, self.job, make)
 
     def _note_step(self, message: str) -> None:
         self._step = message

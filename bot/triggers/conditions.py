@@ -13,7 +13,8 @@ def conditions_of(
     context: Context, record: RunRecord, config: Config, job: CIJob | None
 ) -> Conditions | None:
     """`config` and `job` are those that the record's tests ran under."""
-    job = job or CIJob()
+    workflow, _, name = (record.setting.job if record.setting else "").partition(": ")
+    job = job or CIJob(workflow=workflow, name=name)
     added = dict({**job.env, **config.env}.items() - context.config.env.items())
     named = (job.workflow, job.name, job.event) if job.workflow else ("", "", "")
     return Conditions.of(record, added, context.settings.secrets, named)

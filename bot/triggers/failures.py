@@ -8,11 +8,10 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import islice
 from urllib.parse import quote
 
-from selfdebug.bot.ci.failed_job import CIJob, logged_job, task_of
+from selfdebug.bot.ci.failed_job import CIJob, is_repairable, logged_job, task_of
 from selfdebug.bot.ci.logs.commands import find_test_commands
 from selfdebug.bot.ci.logs.findings import Report, Trouble
 from selfdebug.bot.ci.reports import combine, read_stream
@@ -57,6 +56,8 @@ _OUT_OF_TIME = {
 _SYSTEMS = {"windows": "Windows", "macos": "macOS"}
 _RUNS_OF_A_COMMIT = 50
 _JOBS_NAMED = 10
+_JOBS_DIAGNOSED = 3
+_CANCELLED = "it was cancelled"
 _TESTS_COMPARED = 200
 _RUNS_SEARCHED = 30
 _MAX_DESCRIPTION = 20_000
@@ -79,28 +80,51 @@ class FailedJob:
         """Tests that we can run failed; or their command hung or died before it could name one."""
         report = self.report
         if report.failures:
-            return report.runner in _PYTHON_RUNNERS or bool(self.command)
+            is_known = report.runner in _OTHER_RUNNERS and bool(report.step)
+            return is_known or report.runner in _PYTHON_RUNNERS
         return bool(report.test_command) and report.trouble in _CUT_SHORT
 
     @property
-    def is_check_failure(self) -> bool:
-        """A linter, a formatter or a type checker failed."""
-        return bool(check_command(self.report))
-
-    @cached_property
-    def command(self) -> str:
-        """The one that failed, if it can be run again here."""
+    def is_step_failure(self) -> bool:
+        """Any other step failed that can be judged here, by its exit code if by nothing else."""
         report = self.report
-        if report.failures and report.runner not in _PYTHON_RUNNERS:
-            return other_test_command(report) if report.runner in _OTHER_RUNNERS else ""
-        return check_command(report) or report.test_command
+        can_run = bool(report.failures and report.step) or is_repairable(report)
+        return can_run and self.system == "Linux" and not self.is_test_failure
+
+    @property
+    def command(self) -> str:
+        """The one that failed, as far as the log shows it."""
+        report = self.report
+        return (self.is_test_failure and report.test_command) or report.step or report.action
 
     @property
     def says(self) -> str:
-        said = self.unread or self.report.summary
-        if self.report.failures and not self.is_test_failure:
-            said = f"its {self.report.runner} tests failed, and selfdebug cannot run those"
-        return f"{self.name}: {single_line(said, 300)}"
+        said = single_line(self.unread or self.report.summary, 300).rstrip(".")
+        return f"{self.name}: {said}"
+
+    def diagnosis(self, *, is_rerun: bool) -> str:
+        """For a job that no patch is tried for: what went wrong, and what to do about it."""
+        remedy = self.report.advice
+        if self.report.trouble is Trouble.INFRASTRUCTURE:
+            remedy = f"That is no fault of the commit{'' if is_rerun else '; run the job again'}."
+        elif self.system != "Linux":
+            remedy = remedy or f"selfdebug cannot run {self.system} jobs."
+        return f"{self.says}. {remedy}".strip()
+
+
+def diagnose_unrepaired(failed_jobs: Sequence[FailedJob], *, is_rerun: bool = False) -> list[str]:
+    """One for each way in which jobs failed that no patch is tried for."""
+    idle = (Trouble.GATE, Trouble.CANCELLED)
+    causes = [
+        job for job in failed_jobs if job.report.trouble not in idle and job.unread != _CANCELLED
+    ]
+    left = [job for job in causes if not (job.is_test_failure or job.is_step_failure)]
+    # A gate speaks only if what it reports lies outside the run.
+    gates = [job for job in failed_jobs if job.report.trouble is Trouble.GATE and not causes]
+    distinct = {job.unread or job.report.summary: job for job in reversed(left or gates)}
+    return [job.diagnosis(is_rerun=is_rerun) for job in reversed(distinct.values())][
+        :_JOBS_DIAGNOSED
+    ]
 
 
 def read_failed_jobs(
@@ -126,7 +150,7 @@ def read_failed_jobs(
         failed_jobs = [_with_passes(failed, reports) for failed in failed_jobs]
     too_many = f"only the logs of {MAX_LOGS} jobs are read"
     failed_jobs += [_bare(job, too_many) for job in red[MAX_LOGS:]]
-    return failed_jobs + [_bare(job, "it was cancelled") for job in cancelled]
+    return failed_jobs + [_bare(job, _CANCELLED) for job in cancelled]
 
 
 def _bare(job: Json, unread: str = "") -> FailedJob:
@@ -267,7 +291,7 @@ def failures_of(
     context: Context, run: Run, pull: RedPull | None, failed_jobs: Sequence[FailedJob]
 ) -> list[CiFailure]:
     """One for each way in which jobs failed; those likeliest to be reproduced come first."""
-    tested = [failed for failed in failed_jobs if failed.is_test_failure or failed.is_check_failure]
+    tested = [failed for failed in failed_jobs if failed.is_test_failure or failed.is_step_failure]
     if not tested:
         return []
     pythons = HostPythons(context.settings.environ, ())
@@ -277,16 +301,17 @@ def failures_of(
     def unlikeness(failed: FailedJob) -> tuple[int, ...]:
         report = failed.report
         lacks = (failed.system != "Linux", not failed.command, report.python not in at_hand)
-        return failed.is_check_failure, *lacks, -len(report.failures)
+        return failed.is_step_failure, *lacks, -len(report.failures)
 
-    leaders: dict[tuple[str, frozenset[str]], FailedJob] = {}
+    alike: dict[tuple[str, frozenset[str]], list[FailedJob]] = {}
     for failed in sorted(tested, key=unlikeness):
         command = _own_test(context.config, failed) or failed.command
-        leaders.setdefault((command, frozenset(f.test for f in failed.report.failures)), failed)
+        tests = frozenset(each.test for each in failed.report.failures)
+        alike.setdefault((command, tests), []).append(failed)
     merge_into, notes = _merged_base(context, run, pull, tested)
     trusted = _default_branch_file(context, run.path) if run.from_fork else b""
     failures = []
-    for failed in leaders.values():
+    for failed, *others in alike.values():
         config, lacking = _config(context.config, failed, failed.report.python in at_hand)
         # CI's command starts from the repo's root.
         command = failed.command.removeprefix(f"cd {config.directory} && ")
@@ -294,13 +319,17 @@ def failures_of(
             workflow=run.path,
             name=failed.name,
             event=run.event,
-            script=failed.report.step,
-            command="" if failed.is_check_failure else command,
-            check=command if failed.is_check_failure else "",
+            script=failed.report.step or failed.report.action,
+            command="" if failed.is_step_failure else command,
+            check=failed.report.step if failed.is_step_failure else "",
             env=logged_job(failed.report).env,
+            also_red=tuple(other.name for other in others),
             trusted_workflow=trusted,
         )
         task = task_of(failed.report)
+        if task.step and failed.is_step_failure:  # Its tests' ids are of a runner we cannot watch.
+            step = replace(task.step, kind=task.step.kind or Trouble.UNKNOWN)
+            task = replace(task, reported=(), step=replace(step, summary=failed.report.summary))
         failures.append(
             CiFailure(
                 task=task,
@@ -342,7 +371,7 @@ def unchecked(
         report = failed.report
         alike = report.failures == failure.task.reported and (
             failed.command == failure.failed.command
-            if failure.failed.is_check_failure
+            if failure.failed.is_step_failure
             else failed.is_test_failure
         )
         if not (failed.unread or alike or match_tests(report.failures, tests)):
@@ -368,7 +397,7 @@ def unchecked(
 def _own_test(own: Config, failed: FailedJob) -> str:
     """The config's `test`, unless it cannot show what failed in this job."""
     is_other_language = failed.command != failed.report.test_command
-    if failed.is_check_failure or (is_other_language and find_test_commands(own.test, own.env)):
+    if failed.is_step_failure or (is_other_language and find_test_commands(own.test, own.env)):
         return ""
     return own.test
 
@@ -381,7 +410,7 @@ def _default_branch_file(context: Context, path: str) -> bytes:
 
 
 def _config(own: Config, failed: FailedJob, python_at_hand: bool) -> tuple[Config, tuple[str, ...]]:
-    config = own if failed.is_check_failure else own.overridden(test=_own_test(own, failed))
+    config = own if failed.is_step_failure else own.overridden(test=_own_test(own, failed))
     if own.python or own.image or not failed.report.python:
         return config, ()
     if python_at_hand:
@@ -487,12 +516,3 @@ def _last_green(
             )
             return Green(commit=run.commit, versions=versions_of_job(context, run, job))
     return None
-
-
-def check_command(report: Report) -> str:
-    is_check = not report.failures and report.trouble in (Trouble.LINT, Trouble.TYPES)
-    return report.step if is_check else ""
-
-
-def other_test_command(report: Report) -> str:
-    return report.step

@@ -12,15 +12,14 @@ The order's fields that change the path:
 - `background`: fetches the PR's change and the last green run, for a repair's task.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache, cached_property, partial, reduce
 
 from selfdebug.bot.config import Config
 from selfdebug.bot.diagnosis.baseline import Baseline, targets
-from selfdebug.bot.diagnosis.causes import Group, as_cause
-from selfdebug.bot.diagnosis.failures import LIMIT_KINDS
+from selfdebug.bot.diagnosis.causes import as_cause
 from selfdebug.bot.errors import ConfigError, EnvironmentFault, SelfdebugError
 from selfdebug.bot.github.checkout import Checkout, check_out
 from selfdebug.bot.github.commits import Conflict, common_ancestor
@@ -33,6 +32,7 @@ from selfdebug.bot.records.run import RunRecord
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.redaction import redact
 from selfdebug.bot.repair.loop import repair
+from selfdebug.bot.repair.mend_setup import setup_fault
 from selfdebug.bot.repair.workspace import Workspace
 from selfdebug.bot.triggers import commands, follow, sweep
 from selfdebug.bot.triggers.conditions import conditions_of, config_under
@@ -137,12 +137,14 @@ class Pipeline:
             return
         result.config, result.baseline = workspace.config, baseline
         result.secrets = workspace.secrets
-        causes = (cause_item(as_cause(group)) for group in _complained_of(order, baseline))
+        causes = (cause_item(as_cause(group)) for group in targets(order.task, baseline))
         result.items = [*with_unsteady(list(causes), order.unsteady, baseline), *order.issues]
+        if not result.items and order.ci and setup_fault(workspace, order.task):
+            self._mend_and_repair(order, result, workspace, checkout)
+            return
         if not (result.items or order.sweep):
-            if order.task.reported or not order.ci:
-                # None of them is red, so this only puts the verdict on record.
-                result.verdict = self._keep(repair(workspace, order.task))
+            # None of them is red, so this only puts the verdict on record.
+            result.verdict = self._keep(repair(workspace, order.task))
             return
 
         # Recall. GitHub is read afresh, since the suite may have run for long.
@@ -153,6 +155,21 @@ class Pipeline:
 
         # Decide and repair.
         self._repair_items(order, result, workspace, checkout)
+
+    def _mend_and_repair(
+        self, order: WorkOrder, result: WorkResult, workspace: Workspace, checkout: Checkout
+    ) -> None:
+        """What is red shows only once the repair has mended the set-up."""
+        done = self._repair(order, workspace, checkout, order.background(checkout).on(order.task))
+        if not done.record.cause:
+            result.verdict = done.record
+            return
+        result.baseline = workspace.baseline(order.task)
+        result.items = [cause_item(done.record.cause)]
+        if order.ask:
+            result.repairs.append(done)
+        else:
+            self._file(order, result, result.items[0], done)
 
     def _repair_items(
         self, order: WorkOrder, result: WorkResult, workspace: Workspace, checkout: Checkout
@@ -176,8 +193,7 @@ class Pipeline:
                 continue
             if order.ask:
                 # If every cause is open to it, the repair may turn any one of them green.
-                is_whole = not result.skips and (order.task.reported or not order.ci)
-                task = order.task if is_whole else replace(order.task, tests=item.task.tests)
+                task = replace(order.task, tests=item.task.tests) if result.skips else order.task
                 task = background().on(task)
                 result.repairs.append(self._repair(order, workspace, checkout, task))
                 return
@@ -413,16 +429,6 @@ def _error_record(
         recorder.update(commit=checkout.commit)
         raise error  # `recording` catches it, and makes it the record's outcome.
     return recorder.record
-
-
-def _complained_of(order: WorkOrder, baseline: Baseline) -> Sequence[Group]:
-    """What is red only here is left out."""
-    if order.ci is None or order.task.reported:
-        return targets(order.task, baseline)
-    if order.ci.failed.is_check_failure:
-        return [group for group in baseline.groups if any(test.check for test in group)]
-    # CI named no test, so only what can stop a whole run explains it.
-    return [g for g in baseline.groups if any(t.collection or t.kind in LIMIT_KINDS for t in g)]
 
 
 def _red_tests(context: Context, order: WorkOrder) -> frozenset[str]:

@@ -27,6 +27,7 @@ from selfdebug.bot.triggers.failures import (
     CiFailure,
     FailedJob,
     build_background,
+    diagnose_unrepaired,
     failures_of,
     lacks_python,
     not_red_here,
@@ -63,7 +64,6 @@ from selfdebug.sandbox.contract import Cancelled, Toolchain
 IN_JOB_EVENTS = ("push", "pull_request")
 MAX_FAILURES = 5
 """Each way in which a run's jobs failed may take a sandbox of its own."""
-_JOBS_QUOTED = 3
 _WORST_FIRST = (
     Outcome.ERROR,
     Outcome.NOT_FIXED,
@@ -107,32 +107,16 @@ def handle_run(run: Run, context: Context, run_order: RunOrder) -> Handover:
             break
         if result.items:
             answer.summarize(*not_red_here(failure, result.red))
-        elif result.baseline and not result.verdict:
-            here = (
-                "It passes here"
-                if failure.failed.is_check_failure
-                else "No test hangs or dies here"
-            )
-            answer.summarize(f"{failure.failed.says.rstrip('.')}. {here}.")
     if left := failures[MAX_FAILURES:]:
         names = ", ".join(failure.failed.name for failure in left)
         answer.summarize(
             f"Only {MAX_FAILURES} kinds of failure in a run are taken, so not: {names}."
         )
-    if not failures:
-        answer.summarize(
-            "No failed test was found." if failed_jobs else "The run has no failed job."
-        )
-    others = [
-        failed for failed in failed_jobs if not (failed.is_test_failure or failed.is_check_failure)
-    ]
+    if not failed_jobs:
+        answer.summarize("The run has no failed job.")
     reruns = [Rerun(run=run.id)] if may_pass_again(run, failed_jobs, results) else []
-    for failed in others[:_JOBS_QUOTED]:
-        if failed.report.trouble is Trouble.INFRASTRUCTURE:
-            again = "" if reruns else "; run the job again"
-            answer.comment(f"{failed.says}. That is no fault of {run.commit[:7]}{again}.")
-        else:
-            answer.summarize(f"{failed.says.rstrip('.')}.")
+    if diagnoses := diagnose_unrepaired(failed_jobs, is_rerun=bool(reruns)):
+        answer.diagnose(" ".join(diagnoses))
     handover = answer.handover()
     return replace(handover, steps=(*reruns, *handover.steps))
 
@@ -254,12 +238,11 @@ class _Answer:
             self.summarize(f"{result.conflict}.")
         if record := result.verdict:
             self._keep(record)
-            if self._pull:
-                thread = _thread(self._build, self._pull, self._workflow_key)
-                report = Report(record=record, thread=thread, notes=notes(record))
-                self._steps.setdefault(thread.key, report)
-            else:
-                self.summarize(*notes(record))
+            thread = _thread(self._build, self._pull, self._workflow_key)
+            report = Report(record=record, thread=thread, notes=notes(record))
+            self._steps.setdefault(thread.key, report)
+            if not self._pull:
+                self.summarize(*report.notes)
         way, head = self._context.config.deliver, self._build.commit if self._pull else ""
         for done in result.repairs:
             self._keep(done.record)
@@ -282,6 +265,12 @@ class _Answer:
             thread = _thread(self._build, self._pull, key or self._workflow_key)
             note = Note(thread=thread, text=redact(sentence, self._secrets), see=see)
             self._steps.setdefault(thread.key, note)
+
+    def diagnose(self, text: str) -> None:
+        """On the pull request or, for a branch, on the dashboard: a summary reaches nobody."""
+        self.summarize(text)
+        thread = _thread(self._build, self._pull, f"{self._workflow_key}-jobs")
+        self._steps[thread.key] = Note(thread=thread, text=redact(text, self._secrets))
 
     def handover(self) -> Handover:
         summary = redact(" ".join(dict.fromkeys(self._sentences)), self._secrets)
@@ -446,9 +435,11 @@ def repair_run(
     run, pull, failed_jobs = _read_address(context, address)
     failures = failures_of(context, run, pull, failed_jobs)
     if not failures:
-        said = failed_jobs[0].says.rstrip(".") if failed_jobs else "no job of it failed"
+        said = diagnose_unrepaired(failed_jobs) or [job.says for job in failed_jobs[:1]]
         raise SelfdebugError(
-            f"the run shows no failed test ({said}); give a run or job in which tests failed"
+            f"the run shows nothing that a patch can mend. {' '.join(said)}"
+            if said
+            else "no job of the run failed; give a run or a job that did"
         )
     if to_publish and not run.from_fork:
         _check_publishable(context, run)
@@ -459,14 +450,7 @@ def repair_run(
     if result.conflict:
         raise EnvironmentFault(result.conflict)
     record = result.repairs[0].record if result.repairs else result.verdict
-    if record is None:
-        failed = failure.failed
-        raise SelfdebugError(
-            f"`{failed.command}` passes here; pin the tool's version in the workflow"
-            if failed.is_check_failure
-            else f"the run shows no failed test ({failed.says}), and none hangs or dies here; "
-            "run the workflow again"
-        )
+    assert record is not None  # A person asked, so there is a repair or a verdict.
     notes = _notes(context, failed_jobs, failure, result, record) if result.baseline else ()
     step = None
     if record.proof:

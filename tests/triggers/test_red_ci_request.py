@@ -51,16 +51,15 @@ def test_other_urls_are_refused(url, word):
         parse_run_url(url, HUB)
 
 
-def test_job_with_no_failed_test_is_a_one_line_error(github, fix):
+def test_job_that_no_patch_can_mend_is_a_one_line_error(github, fix):
     repo = red_main(github)
-    repo.fail_ci(
-        jobs=[Job("test", RED), Job("lint", "Found 1 error.", command="pre-commit run -a")]
-    )
+    denied = "HTTP 403: Resource not accessible by integration"
+    repo.fail_ci(jobs=[Job("test", RED), Job("label", denied, command="gh pr edit 1")])
 
     done = fix(repo, end=f"/job/{repo.runs[-1].jobs[1].id}")
 
-    [line] = [line for line in done.stderr.splitlines() if "no failed test" in line]
-    assert "lint" in line
+    [line] = [line for line in done.stderr.splitlines() if "a patch can mend" in line]
+    assert "label" in line
     assert (done.returncode, json.loads(done.stdout)["outcome"]) == (2, "error")
 
 

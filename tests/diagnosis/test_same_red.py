@@ -1,0 +1,130 @@
+"""A failure that the sandbox causes is named, and one of the code's own is left alone."""
+
+import pytest
+
+from selfdebug.bot.diagnosis.same_red import NETWORK, Surroundings, only_here, step_named
+from selfdebug.bot.records.task import Failure, RedStep, Task
+from selfdebug.bot.tree import SourceTree
+from selfdebug.sandbox.contract import Step
+from selfdebug.sandbox.results import Frame, Status, TestResult
+
+TESTS = """import os
+SAMPLE = "media/tone.wav"
+
+
+def test_length():
+    assert len(open(SAMPLE).read()) == 8
+
+
+def test_zone():
+    assert os.environ["SHOP_ZONE"]
+
+
+def test_words():
+    assert open("vendor/words/list.txt").read()
+
+
+def test_sum():
+    assert 1 + 1 == 3
+"""
+FILES = {
+    "test_a.py": TESTS,
+    "a.py": "",
+    ".gitattributes": "*.wav filter=lfs\n",
+    "media/tone.wav": "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 8\n",
+}
+
+
+@pytest.fixture
+def here(tmp_path):
+    for name, text in FILES.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    (tmp_path / "vendor/words").mkdir(parents=True)
+    tree = SourceTree.in_folder(tmp_path, FILES, ["vendor/words"])
+    return Surroundings(tree=tree, folder=tmp_path, unpassed={"SHOP_ZONE": "west", "USER": "ann"})
+
+
+def failed(line, kind, message):
+    return TestResult(
+        id="test_a.py::test_it",
+        status=Status.FAILED,
+        path="test_a.py",
+        line=line - 1,
+        kind=kind,
+        message=message,
+        frames=(Frame("test_a.py", line, "test_it", True),),
+    )
+
+
+@pytest.mark.parametrize(
+    ("failure", "named"),
+    [
+        (failed(6, "AssertionError", "assert 60 == 8"), "git lfs pull"),
+        (failed(10, "KeyError", "'SHOP_ZONE'"), "the variable SHOP_ZONE"),
+        (failed(14, "FileNotFoundError", "no such file"), "git submodule update"),
+        (failed(18, "ConnectError", "[Errno -3] Temporary failure in name resolution"), NETWORK),
+    ],
+)
+def test_what_is_missing_is_named(here, failure, named):
+    assert named in here.lack(failure, {})
+    assert "west" not in here.lack(failure, {})
+
+
+@pytest.mark.parametrize("message", ["assert 2 == 3", "assert 'USER' == 'SHOP_ZONE'"])
+def test_a_bug_beside_all_that_is_still_a_bug(here, message):
+    assert here.lack(failed(18, "AssertionError", message), {}) == ""
+
+
+@pytest.mark.parametrize(
+    ("in_ci", "is_same"),
+    [
+        ("TypeError: bad operand", True),
+        ("TypeError: unsupported operand", True),
+        ("failed", True),
+        ("assert 2 == 3", False),
+        ("shop.errors.EmptyError: no items", False),
+    ],
+)
+def test_the_kind_of_error_must_be_that_of_ci(here, in_ci, is_same):
+    reported = [Failure(test="test_a.py::test_it", message=in_ci)]
+
+    assert (here.lack(failed(18, "TypeError", "bad operand"), {}, reported) == "") is is_same
+
+
+def test_a_variable_that_ci_lacks_too_is_the_bug(here):
+    reported = [Failure(test="test_a.py::test_it", message="KeyError: 'SHOP_ZONE'")]
+
+    assert here.lack(failed(10, "KeyError", "'SHOP_ZONE'"), {}, reported) == ""
+
+
+BUILD, TYPES = Step(name="build", script="make all"), Step(name="types", script="mypy --strict .")
+IN_CI = RedStep(script="mypy --strict .", kind="types", details="a.py:3: error: No [misc]")
+
+
+def red_step(step, output, *paths):
+    frames = tuple(Frame(path, 1, "", True) for path in paths)
+    fields = {"details": output, "message": output, "frames": frames}
+    return TestResult(id=step.id, step=step.id, status=Status.FAILED, check=True, **fields)
+
+
+@pytest.mark.parametrize(
+    ("failure", "said"),
+    [
+        (red_step(TYPES, "a.py:4: error: Other [misc]", "a.py"), ""),
+        (red_step(TYPES, "test_a.py:1: error: No stubs [misc]", "test_a.py"), "in another way"),
+        (red_step(TYPES, "sh: 1: mypy: not found"), "mypy: not found"),
+        (red_step(BUILD, "x.c:1:2: fatal error: z.h: No such file\nmake: stop"), "z.h"),
+    ],
+)
+def test_a_step_is_the_same_red_only_in_the_same_way(here, failure, said):
+    found = only_here([failure], [BUILD, TYPES], Task(step=IN_CI), here.tree)
+
+    assert said in found.get(failure.id, "") and bool(found) == bool(said)
+
+
+def test_a_step_is_found_though_the_log_masks_a_word():
+    steps = [BUILD, Step(name="scan", script="scan --all --token abc src")]
+
+    assert step_named(RedStep(script="scan --all --token *** src"), steps) == steps[1].id
+    assert step_named(RedStep(script="npm test"), steps) == ""

@@ -1,0 +1,239 @@
+"""Any red step of a workflow is repaired, and the proof is that of CI's jobs."""
+
+import json
+import textwrap
+
+import pytest
+
+from selfdebug.bot.ci.failed_job import CIJob
+from selfdebug.bot.config import Config
+from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.records.run import JobResult, Outcome, Reason, Verdict
+from selfdebug.bot.records.task import RedStep, Task
+from selfdebug.bot.repair import loop
+from selfdebug.bot.repair.jobs import find_job
+from selfdebug.bot.repair.workspace import Workspace
+from tests.support.model import call, edit
+from tests.support.repos import make_repo
+
+pytestmark = pytest.mark.slow
+
+WORKFLOW = ".github/workflows/ci.yml"
+RIGHT, WRONG = "    return n * 2", "    return n * 3"
+TEST = """
+    import unittest
+    from calc import double
+
+
+    class Double(unittest.TestCase):
+        def test_it(self):
+            self.assertEqual(double(4), 8)
+    """
+GREEN = {"calc.py": f"def double(n):\n{RIGHT}\n", "test_calc.py": TEST}
+RED = GREEN | {"calc.py": f"def double(n):\n{WRONG}\n"}
+FIX = edit("calc.py", WRONG, RIGHT, "It tripled.")
+UNITTEST = "python -m unittest"
+# As a hook does, it mends the file and then fails.
+TRIM = {
+    "trim.sh": "grep -q ' $' NOTES.md || exit 0\nsed -i 's/ *$//' NOTES.md\nexit 1\n",
+    "NOTES.md": "Doubles. \n",
+}
+
+
+def workflow(**jobs):
+    """Each job is a list of scripts, or its keys."""
+    listed = {}
+    for name, job in jobs.items():
+        job = job if isinstance(job, dict) else {"steps": job}
+        steps = [{"run": step} if isinstance(step, str) else step for step in job["steps"]]
+        listed[name] = {"runs-on": "ubuntu-latest", **job, "steps": steps}
+    return {WORKFLOW: json.dumps({"on": "push", "jobs": listed})}
+
+
+@pytest.fixture
+def fix(settings, tmp_path):
+    def run(files, job="", step="", kind="unknown", also_red=(), **config):
+        repo = tmp_path / "calc"
+        repo = repo if repo.exists() else make_repo(repo, files)
+        failed = CIJob(workflow=WORKFLOW, name=job, script=step, also_red=also_red) if job else None
+        task = Task(step=RedStep(script=step, kind=kind) if step else None)
+        with Workspace(repo, Config.model_validate(config), settings, job=failed) as workspace:
+            return loop.repair(workspace, task)
+
+    return run
+
+
+def test_a_hook_that_rewrites_is_its_own_fix_and_every_job_is_listed(fix, model):
+    windows = {"runs-on": "windows-latest", "steps": [UNITTEST]}
+    jobs = workflow(lint=["sh trim.sh"], test=[UNITTEST], other=windows, slow=["sleep 999"])
+
+    record = fix(GREEN | TRIM | jobs, "lint", "sh trim.sh", skip_jobs=["sl*"])
+
+    assert (record.outcome, model.requests) == (Outcome.FIXED, []), record.message
+    assert record.proof.files == ("NOTES.md",)
+    assert record.proof.jobs == (
+        JobResult("lint", True),
+        JobResult("test", True),
+        JobResult("other", False, "it runs on Windows"),
+        JobResult("slow", False, "`skip_jobs` names it"),
+    )
+
+
+def test_the_repair_goes_on_to_the_step_that_a_fix_uncovers(fix, model):
+    model.will_reply(FIX)
+
+    record = fix(RED | TRIM | workflow(test=["sh trim.sh", UNITTEST]), "test", "sh trim.sh")
+
+    assert record.outcome is Outcome.FIXED, record.message
+    assert (record.proof.files, record.remaining) == (("NOTES.md", "calc.py"), ())
+    assert record.programmer == "model"
+
+
+def test_a_job_that_stays_red_is_not_called_fixed(fix, model):
+    model.will_reply("DECLINE: no idea.")
+
+    record = fix(RED | TRIM | workflow(test=["sh trim.sh", UNITTEST]), "test", "sh trim.sh")
+
+    assert record.reason is Reason.NEEDS_REVIEW, record.message
+    assert "still red" in record.doubts[0] and "NOTES.md" in record.unreviewed_patch
+    assert not record.proof.jobs[0].passed
+
+
+def test_a_patch_that_turns_another_job_red_goes_back(fix, model):
+    model.will_reply(edit("calc.py", WRONG, "    return n + n", "It tripled."), FIX)
+
+    record = fix(RED | workflow(test=[UNITTEST], style=["! grep -n + calc.py"]))
+
+    assert [each.verdict for each in record.rounds] == [Verdict.REGRESSED, Verdict.PROVEN]
+    assert "job style" in record.rounds[0].feedback
+    assert record.proof.jobs == (JobResult("test", True), JobResult("style", True))
+
+
+def test_a_red_leg_must_turn_green_too(fix, model):
+    legs = {"strategy": {"matrix": {"by": ["2", "3"]}}, "env": {"BY": "${{ matrix.by }}"}}
+    files = {
+        "calc.py": f"import os\n\n\ndef double(n):\n{WRONG}\n",
+        "test_calc.py": TEST,
+        **workflow(test={**legs, "steps": [UNITTEST]}),
+    }
+    model.will_reply(edit("calc.py", WRONG, '    return n * int(os.environ["BY"])', "By."), FIX)
+
+    record = fix(files, "test (2)", also_red=("test (3)",))
+
+    assert [each.verdict for each in record.rounds] == [Verdict.STILL_FAILING, Verdict.PROVEN]
+    assert [job.name for job in record.proof.jobs if job.passed] == ["test (2)", "test (3)"]
+
+
+def test_with_no_log_the_checks_of_another_job_are_run_too(fix, model):
+    record = fix(GREEN | TRIM | workflow(test=[UNITTEST], lint=["sh trim.sh"]))
+
+    assert (record.outcome, model.requests) == (Outcome.FIXED, []), record.message
+    assert record.setting.job == f"{WORKFLOW}: lint"
+
+
+def test_already_green_says_what_ran_and_what_did_not(fix):
+    more = """
+        @unittest.skip("needs SHOP_KEY")
+        def test_paid(self):
+            pass
+
+        def test_online(self):
+            raise OSError("[Errno 101] Network is unreachable")
+        """
+    test = textwrap.dedent(TEST) + textwrap.indent(textwrap.dedent(more), "    ")
+    jobs = workflow(test=[UNITTEST], lint=["true"], scan=[{"uses": "acme/scan@v1"}])
+
+    record = fix(GREEN | {"test_calc.py": test} | jobs)
+
+    assert record.outcome is Outcome.ALREADY_GREEN, record.message
+    for part in ("1 test", "needs SHOP_KEY", "needs the network", "test, lint", "scan (it has no"):
+        assert part in record.message
+
+
+def test_a_test_that_needs_the_network_was_not_already_red(fix, model):
+    online = TEST.replace(
+        "self.assertEqual(double(4), 8)", "raise OSError('Network is unreachable')"
+    )
+    model.will_reply(FIX)
+
+    record = fix(RED | {"test_online.py": online} | workflow(test=[UNITTEST]))
+
+    assert record.outcome is Outcome.FIXED, record.message
+    assert record.proof.left_to_ci == ("test_online.Double.test_it",)
+    assert (record.proof.already_failing, record.remaining) == ((), ())
+    assert "test_online" not in json.dumps(model.requests[0])
+
+
+def test_a_stale_lock_is_renewed_by_its_tool(fix, model):
+    manifest = '[project]\nname = "calc"\nversion = "2.0"\nrequires-python = ">=3.9"\n'
+    lock = (
+        'version = 1\nrequires-python = ">=3.9"\n\n'
+        '[[package]]\nname = "calc"\nversion = "1.0"\nsource = { virtual = "." }\n'
+    )
+    files = GREEN | {"pyproject.toml": manifest, "uv.lock": lock}
+    jobs = workflow(test=["uv sync --locked", f"uv run {UNITTEST}"])
+
+    record = fix(files | jobs, "test", "uv sync --locked", "install")
+
+    assert (record.outcome, model.requests) == (Outcome.FIXED, []), record.message
+    assert record.proof.files == ("uv.lock",) and '+version = "2.0"' in record.patch
+
+
+def test_a_formatter_is_found_behind_make(fix, model):
+    files = GREEN | {"calc.py": "def double(n):\n    return n*2\n"}
+    files["Makefile"] = "lint:\n\truff format --check calc.py\n"
+
+    record = fix(files | workflow(lint=["uv pip install --system ruff", "make lint"]), "lint")
+
+    assert (record.outcome, model.requests) == (Outcome.FIXED, []), record.message
+    assert f"+{RIGHT}\n" in record.patch
+
+
+def test_a_coverage_gate_is_met_by_a_new_test(fix, model):
+    gate = f"coverage run --source . {UNITTEST.removeprefix('python ')}"
+    steps = ["uv pip install --system coverage", gate, "coverage report --fail-under 100"]
+    files = GREEN | {"calc.py": GREEN["calc.py"] + "\n\ndef half(n):\n    return n // 2\n"}
+    test = textwrap.dedent(TEST).lstrip().replace("double", "half").replace("4), 8", "8), 4")
+    model.will_reply(edit("test_half.py", "", test, "Nothing tested half()."))
+
+    record = fix(files | workflow(test=steps), "test", steps[-1], "coverage")
+
+    assert record.outcome is Outcome.FIXED, record.message
+    assert record.proof.files == ("test_half.py",)
+
+
+NEEDS_A_FOLDER = RED | workflow(test=['test -d "$HOME/cache"', UNITTEST])
+
+
+def test_with_no_model_a_step_that_fails_only_here_is_named(fix):
+    record = fix(GREEN | NEEDS_A_FOLDER | GREEN, "test", UNITTEST, programmer="search")
+
+    assert (record.outcome, record.reason) == (Outcome.NOT_REPRODUCED, Reason.ENVIRONMENT)
+    assert "$HOME/cache" in record.message and "`prepare`" in record.message
+
+
+def test_the_model_mends_the_set_up_and_that_is_remembered(fix, model):
+    steps = ['echo x > "$HOME/cache/key"', f'test -f "$HOME/cache/key" && {UNITTEST}']
+    files = GREEN | workflow(test=[steps[0], "cat $HOME/cache/key && sh trim.sh"]) | TRIM
+    model.will_reply(
+        call("amend", commands='mkdir -p "$HOME/cache"; echo >> calc.py'),
+        call("amend", commands='mkdir -p "$HOME/cache"'),
+    )
+    arguments = ("test", "cat $HOME/cache/key && sh trim.sh", "lint")
+
+    first, second = fix(files, *arguments), fix(files, *arguments)
+
+    assert (first.outcome, second.outcome) == (Outcome.FIXED, Outcome.FIXED), first.message
+    assert "changes calc.py" in first.test_rounds[0].summary
+    assert (len(model.requests), second.test_rounds) == (2, ())
+    assert second.setting.amendment == 'prepare: ["mkdir -p \\"$HOME/cache\\""]'
+
+
+def test_a_job_is_named_by_its_key_and_its_python(tmp_path):
+    python = {"uses": "actions/setup-python@v5", "with": {"python-version": "${{ matrix.py }}"}}
+    job = {"strategy": {"matrix": {"py": ["3.10", "3.13"]}}, "steps": [python, UNITTEST]}
+    repo = make_repo(tmp_path / "calc", workflow(test=job))
+
+    assert find_job(repo, "test", "3.13") == CIJob(workflow=WORKFLOW, name="test (3.13)")
+    with pytest.raises(SelfdebugError, match="give one of test"):
+        find_job(repo, "tset")
