@@ -6,7 +6,7 @@ import pytest
 
 from selfdebug.bot.ci.workflows.expressions import fill
 from selfdebug.bot.ci.workflows.job import Known
-from selfdebug.bot.ci.workflows.reader import all_jobs, read_job
+from selfdebug.bot.ci.workflows.reader import all_jobs, find_test_job, read_job
 from selfdebug.bot.errors import ConfigError
 from selfdebug.sandbox.contract import Progress, Service
 from tests.support.repos import write_files
@@ -99,6 +99,57 @@ def test_every_leg_is_listed_with_why_it_cannot_run(tmp_path):
     assert listed["test (windows-latest, 3.12)"] == (True, "it runs on Windows")
 
 
+def workflows(root, **texts):
+    write_files(root, {f".github/workflows/{name}.yml": text for name, text in texts.items()})
+    return Known(read=lambda path: (root / path).read_text())
+
+
+def test_only_the_jobs_that_a_change_starts_are_listed(tmp_path):
+    known = workflows(
+        tmp_path,
+        tagged="{on: {push: {tags: ['*']}}, jobs: {wheels: {steps: [run: make]}}}",
+        ci="""
+        on: [push, pull_request, schedule]
+        jobs:
+          pulls: {if: "github.event_name == 'pull_request'", steps: [run: make]}
+          nightly: {if: "github.event_name == 'schedule'", steps: [run: make]}
+          tag: {if: "startsWith(github.ref, 'refs/tags/')", steps: [run: make]}
+          after: {needs: tag, steps: [run: make]}
+          gate: {needs: [tag, pulls], if: always(), steps: [run: echo done]}
+          benchmark: {steps: [run: make]}
+          downstream:
+            steps: [{uses: actions/checkout@v5, with: {repository: a/b}}, run: pytest]
+        """,
+    )
+
+    assert {job.name: job.skip for job in all_jobs(tmp_path, known)} == {
+        "pulls": "",
+        "gate": "it has no step that can run here",
+        "benchmark": "it measures speed",
+        "downstream": "it needs the repo a/b",
+    }
+    assert find_test_job(tmp_path, known, []) is None
+
+
+def test_legs_share_a_key_whatever_their_names_and_the_plainest_is_the_main_job(tmp_path):
+    known = workflows(
+        tmp_path,
+        _shared="""
+        on: workflow_call
+        jobs:
+          hooks: {steps: [run: node --test]}
+          suite:
+            name: ${{ matrix.os }} / ${{ matrix.deps.name }}
+            strategy: {matrix: {os: [linux], cov: [true], deps: [name: lowest, name: locked]}}
+            steps: [run: uv run --no-sync pytest]
+        """,
+        ci="{on: push, jobs: {all: {uses: ./.github/workflows/_shared.yml}}}",
+    )
+
+    assert [job.key[1] for job in all_jobs(tmp_path, known)] == ["hooks", "suite", "suite"]
+    assert find_test_job(tmp_path, known, []).name == "all / linux / locked"
+
+
 @pytest.mark.parametrize("here", ["./", "$/", "$//"])
 def test_the_repos_own_actions_are_followed_with_their_inputs_and_outputs(here):
     files = {
@@ -161,6 +212,7 @@ def test_a_called_workflow_gets_its_inputs(here):
         ("{uses: astral-sh/ruff-action@v3, with: {args: format}}", "uvx ruff format .", ""),
         ("uses: snok/install-poetry@v1", "uv tool install --no-config poetry", ""),
         ("uses: codecov/codecov-action@v5", "", "the action codecov/codecov-action is not run"),
+        ("uses: some/unpack@release/v2", "", "the action some/unpack is not run"),
         ("run: 'notify ${{ secrets.HOOK }}'", "notify", "it needs secrets.HOOK"),
         ("{run: notify, env: {A: '${{ github.token }}'}}", "notify", "it needs github.token"),
         ("{run: pytest, env: {A: '${{ secrets.A }}'}}", "pytest", ""),

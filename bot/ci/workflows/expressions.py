@@ -30,6 +30,9 @@ class Unknown:
     what: str
 
 
+_REFS = ([Unknown("github.ref")], [Unknown("github.event.ref")])
+
+
 class Partial(dict[str, Any]):
     """A context of which only some keys are known. In a plain dict, a missing key is null."""
 
@@ -251,6 +254,8 @@ def _call(name: str, arguments: list[Any]) -> Any:
         return _STATUS[name.lower()]
     if name.lower() not in _FUNCTIONS:
         return Unknown(name)
+    if arguments[:1] in _REFS and as_text(arguments[-1]).startswith("refs/tags"):
+        return False  # Which branch is not known, but it is no tag.
     unknown = next((argument for argument in arguments if isinstance(argument, Unknown)), None)
     value = unknown or _FUNCTIONS[name.lower()](*arguments)
     spend(len(str([arguments, value])) // 4)

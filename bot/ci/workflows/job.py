@@ -20,7 +20,7 @@ _RUNS_TESTS = re.compile(
     + r")(?![\w.-])"
 )
 _ONLY_PREPARES = re.compile(
-    r"\b(?:install|sync|notest)\b|^\s*(?:#|(?:echo|mkdir|cd|cp|rm|test|docker) )"
+    r"(?<!no-)\b(?:install|sync|notest)\b|^\s*(?:#|(?:echo|mkdir|cd|cp|rm|test|docker) )"
 )
 
 
@@ -82,6 +82,8 @@ class JobRecipe:
     origin: Origin
     name: str
     """As GitHub shows it, matrix values included."""
+    called: str = ""
+    """The key of the job in the reusable workflow, if `origin` calls one."""
     steps: tuple[Step, ...] = ()
     python: str = ""
     toolchains: Mapping[str, str] = field(default_factory=dict)
@@ -92,6 +94,11 @@ class JobRecipe:
     """Why it is never run here."""
     system: str = ""
     """Windows or macOS. A failure there may show on Linux too, but a pass here says nothing."""
+
+    @property
+    def key(self) -> tuple[Origin, str]:
+        """The same for all legs of a job."""
+        return self.origin, self.called
 
     @property
     def tests(self) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import islice, product
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from selfdebug.bot.ci.workflows.actions import python_version
 from selfdebug.bot.ci.workflows.document import (
@@ -33,6 +33,7 @@ from selfdebug.bot.ci.workflows.expressions import (
     Unknown,
     as_text,
     fill,
+    holds,
     unknown_in,
     value_of,
 )
@@ -283,7 +284,7 @@ MAX_JOBS = 100
 MAX_SEARCHED = 40
 MAX_LEGS_READ = 12
 _LIKELY_FILE = re.compile(r"test|\bci\b|python|build|main")
-_ON_CHANGES = {"push", "pull_request", "workflow_call"}
+_ONLY_TALKS = re.compile(r"\s*+(?:#.*|(?:echo|exit) [^(`]*)?")
 _DEPLOYS = re.compile(r"publish|deploy|releas")
 _CHECKS = re.compile(r"test(?!.?pypi)|check|lint")
 _PYTHON_KEY = re.compile(r"py(?:thon)?(?:[-_]?v(?:er(?:sion)?)?)?")
@@ -292,7 +293,17 @@ _UNUSUAL = re.compile(
     r"pypy|graal|\dt\b|-dev\b|nightly|beta|alpha|bench|lowest|min\b|main\b|^true$"
 )
 
-_Ranked = tuple[tuple[int, ...], JobRecipe]
+
+class _Rank(NamedTuple):
+    """The least is the main test job."""
+
+    fit: tuple[bool, ...]
+    is_rare: bool
+    """No change starts it."""
+    likeness: tuple[int, ...]
+
+
+_Ranked = tuple[_Rank, JobRecipe]
 
 
 @dataclass(frozen=True)
@@ -342,9 +353,40 @@ def all_jobs(root: Path, known: Known) -> list[JobRecipe]:
     for path in workflow_paths(root)[:MAX_SEARCHED]:
         with suppress(ConfigError):
             data = read_file(root, path)
-            if not {"push", "pull_request"}.isdisjoint(triggers(read_document(data, path))):
-                jobs += (job for _, job in _ranked(data, path, known, None, MAX_LEGS))
-    return [replace(j, skip=j.skip or f"it runs on {j.system}") if j.system else j for j in jobs]
+            if keys := _run_on_changes(read_document(data, path)):
+                ranked = _ranked(data, path, known, None, MAX_LEGS)
+                jobs += (job for _, job in ranked if job.origin.job in keys)
+    return [replace(job, skip=_why_not_here(job)) for job in jobs]
+
+
+def _run_on_changes(document: Table) -> set[str]:
+    """The keys of the jobs that a pull request, or a push to a branch, may start."""
+    on, jobs = triggers(document), list(mapping(document["jobs"]).items())[:MAX_JOBS]
+    conditions = {key: text(mapping(job).get("if")) for key, job in jobs}
+    needs = {
+        key: set(map(text, items(mapping(job).get("needs"))))
+        for key, job in jobs
+        if not re.search(r"(?:always|cancelled)\(", conditions[key])
+    }
+    filters = mapping(on.get("push")).keys()
+    tags_only = "tags" in filters and filters.isdisjoint(("branches", "branches-ignore"))
+    keys: set[str] = set()
+    for event in on.keys() & ({"pull_request"} if tags_only else {"pull_request", "push"}):
+        scope = {"github": Partial(event_name=event, ref_type="branch", head_ref="selfdebug/fix")}
+        started = {key for key, when in conditions.items() if holds(when, scope) is not False}
+        while blocked := {key for key in started if not started.issuperset(needs.get(key, ()))}:
+            started -= blocked
+        keys |= started
+    return keys
+
+
+def _why_not_here(job: JobRecipe) -> str:
+    if job.skip or job.system:
+        return job.skip or f"it runs on {job.system}"
+    if "bench" in f"{job.origin.job} {job.called}".lower() and "test" not in job.origin.job:
+        return "it measures speed"
+    lines = (line for step in job.steps if not step.skip for line in step.script.split("\n"))
+    return "it has no step that can run here" if all(map(_ONLY_TALKS.fullmatch, lines)) else ""
 
 
 def _ranked(
@@ -374,7 +416,9 @@ def _ranked(
             "set `setup` and `test` in .github/selfdebug.yml"
         )
     ranked = []
+    on_changes = _run_on_changes(document)
     for choice in choices:
+        is_rare = choice.key not in on_changes
         called = local_path(text(choice.job.get("uses")))
         if inputs is None and called:
             given, leg = mapping(choice.job.get("with")), {**scope, "matrix": choice.leg.values}
@@ -384,10 +428,12 @@ def _ranked(
                 known.read(called).encode(), called, callee, filled, most_legs
             ):
                 name = known.job or f"{choice.name} / {job.name}"
-                ranked.append((rank, replace(job, name=name, origin=Origin(path, choice.key))))
+                origin = Origin(path, choice.key)
+                job = replace(job, name=name, origin=origin, called=job.origin.job)
+                ranked.append((rank._replace(is_rare=is_rare), job))
             continue
         recipe = _read(document, path, choice, scope, known)
-        ranked.append((_rank(recipe, choice, document, known), recipe))
+        ranked.append((_rank(recipe, choice, known, is_rare), recipe))
     return ranked
 
 
@@ -421,35 +467,37 @@ def _fitting(patterns: list[str], leg: _Leg, name: str) -> Iterator[tuple[str, _
 def _legs(key: str, job: Table, scope: Scope, known: Known) -> list[_Choice]:
     """The likeliest to run here come first."""
 
-    def rank(leg: _Leg) -> tuple[bool, ...]:
+    def rank(leg: _Leg) -> tuple[int, ...]:
         versions = (python_version(as_text(v))[0] for k, v in leg.values.items() if "py" in k)
         at_hand = any(known.has_python(version) for version in versions if version)
-        return bool(_other_system(job, leg, scope)), _is_unusual(leg), not at_hand
+        return bool(_other_system(job, leg, scope)), _oddities(leg), not at_hand
 
     legs = _legs_of(job, scope)
     best = sorted(legs, key=rank)
     return [_Choice(key, job, leg, _names_of(key, job, leg, scope)[0], len(legs)) for leg in best]
 
 
-def _rank(recipe: JobRecipe, choice: _Choice, document: Table, known: Known) -> tuple[int, ...]:
+def _rank(recipe: JobRecipe, choice: _Choice, known: Known, is_rare: bool) -> _Rank:
     """The main test job is usually the one with the largest matrix."""
-    return (
+    fit = (
         not recipe.tests,
         bool(known.directory) and recipe.folder != known.directory,
         not (recipe.python or any(DEFAULT.commands.search(step.script) for step in recipe.steps)),
         bool(recipe.system),
-        _ON_CHANGES.isdisjoint(triggers(document)),
+    )
+    likeness = (
         bool(NOT_TESTS.search(choice.key.lower())),
-        _is_unusual(choice.leg),
+        bool(_oddities(choice.leg)),
         any(step.skip.startswith("it needs") and looks_like_tests(step) for step in recipe.steps),
         choice.siblings == 1,
         bool(recipe.services or recipe.image),
         -choice.siblings,
     )
+    return _Rank(fit, is_rare, likeness)
 
 
-def _is_unusual(leg: _Leg) -> bool:
-    return any(_UNUSUAL.search(as_text(value).lower()) for value in leg.values.values())
+def _oddities(leg: _Leg) -> int:
+    return sum(bool(_UNUSUAL.search(value.lower())) for value in _flat(leg.values))
 
 
 def _other_system(job: Table, leg: _Leg, scope: Scope) -> str:

@@ -76,7 +76,7 @@ class Walk:
         self._steps: list[Step] = []
         self._gaps: list[Gap] = []
         self._toolchains: dict[str, str] = {}
-        self._python = self._root = self._missing = self._publishes = ""
+        self._python = self._root = self._missing = self._skip = ""
         self._count = 0
         env: dict[str, str] = {}
         for holder in (document, mapping(job.get("container")), job):
@@ -100,7 +100,7 @@ class Walk:
             python=python,
             toolchains=self._toolchains,
             gaps=tuple(dict.fromkeys(gaps)),
-            skip=recipe.skip or self._publishes,
+            skip=recipe.skip or self._skip,
         )
 
     def _walk(self, frame: _Frame, steps: Value) -> None:
@@ -144,10 +144,11 @@ class Walk:
         if step is None or not (step.script.strip() or step.skip):
             return
         origin = replace(self._origin, step=single_line(step.name, 60))
-        if _PUBLISHES.search(step.script) or (effect.skip and _PUBLISHING_ACTION.search(uses)):
+        action = uses.partition("@")[0] if effect.skip else ""
+        if _PUBLISHES.search(step.script) or _PUBLISHING_ACTION.search(action):
             step = replace(step, skip=PUBLISHES)
             # With a condition, it may be a job of tests that only sometimes goes on to publish.
-            self._publishes = self._publishes or ("" if "if" in raw else step.skip)
+            self._skip = self._skip if "if" in raw else step.skip
         if "download-artifact" in uses and step.skip:
             self._missing = "it may need what another job built"
         if _SYSTEM_PACKAGES.search(step.script):
@@ -209,9 +210,11 @@ class Walk:
         """The repo is there already. Where CI puts it in a folder, a link stands in for that."""
         inputs = _variables(raw.get("with"), scope)
         other = inputs.get("repository", "")
-        if other and not unknown_in(other).startswith("github."):
-            return raw
         path = posixpath.normpath(inputs.get("path", ".").removeprefix(f"{WORKSPACE}/"))
+        if other and not unknown_in(other).startswith("github."):
+            self._missing = f"it needs the repo {single_line(other, 100)}"
+            self._skip = self._skip or self._missing * (path == ".")
+            return raw
         if not re.fullmatch(r"\w[\w.-]*", path):
             return {"run": ""}
         self._root = path
