@@ -75,15 +75,15 @@ def _stand_in(
     plan = _runner(request).plan(program, given, {**request, "folder": folder})
     if plan is None:
         os.execv(program, [program, *given])
-    if request.get("observe"):
-        record = {"argv": [Path(program).name, *given], "directory": str(Path.cwd())}
-        os.write(report, json.dumps({**record, "env": dict(os.environ)}).encode() + b"\n")
-        return 0
-    if not plan.arguments:
-        return 0
     # A runner that a test starts is part of that test.
     env = {name: value for name, value in os.environ.items() if not name.startswith("SELFDEBUG_")}
     env["PATH"] = ":".join(part for part in env["PATH"].split(":") if part != folder)
+    if request.get("observe"):
+        record = {"argv": [Path(program).name, *given], "directory": str(Path.cwd())}
+        os.write(report, json.dumps({**record, "env": env}).encode() + b"\n")
+        return 0
+    if not plan.arguments:
+        return 0
     _write(report, "begin", f"{Path.cwd()}\n{plan.layout}")
     argv = [program, *plan.arguments]
     with subprocess.Popen(argv, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child:
