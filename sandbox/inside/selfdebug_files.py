@@ -68,7 +68,7 @@ def write(root: Path, request: dict[str, Any]) -> dict[str, str]:
 def main() -> None:
     request = json.loads(Path(os.environ["SELFDEBUG_REQUEST"]).read_bytes())
     deed = {"list": listing, "read": read, "write": write}[request["do"]]
-    with Path(os.environ["SELFDEBUG_REPORT"]).open("a") as report:
+    with Path(os.environ["SELFDEBUG_REPORT"]).open("a", encoding="utf-8") as report:
         json.dump(deed(Path(request["root"]), request), report)
 
 

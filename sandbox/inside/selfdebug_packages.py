@@ -62,7 +62,7 @@ def main() -> None:
     request = json.loads(Path(os.environ["SELFDEBUG_REQUEST"]).read_bytes())
     packages = list(installed(Path(request["root"])))
     listed = [(name, version, str(folder)) for name, version, folder, _ in packages]
-    with Path(os.environ["SELFDEBUG_REPORT"]).open("a") as report:
+    with Path(os.environ["SELFDEBUG_REPORT"]).open("a", encoding="utf-8") as report:
         json.dump(packed(packages, request["pack"]) if request["pack"] else listed, report)
 
 

@@ -30,7 +30,7 @@ def main() -> int:
             if name in wanted and len(data) <= room:
                 rewritten[name] = base64.b64encode(data).decode()
                 room -= len(data)
-    with report.open("a") as file:
+    with report.open("a", encoding="utf-8") as file:
         json.dump({"files": files, "rewritten": rewritten}, file)
     return status if status >= 0 else 128 - status
 

@@ -48,7 +48,7 @@ def tell_and_exit() -> None:
     record["argv"] = [sys.executable, *(_process["argv"] or ["", *sys.argv])[1:]]
     record["sites"] = [path for path in sys.path if path.endswith("-packages")]
     record["python"] = "{}.{}.{}".format(*sys.version_info)
-    with open(os.environ["SELFDEBUG_REPORT"], "a") as report:
+    with open(os.environ["SELFDEBUG_REPORT"], "a", encoding="utf-8") as report:
         report.write(json.dumps(record) + "\n")
     os._exit(0)
 

@@ -159,7 +159,7 @@ class Pages:
 def _written(pid: int) -> list[tuple[int, int]]:
     runs = []
     with Path(f"/proc/{pid}/pagemap").open("rb", buffering=0) as pagemap:
-        for region in Path("/proc/self/maps").read_text().splitlines():
+        for region in Path("/proc/self/maps").read_text("latin-1").splitlines():
             span, access = region.split()[:2]
             start, end = (int(address, 16) for address in span.split("-"))
             if access == "rw-p" and end - start <= _LARGEST_REGION:

@@ -1,0 +1,24 @@
+"""Habits of real workflows that once got in the way."""
+
+import shutil
+
+import pytest
+
+from tests.sandbox.test_job import ADD, RED, TEST_ADD, running
+from tests.support.sandboxes import BUBBLEWRAP
+
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("kind", [BUBBLEWRAP])]
+
+
+def test_tests_are_seen_where_every_warning_is_an_error(kind, tmp_path):
+    steps = "\n- run: python -X dev -X warn_default_encoding -W error -bb -m unittest"
+    with running(kind, tmp_path, steps, {"calc.py": RED, "test_calc.py": TEST_ADD}) as runner:
+        assert runner.environment.processes
+        assert runner.run({}, coverage=True).failed == {ADD}
+
+
+@pytest.mark.skipif(not shutil.which("cargo"), reason="needs Rust")
+def test_the_first_run_compiles_for_the_later_ones(kind, tmp_path):
+    files = {"Cargo.toml": '[package]\nname = "a"\nversion = "0.1.0"\n', "src/lib.rs": ""}
+    with running(kind, tmp_path, "\n- run: cargo test", files) as runner:
+        assert list((runner.environment.folder / "cache").rglob("*.rmeta"))
