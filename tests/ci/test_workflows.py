@@ -119,6 +119,12 @@ def test_only_the_jobs_that_a_change_starts_are_listed(tmp_path):
           benchmark: {steps: [run: make]}
           downstream:
             steps: [{uses: actions/checkout@v5, with: {repository: a/b}}, run: pytest]
+          beside:
+            steps:
+              - {uses: actions/checkout@v5, with: {repository: a/b, path: b}}
+              - {uses: actions/checkout@v5, with: {path: own}}
+              - run: pytest b
+          wheels: {steps: [run: ./prepare.sh, uses: pypa/cibuildwheel@v3]}
         """,
     )
 
@@ -127,6 +133,8 @@ def test_only_the_jobs_that_a_change_starts_are_listed(tmp_path):
         "gate": "it has no step that can run here",
         "benchmark": "it measures speed",
         "downstream": "it needs the repo a/b",
+        "beside": "it needs the repo a/b",
+        "wheels": "the action pypa/cibuildwheel is not run",
     }
     assert find_test_job(tmp_path, known, []) is None
 

@@ -284,6 +284,8 @@ MAX_JOBS = 100
 MAX_SEARCHED = 40
 MAX_LEGS_READ = 12
 _LIKELY_FILE = re.compile(r"test|\bci\b|python|build|main")
+_DOES_THE_WORK = re.compile(r"cibuildwheel|maturin-action|build-push-action|codeql-action|codspeed")
+"""The steps around these actions only prepare for them."""
 _ONLY_TALKS = re.compile(r"\s*+(?:#.*|(?:echo|exit) [^(`]*)?")
 _DEPLOYS = re.compile(r"publish|deploy|releas")
 _CHECKS = re.compile(r"test(?!.?pypi)|check|lint")
@@ -385,6 +387,8 @@ def _why_not_here(job: JobRecipe) -> str:
         return job.skip or f"it runs on {job.system}"
     if "bench" in f"{job.origin.job} {job.called}".lower() and "test" not in job.origin.job:
         return "it measures speed"
+    if worker := next((s.skip for s in job.steps if _DOES_THE_WORK.search(s.skip)), ""):
+        return "" if job.tests else worker
     lines = (line for step in job.steps if not step.skip for line in step.script.split("\n"))
     return "it has no step that can run here" if all(map(_ONLY_TALKS.fullmatch, lines)) else ""
 

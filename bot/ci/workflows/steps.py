@@ -76,7 +76,7 @@ class Walk:
         self._steps: list[Step] = []
         self._gaps: list[Gap] = []
         self._toolchains: dict[str, str] = {}
-        self._python = self._root = self._missing = self._skip = ""
+        self._python = self._root = self._missing = self._skip = self._other_repo = ""
         self._count = 0
         env: dict[str, str] = {}
         for holder in (document, mapping(job.get("container")), job):
@@ -100,7 +100,8 @@ class Walk:
             python=python,
             toolchains=self._toolchains,
             gaps=tuple(dict.fromkeys(gaps)),
-            skip=recipe.skip or self._skip,
+            # With two repos side by side, it is the other that is tested.
+            skip=recipe.skip or self._skip or self._other_repo * bool(self._root),
         )
 
     def _walk(self, frame: _Frame, steps: Value) -> None:
@@ -212,7 +213,7 @@ class Walk:
         other = inputs.get("repository", "")
         path = posixpath.normpath(inputs.get("path", ".").removeprefix(f"{WORKSPACE}/"))
         if other and not unknown_in(other).startswith("github."):
-            self._missing = f"it needs the repo {single_line(other, 100)}"
+            self._missing = self._other_repo = f"it needs the repo {single_line(other, 100)}"
             self._skip = self._skip or self._missing * (path == ".")
             return raw
         if not re.fullmatch(r"\w[\w.-]*", path):

@@ -35,6 +35,7 @@ _LITERAL = re.compile(
     r"""(?P<quote>["'`])(?P<text>(?:(?!(?P=quote))[^\\\n]|\\.){0,500}+)(?P=quote)"""
     r"|(?<![\w.])(?P<number>\d[\d_]{0,30}+(?:\.\d{1,30}+)?)"
 )
+_POSITION = re.compile(r"\b(?:line|col(?:umn)?|char|position|offset) \d+")
 _NAMES_A_FIELD = re.compile(r"\s*+:|\]")
 _ORDER = re.compile(r"(?:[<>]=?|%)\s*+-?$")
 _EQUALITY = re.compile(r"[=!]=|\bin\b|\b(?:[eE]quals?|eq|matches|includes|[sS]tarts_?[wW]ith)\b")
@@ -100,7 +101,7 @@ def _failing_test(bug: Bug) -> _Test:
             used = (u for u in near if path in bug.test_files and names.intersection(u.binds))
             texts += [code, *(sources.text(path, each.lines) for each in used)]
         for failure in (each for each in group[:_MOST_MESSAGES] if not each.check):
-            texts.append(failure.message)
+            texts.append(_POSITION.sub("", failure.message))
             first = failure.message.strip().partition("\n")[0]
             numbers = [v for v in _values(first) if isinstance(v, float)][:_MOST_NUMBERS]
             pairs = [(a, b) for a in numbers for b in numbers if a > b]

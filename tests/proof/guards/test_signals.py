@@ -217,6 +217,13 @@ def test_the_wrong_value_is_read_from_the_report(lead):
     assert verdict(*patch_and_case(*row, "assert 480 == 540\n where 480 = f(12)")) == "doubted"
 
 
+def test_where_a_parser_stopped_is_no_value_of_the_test():
+    source = "def f(s):\n«¦    if s == 'x': return digits(s, 2)\n»    return g(s)"
+    row = ("py", "assert f(TEXT)", source, "bad escape (at line 2, column 10)")
+
+    assert verdict(*patch_and_case(*row)) == "ready"
+
+
 def test_answers_in_a_new_file_of_data_are_doubted():
     _, case = patch_and_case("py", "assert f('AB-17') == 995", "")
 
