@@ -103,6 +103,10 @@ class Reviewer:
             note=self._failure and f"The review did not finish: {self._failure}.",
         )
 
+    def cases_on(self, changes: Changes) -> tuple[Case, ...]:
+        """What today's cases make of another patch. It costs no token."""
+        return tuple(self._runs.run(c.name, c.command, changes) for c in self._cases.values())
+
     def _converse(self, patch: Patch, differences: Sequence[str], is_same: bool) -> str:
         self._red.meter.say("Asking a reviewer, in a fresh context")
         if conversation := self._conversation:

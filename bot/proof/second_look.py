@@ -13,14 +13,15 @@ from selfdebug.bot.proof.guards.signals import Doubt, signals
 from selfdebug.bot.proof.proof import Proven
 from selfdebug.bot.proof.reviewer import Opinion, Reviewer
 from selfdebug.bot.recorder import Recorder
-from selfdebug.bot.records.run import CaseResult, Review, Verdict
+from selfdebug.bot.records.run import Case, CaseResult, Review, Verdict
 from selfdebug.bot.sanitize import counted, single_line
-from selfdebug.sandbox.contract import SandboxError
+from selfdebug.sandbox.contract import Changes, SandboxError
 
 MOST_RETURNS = 2
 """How often a patch that passes goes back to the programmer."""
 _SHOWN = 8
 _DOUBTED = 3
+_REGRESSED = "A reviewer's case passed before, and fails now: "
 
 _AGAIN = (
     "Mend the cause of each, and submit the whole patch again. If a case is wrong, or the "
@@ -49,6 +50,17 @@ class Passed:
     @property
     def unmet(self) -> set[str]:
         return set(self.review.named(CaseResult.NOT_FIXED)) if self.review else set()
+
+    @property
+    def faults(self) -> tuple[int, int]:
+        return len(self.doubts), len(self.unmet)
+
+    def with_cases(self, cases: tuple[Case, ...]) -> "Passed":
+        """In place of those that it had."""
+        review = replace(self.review or Review(), cases=cases)
+        broken = (_REGRESSED + name for name in review.named(CaseResult.REGRESSED))
+        others = (doubt for doubt in self.doubts if not doubt.startswith(_REGRESSED))
+        return replace(self, review=review, doubts=(*others, *broken))
 
     def record(self, recorder: Recorder) -> None:
         """As the end of the current round."""
@@ -81,14 +93,25 @@ class SecondLook:
             return replace(earlier, feedback="")
         passed = replace(self._look(patch, proven, is_repeat), round=round_number)
         self._seen.append(passed)
-        if not (self.best and _is_worse(passed, self.best)):
-            self.best = passed
+        self._keep_better(passed)
         is_last = is_repeat or len(self._seen) > self._returns
         return replace(passed, feedback="") if is_last else passed
 
+    def _keep_better(self, later: Passed) -> None:
+        """An earlier patch stays only if it also does better on the cases written since."""
+        best, self.best = self.best, later
+        if not best or best.proven.changes == later.proven.changes or later.faults <= best.faults:
+            return
+        if self._reviewer and best.review:
+            best = best.with_cases(self._reviewer.cases_on(self._own(best.proven)))
+        if best.faults < later.faults:
+            self.best = best
+
+    def _own(self, proven: Proven) -> Changes:
+        return {p: f for p, f in proven.changes.items() if p not in self._red.runner.issue_test}
+
     def _look(self, patch: Patch, proven: Proven, is_repeat: bool) -> Passed:
-        red = self._red
-        own = {p: file for p, file in proven.changes.items() if p not in red.runner.issue_test}
+        red, own = self._red, self._own(proven)
         if not is_repeat:
             self._comparison = Comparison()
             # An error here may not cost a proven patch.
@@ -102,29 +125,19 @@ class SecondLook:
         if self._reviewer and patch.author is Author.PROGRAMMER and not proven.unfinished:
             opinion = self._reviewer.review(replace(patch, changes=own), raised, differences)
         cleared = {d.text: why for d in raised if (why := opinion.cleared.get(d.text))}
-        cases = tuple(opinion.cases.values())
-        broken = (case.name for case in cases if case.result is CaseResult.REGRESSED)
         stated = (*(doubt.text for doubt in raised if doubt.text not in cleared), *opinion.doubts)
-        doubts = [f"A reviewer's case passed before, and fails now: {name}" for name in broken]
         review = Review(
             differences=differences,
-            cases=cases,
             cleared=tuple(f"{text} The reviewer: {why}" for text, why in cleared.items()),
             note=opinion.note,
         )
         return Passed(
             patch=patch,
             proven=proven,
-            doubts=(*patch.doubts, *proven.doubts, *doubts, *stated),
+            doubts=(*patch.doubts, *proven.doubts, *stated),
             review=review,
             feedback=proven.unfinished or _feedback(stated, opinion),
-        )
-
-
-def _is_worse(later: Passed, best: Passed) -> bool:
-    # A case that was written since says nothing of the earlier patch.
-    known = {case.name for case in best.review.cases} if best.review else set()
-    return (len(later.doubts), len(later.unmet & known)) > (len(best.doubts), len(best.unmet))
+        ).with_cases(tuple(opinion.cases.values()))
 
 
 def _feedback(doubts: Sequence[str], opinion: Opinion) -> str:

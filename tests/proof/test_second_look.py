@@ -132,6 +132,25 @@ def test_a_later_patch_with_a_doubt_does_not_replace_one_without(repair, model, 
     assert record.explanation == "Commas were not dropped."
 
 
+def test_an_earlier_patch_must_stand_up_to_the_cases_written_since(repair, model, sizes):
+    more = UNSIGNED + edit("sizes.py", ALL, "    return [parse(text) for text in texts]", "")
+    model.will_reply(UNSIGNED, more, "DECLINE: no").will_review(SIBLING, FINISH, NEGATIVE, FINISH)
+
+    record = repair(sizes)
+
+    assert record.needs_review and results(record)["A sign is kept"] == CaseResult.REGRESSED
+    assert "[parse(text) for" in record.unreviewed_patch
+
+
+def test_a_late_objection_to_the_same_patch_counts(repair, model, sizes):
+    model.will_reply(NARROW, NARROW.replace("Commas were", "All is well now. Commas were"))
+    model.will_review(SIBLING, FINISH, call("doubt", text="Not all is well.") + FINISH)
+
+    record = repair(sizes)
+
+    assert record.needs_review and "Not all is well" in record.doubts[0]
+
+
 def test_the_programmer_may_answer_that_a_case_is_wrong(repair, model, sizes):
     answer = UNSIGNED.replace("Digits.", "Digits only: a size has no sign.")
     model.will_reply(UNSIGNED, answer)
