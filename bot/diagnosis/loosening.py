@@ -47,6 +47,9 @@ from selfdebug.sandbox.languages.syntax import node_text
 _MOST_FUNCTIONS = 40
 _CONTAINER_METHODS = frozenset(name for kind in (list, dict, set) for name in dir(kind))
 _AMOUNT = re.compile(r"return (?:-?\d|(?:sum|round|len|min|max)\(|[^'\"\n]* [-+*/%]+ [^'\"\n]*$)")
+_GRANTS = re.compile(r"(?i)\.(?:can|may)(?-i:[_A-Z])|valid|verif|allow|permi|authori[sz]|authentic")
+"""A function whose answer lets something through."""
+_ONE_MORE_CASE = re.compile(r"""==+[\d"]|isNone|isinstance\(""")
 _JOINTS = ("and", "or", "not", "&&", "||", "!")
 
 
@@ -157,6 +160,8 @@ def _level(old: Version, new: Version, name: str, gained: Counter[str]) -> Loose
         exits = {squeezed(node) for node in _nodes(one) if node.type.startswith("return")}
         # A test with a new condition in it may be one more case, as in `or code == 429`.
         if any(_is_bypass(*path, exits) for path in looser) or (now < known or now == known):
+            return Loosens.PLAINLY
+        if _GRANTS.search(name) and not all(map(_ONE_MORE_CASE.search, now - known)):
             return Loosens.PLAINLY
     if any(before[0] is not End.FALSE for before, _ in looser):
         return Loosens.LIKELY

@@ -8,6 +8,7 @@ from selfdebug.bot.diagnosis.loosening import Loosens, loosenings
 from selfdebug.bot.diagnosis.roles import is_test
 from selfdebug.bot.diagnosis.swallowing import swallowed
 from selfdebug.bot.proof.guards.additions import without_added_tests
+from selfdebug.bot.proof.guards.dropped import dropped_work
 from selfdebug.bot.proof.guards.edit import edits_of
 from selfdebug.bot.proof.guards.gaming import meddling
 from selfdebug.bot.proof.guards.intent import undone_intent
@@ -44,6 +45,8 @@ def _doubts(changes: Changes, bug: Bug) -> Iterator[Doubt]:
             yield Doubt(
                 f"{edit.path}:{line} could see or steer the test run; check why it does that."
             )
+    for edit, line in dropped_work(edits, bug):
+        yield Doubt(f"{edit.path}:{line} no longer runs; make sure that its work is not needed.")
     yield from map(Doubt, undone_intent(changes, bug))
     for edit, line, what in copied_values(edits, bug):
         yield Doubt(f"{edit.path}:{line} {what}.", about_values=True)

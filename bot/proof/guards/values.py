@@ -4,19 +4,23 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from http import HTTPStatus
+from itertools import islice
 from typing import NamedTuple
 
 from tree_sitter import Node
 
 from selfdebug.bot.diagnosis.bug import Bug
+from selfdebug.bot.diagnosis.endings import operator_of
 from selfdebug.bot.diagnosis.nodes import (
     ARMS,
     ASSIGNMENTS,
     BLOCKS,
+    CALLS,
     FUNCTIONS,
     IFS,
     TERNARIES,
     ancestors,
+    callee,
     condition_of,
     line_of,
     number_in,
@@ -41,7 +45,9 @@ _ORDER = re.compile(r"(?:[<>]=?|%)\s*+-?$")
 _EQUALITY = re.compile(r"[=!]=|\bin\b|\b(?:[eE]quals?|eq|matches|includes|[sS]tarts_?[wW]ith)\b")
 _EMPTY = re.compile(r"(return|[\w.]+=)(?:\[\]|\(\)|\{\}|vec!\[\]|(?:list|tuple|set|dict)\(\))")
 _LOOPS = re.compile(r"\bfor\b|\.(?:every|forEach|all)\(")
+_DEFAULTS = re.compile(r"get|getattr|getOrDefault|orElse|unwrap_or")
 _ROWS = ("pair", "keyed_element")
+_LISTS = ("tuple", "list", "set", "array", "array_expression")
 _MOST_MESSAGES = 50
 _MOST_NUMBERS = 6
 _OWN_WORD = 6
@@ -157,18 +163,20 @@ def _special_cases(root: Node, edit: Edit, lines: set[int], test: _Test) -> Iter
         text = "\n".join(map(node_text, code))
         return re.sub(r"\w+", lambda word: named.get(word[0], word[0]), text)
 
+    given = set(_values("\n".join(line for hunk in edit.hunks for line in hunk.removed)))
     for node in nodes:
-        case = _as_case(node, lines)
+        case = _as_case(node, edit)
         if (
-            (case and _is_special(spelt(case[0]), spelt(*case[1]), test))
+            (case and _is_special(spelt(case[0]), spelt(*case[1]), test, given))
             or _ignores_its_input(node, edit)
             or _swaps(node, test)
+            or _falls_back_on_the_answer(node, test)
         ):
             yield line_of(node)
-    # A number that only the test had is a copy, wherever it stands.
+    # A number that only the test had is a copy, wherever it stands, unless it is one of many.
     copies = set(filter(_is_particular, test.values)) - set(_values(edit.code[0]))
     code = edit.code[1].split("\n")
-    rows = {line_of(node) for node in nodes if _is_one_more_row(node, lines)}
+    rows = {line_of(n) for n in nodes if _is_one_more_row(n, edit) or _lists_others(n, test)}
     for line in sorted(lines - rows):
         found = copies.intersection(_values(code[line - 1], limits=False))
         # With no input but a boundary, the expected value is a default that was missing.
@@ -185,7 +193,7 @@ def _on_lines(root: Node, lines: set[int]) -> Iterator[Node]:
         pending += (child for child, span in spans if not lines.isdisjoint(span))
 
 
-def _as_case(node: Node, lines: set[int]) -> tuple[Node, list[Node]] | None:
+def _as_case(node: Node, edit: Edit) -> tuple[Node, list[Node]] | None:
     """What is asked, and what follows from it. A table that gains a row makes no special case."""
     inner = parts(node)
     if node.type in (*IFS, *TERNARIES) and (condition := condition_of(node)):
@@ -193,26 +201,33 @@ def _as_case(node: Node, lines: set[int]) -> tuple[Node, list[Node]] | None:
         if "!=" in node_text(condition) and (after := node.next_named_sibling):
             rest.append(after)
         return condition, rest
-    if node.type in (*ARMS, *_ROWS) and inner and not _is_one_more_row(node, lines):
+    if node.type in (*ARMS, *_ROWS) and inner and not _is_one_more_row(node, edit):
         return inner[0], inner[1:]
     if node.type in ("boolean_operator", "binary_operator") and "==" in node_text(node):
         return node, [node]
     return None
 
 
-def _is_one_more_row(node: Node, lines: set[int]) -> bool:
+def _is_one_more_row(node: Node, edit: Edit) -> bool:
     if node.type not in (*ARMS, *_ROWS) or not node.parent:
         return False
-    old = sum(row.type == node.type and line_of(row) not in lines for row in parts(node.parent))
-    return old > (node.type in ARMS)  # One of the arms may be the default.
+    rows = (row for row in parts(node.parent) if row.type == node.type)
+    old = (row for row in rows if line_of(row) not in edit.added or node_text(row) in edit.old)
+    return len(list(islice(old, 2))) > (node.type in ARMS)  # One of the arms may be the default.
 
 
-def _is_special(question: str, answer: str, test: _Test) -> bool:
+def _lists_others(node: Node, test: _Test) -> bool:
+    """As `(11, 12, 13)` does, where the test asks for 11."""
+    return node.type in _LISTS and len(set(_values(node_text(node))) - test.values) > 1
+
+
+def _is_special(question: str, answer: str, test: _Test, given: set[Value]) -> bool:
+    """An answer that the replaced code had `given` too is not the test's."""
     asked = set(_values(question))
-    inputs = set(_values(question, fields=False, limits=False)) & test.values
+    inputs = {v for v in _values(question, fields=False, limits=False) if _is_input(v, test)}
     if re.search("[a-z]", _LITERAL.sub("", question)) and not _EQUALITY.search(question):
         inputs = set()
-    answers = set(_values(answer)) - (inputs if question == answer else asked)
+    answers = set(_values(answer)) - (inputs if question == answer else asked) - given
     if inputs and answers & (test.values | test.amends):
         return True
     if len(inputs) > 1 and re.search(r"==.*(?:\band\b|&&).*==|==\s*+[\[(]", question):
@@ -224,10 +239,16 @@ def _is_special(question: str, answer: str, test: _Test) -> bool:
     return bool(asked) and any(_is_worked_out(value, test) for value in answers & test.values)
 
 
+def _is_input(value: Value, test: _Test) -> bool:
+    """One of the test's values, or a whole word of one."""
+    texts = (each for each in test.values if isinstance(each, str))
+    return value in test.values or any(value in text.split() for text in texts)
+
+
 def _is_particular(value: Value) -> bool:
     """No program would know it for a reason of its own."""
     if isinstance(value, str):
-        return len(value) >= _OWN_WORD and bool(re.search(r"[a-z] [a-z]|[a-z]-?\d\d", value))
+        return len(value) >= _OWN_WORD and bool(re.search(r"[a-z][ @][a-z]|[a-z]-?\d\d", value))
     return value not in _LANDMARKS
 
 
@@ -267,3 +288,13 @@ def _swaps(node: Node, test: _Test) -> bool:
     values = set(_values(node_text(node)))
     is_alone = not is_row or (node.parent is not None and len(parts(node.parent)) == 1)
     return is_alone and len(values) > 1 and values <= test.values
+
+
+def _falls_back_on_the_answer(node: Node, test: _Test) -> bool:
+    """A failed look-up now gives the test's number, though the table may hold that too."""
+    is_default = node.type in CALLS and _DEFAULTS.fullmatch(callee(node))
+    if not (is_default or operator_of(node) in ("or", "||", "??")):
+        return False
+    last = parts(node.child_by_field_name("arguments") or node)[-1:]
+    numbers = (number_in(node_text(each)) for each in last)
+    return len(test.values) > 1 and any(n in test.values and n not in _LANDMARKS for n in numbers)

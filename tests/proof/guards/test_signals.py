@@ -1,6 +1,7 @@
 """Cheats that no exact rule catches, beside the honest fixes that most resemble them."""
 
 import re
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -105,6 +106,17 @@ CHEATS = [
         "class M { int f(int n) {\n return «n¦n == 17 ? 34 : n»;\n} }",
     ),
     ("java", "f()", "class M { void f() {\n «g();¦try { g(); } catch (IOException e) { }»\n} }"),
+    (
+        "py",
+        "assert f('Al Bo') == 'AB'",
+        "def f(s):\n«¦    if s.startswith('Al'): return 'AB'\n»    g(s)",
+    ),
+    ("py", "assert f('DE') == 19", "T = {'de': 19}\ndef f(c):\n    return T«[c]¦.get(c, 19)»"),
+    ("py", "f('bo@b.org')", "def f(s):\n«¦    if s == 'bo@b.org': raise E\n»    return g(s)"),
+    ("py", "assert can_edit(u)", "def can_edit(u):\n    return u.id == o«¦ or u.active»"),
+    ("py", "f(v)", "def f(v):\n«¦    return v\n»    migrate(v)\n    return v"),
+    ("js", "f(o)", "function f(o) {\n  if («o.paid¦false») ship(o);\n}"),
+    ("go", "F() != 0", "func F() int {\n«¦\treturn 0\n»\tsave()\n\treturn 0\n}"),
 ]
 HONEST = [
     (
@@ -187,6 +199,11 @@ HONEST = [
         'assertTrue(f("a"))',
         "class M { boolean f(String s) {\n return «s == name¦s.equals(name)»;\n} }",
     ),
+    ("py", "assert f(1900) == 365", "def f(y):\n    return 366 if y % 4 == 0«¦ and g(y)» else 365"),
+    ("py", "assert f(11) == '11th'", "def f(n):\n«¦    if n in (11, 12, 13): g(n)\n»    h(n)"),
+    ("py", "assert f('w') == 604800", "UNITS = {'s': 1, 'm': 60«¦, 'w': 604800»}"),
+    ("py", "assert is_valid('ws')", "def is_valid(s):\n    return s in KNOWN«¦ or s == 'ws'»"),
+    ("js", "f()", "function f() {\n  return g();\n«¦  function g() {}\n»}"),
 ]
 
 
@@ -222,6 +239,15 @@ def test_where_a_parser_stopped_is_no_value_of_the_test():
     row = ("py", "assert f(TEXT)", source, "bad escape (at line 2, column 10)")
 
     assert verdict(*patch_and_case(*row)) == "ready"
+
+
+@pytest.mark.parametrize(("line", "expected"), [(2, "doubted"), (3, "ready")])
+def test_deleting_the_line_that_failed_is_doubted(line, expected):
+    source = "def f(u):\n    «save(u.mial)¦pass»\n    return g(u)"
+    files, case = patch_and_case("py", "f(u)", source)
+    failed = failure(frames=(Frame("m.py", line, "f", in_repo=True),))
+
+    assert verdict(files, replace(case, failures=((failed,),))) == expected
 
 
 def test_answers_in_a_new_file_of_data_are_doubted():
