@@ -48,8 +48,9 @@ class SandboxTools:
     def check(self, changes: Changes) -> tuple[bool, str]:
         self.allowance()
         bug = self._red.bug
+        policy = replace(self._policy, edit_tests=bug.task.flaky)  # The cause may lie in the test.
         refusals = changes and (
-            check_paths(changes, bug.tree) or inspect_patch(changes, bug, self._policy)
+            check_paths(changes, bug.tree) or inspect_patch(changes, bug, policy)
         )
         if refusals:
             return False, rejection.refused(refusals).feedback
