@@ -20,6 +20,7 @@ from selfdebug.bot.repair.workspace import locate
 )
 @click.option("--directory", metavar="FOLDER", help="Where the tests run, from the repo's root.")
 @click.option("--job", metavar="'FILE: NAME'", help="The workflow job whose steps are the recipe.")
+@click.option("--flaky", metavar="TEST", multiple=True, help="Prove that it steadies this test.")
 @options.test_option
 @options.sandbox_option
 @options.json_option
@@ -28,6 +29,7 @@ def command(
     base: str,
     directory: str | None,
     job: str | None,
+    flaky: tuple[str, ...],
     test: str | None,
     sandbox: str,
     as_json: bool,
@@ -49,7 +51,9 @@ def command(
             config, failed = replay(config, CIJob(workflow=workflow, name=name, command=test or ""))
         else:
             config, failed = config.overridden(test=test), None
-        record = verify_commit(root, commit, base, config, settings, session.observer, failed)
+        record = verify_commit(
+            root, commit, base, config, settings, session.observer, failed, flaky
+        )
         if record.reason is Reason.UNPROVEN and record.details not in record.message:
             session.notes.append(record.details)
 

@@ -35,8 +35,9 @@ def verify_commit(
     settings: Settings,
     observer: Observer,
     job: CIJob | None = None,
+    flaky: tuple[str, ...] = (),
 ) -> RunRecord:
-    """With no `head`, the working tree."""
+    """With no `head`, the working tree. `flaky` are tests that it is to make steady."""
     if head:
         git, head = Git(root), resolve(root, head)
         base = resolve(root, base or f"{head}^")
@@ -48,7 +49,7 @@ def verify_commit(
         base = resolve(root, base or "HEAD")
         patch = uncommitted_patch(root, base, config)
     with Workspace(root, config, settings, observer, job=job, commit=base) as workspace:
-        return verify_patch(workspace, patch)
+        return verify_patch(workspace, patch, flaky)
 
 
 def uncommitted_patch(root: Path, base: str, config: Config) -> Patch:
@@ -57,18 +58,19 @@ def uncommitted_patch(root: Path, base: str, config: Config) -> Patch:
         return _patch_between(git, base, git.text("write-tree"), config)
 
 
-def verify_patch(workspace: Workspace, patch: Patch) -> RunRecord:
-    with workspace.recording(Task(), workspace.config) as recorder:
-        if failure := _verify(workspace, patch, recorder):
+def verify_patch(workspace: Workspace, patch: Patch, flaky: tuple[str, ...] = ()) -> RunRecord:
+    task = Task(tests=flaky, flaky=bool(flaky))
+    with workspace.recording(task, workspace.config) as recorder:
+        if failure := _verify(workspace, task, patch, recorder):
             message = f"The proof does not hold: {failure.summary}"
             recorder.finish(Outcome.NOT_FIXED, Reason.UNPROVEN, message, details=failure.feedback)
     return recorder.record
 
 
-def _verify(workspace: Workspace, patch: Patch, recorder: Recorder) -> Rejection | None:
+def _verify(workspace: Workspace, task: Task, patch: Patch, recorder: Recorder) -> Rejection | None:
     if not patch.changes:
         return rejection.unusable("no file has changed\nFor a commit, run `selfdebug verify HEAD`.")
-    red = workspace.reproduce(Task(), recorder)
+    red = workspace.reproduce(task, recorder)
     failure = _prove(workspace, red, patch, recorder) if red.bug.failures else rejection.never_red()
     if not failure or failure.verdict not in (Verdict.STILL_FAILING, Verdict.NOT_REPRODUCED):
         return failure
@@ -87,7 +89,7 @@ def _prove(
     workspace: Workspace, red: Reproduction, patch: Patch, recorder: Recorder
 ) -> Rejection | None:
     with closing(red.warm):
-        others = workspace.other_projects(Task())
+        others = workspace.other_projects(red.bug.task)
         verifier = Verifier(red, workspace.policy(recorder), workspace.config, others)
         [ruling] = verifier.verify([patch])
         if isinstance(ruling.result, Rejection):
