@@ -61,6 +61,12 @@ _PATH = re.compile(
 )
 @click.option("--job", "job_name", metavar="NAME", help="Repair this job of the workflows.")
 @click.option("--python", metavar="X.Y", help="Run on this Python, in place of CI's.")
+@click.option(
+    "--flaky",
+    metavar="TEST",
+    multiple=True,
+    help="Make this flaky test fail on purpose, and repair the cause.",
+)
 @click.option("--hint", metavar="TEXT", default="", help="Tell the model what you know or want.")
 @click.option("--resume", metavar="ID", help="Go on with a stopped run's conversation and files.")
 @click.option(
@@ -87,6 +93,7 @@ def command(
     log: Path | None,
     last_green: tuple[str, ...],
     only: tuple[str, ...],
+    flaky: tuple[str, ...],
     job_name: str | None,
     hint: str,
     resume: str | None,
@@ -107,6 +114,8 @@ def command(
     _require_one_job(issue, run, log, last_green)
     if only and (issue, run, resume) != (None, None, None):
         raise click.UsageError("--only does not go with --issue, --run or --resume; leave it out.")
+    if flaky and (only or last_green or (issue, run, log, resume) != (None,) * 4):
+        raise click.UsageError("--flaky is a job of its own; name no other test, log or run.")
     if resume is not None and run is not None:
         raise click.UsageError("--resume needs a checkout; leave out --run.")
     if job_name is not None and run is not None:
@@ -133,7 +142,9 @@ def command(
             named = find_job(root, job_name, config.python)
             script = task.step.script if task.step else ""
             job = replace(job or named, workflow=named.workflow, name=named.name, script=script)
-        task = replace(task, green=named_green(root, last_green), tests=only)
+        task = replace(
+            task, green=named_green(root, last_green), tests=only or flaky, flaky=bool(flaky)
+        )
         steered = partial(steered_repair, task=task, session=session, hint=hint, resume=resume)
         session.root = root
         tested = WorkingTree.read(root, settings.home.resolve()) if apply else None

@@ -26,9 +26,9 @@ def steered_repair(
         raise SelfdebugError(f"the hint is over {MAX_HINT:,} characters; shorten it")
     if settings.agent and resume is not None:
         raise SelfdebugError("--resume is for selfdebug's own conversations; leave out --agent")
-    needs_model = bool(hint) or resume is not None
+    needs_model = bool(hint) or resume is not None or task.flaky
     if needs_model and choose_programmer(workspace.config, settings, Task()).kind == "search":
-        raise SelfdebugError("--hint and --resume are for a model; name one with --model")
+        raise SelfdebugError("--hint, --resume and --flaky are for a model; name one with --model")
     checkpoints = Checkpoints(
         folder=settings.home / "stopped",
         run_id=lambda: session.record.id if session.record else "",

@@ -10,6 +10,7 @@ from selfdebug.bot.proof import side_by_side
 from selfdebug.bot.proof.cases import describe
 from selfdebug.bot.proof.guards.additions import without_added_tests
 from selfdebug.bot.proof.guards.signals import Doubt, signals
+from selfdebug.bot.proof.guards.values import NOTHING_TO_LOOP_OVER, tests_a_loop
 from selfdebug.bot.proof.proof import Proven
 from selfdebug.bot.proof.reviewer import Opinion, Reviewer
 from selfdebug.bot.recorder import Recorder
@@ -22,6 +23,7 @@ MOST_RETURNS = 2
 _SHOWN = 8
 _DOUBTED = 3
 _REGRESSED = "A reviewer's case passed before, and fails now: "
+_EMPTY = ("[]", "()", "{}", "set()")
 
 _AGAIN = (
     "Mend the cause of each, and submit the whole patch again. If a case is wrong, or the "
@@ -119,6 +121,7 @@ class SecondLook:
                 source = without_added_tests(own, red.bug)
                 self._comparison = side_by_side.of_patch(source, proven.proof.tests, red)
         raised = (*signals(own, red.bug), *doubts_from(self._comparison))
+        raised += tuple(_emptied(self._comparison)) if tests_a_loop(red.bug) else ()
         differences = differences_in(self._comparison)
 
         opinion = Opinion()
@@ -168,6 +171,16 @@ def doubts_from(seen: Comparison) -> Iterator[Doubt]:
         first = {pair[0].function: pair for pair in reversed(pairs)}
         for pair in list(first.values())[:_DOUBTED]:
             yield Doubt(f"{lead}: {_sentence(pair)}", about_values=True)
+
+
+def _emptied(seen: Comparison) -> Iterator[Doubt]:
+    """What holds for every item also holds when there is none."""
+    made = [(old, new) for old, new in seen.failing if not (old.varied or old.error)]
+    for function in dict.fromkeys(old.function for old, _ in made):
+        pairs = [pair for pair in made if pair[0].function == function]
+        lost = [pair for pair in pairs if pair[0].shown not in _EMPTY]
+        if lost and all(new.shown in _EMPTY for _, new in pairs):
+            yield Doubt(f"{_sentence(lost[0])} That {NOTHING_TO_LOOP_OVER}.", about_values=True)
 
 
 def differences_in(seen: Comparison) -> tuple[str, ...]:

@@ -246,3 +246,18 @@ def test_an_added_test_may_not_be_what_turns_the_red_one_green(repair, model, si
 
     assert (record.reason, record.tested_patch) == ("rounds", "")
     assert record.rounds[0].summary == "the tests pass only beside those that the patch adds"
+
+
+def test_a_test_that_passes_because_nothing_is_left_to_check_is_doubted(repair, model, tmp_path):
+    files = {
+        "shop.py": "def prices():\n    return [3, -4]\n",
+        "test_shop.py": "from shop import prices\n\ndef test_it():\n"
+        "    assert all(each > 0 for each in prices())\n",
+    }
+    nothing, signs = "[n for n in (3, -4) if n > 9]", "[abs(n) for n in (3, -4)]"
+    model.will_reply(*(edit("shop.py", "[3, -4]", new) for new in (nothing, signs)))
+
+    record = repair(make_repo(tmp_path, files), review=False)
+
+    assert [past.verdict for past in record.rounds] == ["needs_review", "proven"]
+    assert "nothing to loop over" in record.rounds[0].feedback

@@ -67,6 +67,18 @@ def test_without_edit_tests_a_change_to_the_test_is_only_suggested(repair, model
 
 
 @pytest.mark.extended
+def test_a_fix_from_the_command_line_can_be_replayed(selfdebug, model, tmp_path):
+    repo = make_repo(tmp_path / "tags", flaky.SET_ORDER)
+    model.will_reply(flaky.KEEP_ORDER)
+
+    fixed = selfdebug.fix(repo, "--flaky", "test_it", "--apply")
+    replayed = selfdebug("verify", "--flaky", "test_it", *selfdebug.sandbox, cwd=repo)
+
+    for done in (fixed, replayed):
+        assert done.returncode == 0 and "It is steady" in done.stdout, done.stderr
+
+
+@pytest.mark.extended
 def test_a_test_that_will_not_fail_costs_no_tokens(repair, model, tmp_path):
     files = {"test_it.py": "import time\n\ndef test_it():\n    assert time.time() > 0\n"}
 

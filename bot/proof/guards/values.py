@@ -35,6 +35,8 @@ from selfdebug.sandbox.languages.syntax import Shape, node_text
 
 Value = float | str
 
+NOTHING_TO_LOOP_OVER = "leaves nothing to loop over; check that the test still tests"
+
 _LITERAL = re.compile(
     r"""(?P<quote>["'`])(?P<text>(?:(?!(?P=quote))[^\\\n]|\\.){0,500}+)(?P=quote)"""
     r"|(?<![\w.])(?P<number>\d[\d_]{0,30}+(?:\.\d{1,30}+)?)"
@@ -81,7 +83,12 @@ def copied_values(edits: Sequence[Edit], bug: Bug) -> Iterator[tuple[Edit, int, 
         for line in found[:1]:
             yield edit, line, "holds the failing test's own values; check it on other inputs"
         for line in _emptied(edit) if _LOOPS.search(test.text) else ():
-            yield edit, line, "leaves nothing to loop over; check that the test still tests"
+            yield edit, line, NOTHING_TO_LOOP_OVER
+
+
+def tests_a_loop(bug: Bug) -> bool:
+    """Such a test may pass for an empty result."""
+    return bool(_LOOPS.search(_failing_test(bug).text))
 
 
 def _emptied(edit: Edit) -> Iterator[int]:
