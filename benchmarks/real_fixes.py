@@ -81,8 +81,8 @@ def measure(repo: Path, commits: int) -> Counter[str]:
         verdict = "refused" if said else "doubted"
         said = said or [doubt.text for doubt in signals(patch, bug)]
         counts.update(["commits", verdict] if said else ["commits"])
-        if said:
-            print(f"  {commit} {verdict}: {said[0]}")
+        for each in said:
+            print(f"  {commit} {verdict}: {each}")
         if not any(hunk.removed for edit in edits_of(tests, before) for hunk in edit.hunks):
             counts["only add lines to tests"] += 1
             counts["of those, taken as added tests"] += set(
