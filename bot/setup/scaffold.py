@@ -303,10 +303,10 @@ def _workflow_notes(workflows: Workflows) -> Iterator[str]:
     for name in workflows.test_names:
         if _EXPRESSION in name:
             yield f"skipped the workflow {name!r}, whose name holds an expression; rename it"
-    if waiting := [w.path for w in workflows.of_tests if not w.can_be_started]:
+    for waiting in (workflow for workflow in workflows.of_tests if workflow.why_not_started):
         yield (
-            f"selfdebug cannot start {', '.join(waiting)} on its pull requests, so a person has to "
-            "approve each run; its docs/github.md says how to change that"
+            f"selfdebug cannot start {waiting.path} on its pull requests, as it "
+            f"{waiting.why_not_started}; a person then has to approve each run"
         )
     if not workflows.test_names:
         yield (

@@ -19,7 +19,7 @@ from selfdebug.bot.ci.workflows.document import (
 )
 from selfdebug.bot.ci.workflows.job import TEST_WORD
 from selfdebug.bot.errors import ConfigError
-from selfdebug.bot.github.actions import follows_pulls, may_dispatch
+from selfdebug.bot.github.actions import follows_pulls, why_not_dispatched
 from selfdebug.bot.yamlfile import Value
 
 OWN_NAME = "selfdebug"
@@ -42,8 +42,8 @@ class Workflow:
     on_branches: bool
     """Whether it starts by an event after which red CI is repaired."""
     runs_tests: bool
-    can_be_started: bool
-    """By selfdebug, on a commit that it has pushed."""
+    why_not_started: str
+    """By selfdebug, on a commit that it has pushed. Empty if it can be."""
     follows_pulls: bool
     calls: tuple[str, ...]
     """The paths of the repo's reusable workflows that it calls."""
@@ -105,7 +105,7 @@ def parse_workflow(data: bytes, path: str) -> Workflow:
         name=name if name.strip() else path,
         on_branches=any(_is_branch_event(event, filters) for event, filters in events.items()),
         runs_tests=any(map(_mentions_tests, titles)) or any(map(_is_test_step, steps)),
-        can_be_started=may_dispatch(document),
+        why_not_started=why_not_dispatched(document),
         follows_pulls=follows_pulls(document),
         calls=tuple(filter(None, map(local_path, uses))),
         listens_to=tuple(filter(None, map(text, listened))),

@@ -297,7 +297,10 @@ def test_doctor_finds_a_placeholder_and_an_old_workflow(stats):
 def test_ci_that_selfdebug_cannot_start_is_named(stats):
     add(stats, a=workflow("A"), b=workflow("B", on="[push, workflow_dispatch]"))
 
-    assert "cannot start .github/workflows/a.yml on" in init(stats)[1]
+    said = init(stats)[1]
+
+    assert "a.yml on its pull requests, as it has no `workflow_dispatch` trigger" in said
+    assert "b.yml on its pull requests, as it lacks read-only `permissions`" in said
 
 
 @pytest.mark.parametrize(

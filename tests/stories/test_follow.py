@@ -3,7 +3,7 @@
 import pytest
 
 from selfdebug.bot.github import markers
-from selfdebug.bot.github.actions import may_dispatch
+from selfdebug.bot.github.actions import why_not_dispatched
 from selfdebug.bot.github.client import GitHubClient
 from selfdebug.bot.records.run import Usage
 from selfdebug.bot.yamlfile import read_yaml
@@ -14,12 +14,14 @@ from tests.support.sweeps import FIX_SHOUT, NO_FIX, ONE_BUG, SHOUT, TWO_BUGS
 CI = """\
 name: CI
 on: [pull_request, workflow_dispatch]
+permissions: {contents: read}
 jobs:
   test:
     runs-on: ubuntu-latest
     steps:
       - run: python -m pytest
 """
+EVENTS = "[pull_request, workflow_dispatch]"
 OUTAGE = "##[error]The runner has received a shutdown signal."
 SHOUTS = failing(SHOUT_TEST)
 
@@ -270,24 +272,30 @@ def test_the_first_releases_workflow_is_told_what_it_lacks_and_a_sweep_follows(
 
 
 @pytest.mark.parametrize(
-    ("on", "step", "may"),
+    ("old", "new", "why"),
     [
-        ("[push, workflow_dispatch]", "run: pytest", True),
-        ("{pull_request: {branches: [main]}, workflow_dispatch: }", "run: pytest", True),
-        ("[push, pull_request]", "run: pytest", False),
-        ("{push: {branches: [main]}, workflow_dispatch: }", "run: ./deploy", False),
-        ("{pull_request: {types: [closed]}, workflow_dispatch: }", "run: ./clean", False),
-        ("{pull_request: , workflow_dispatch: {inputs: {a: {required: true}}}}", "run: a", False),
-        ("[pull_request, workflow_dispatch]", "if: github.event_name != 'pull_request'", False),
-        ("[push, workflow_dispatch]", "run: a ${{ secrets.GITHUB_TOKEN }}", True),
-        ("[push, workflow_dispatch]", "run: a ${{ format('{0}', secrets.KEY) }}", False),
-        ("[push, workflow_dispatch]\npermissions: {id-token: write}", "run: a", False),
+        ("pull_request,", "push,", ""),
+        ("{contents: read}", "read-all", ""),
+        ("pytest", "pytest ${{ secrets.GITHUB_TOKEN }}", ""),
+        (", workflow_dispatch", "", "has no `workflow_dispatch`"),
+        (EVENTS, "{pull_request: {branches: [main]}, workflow_dispatch: }", ""),
+        (EVENTS, "{push: {branches: [main]}, workflow_dispatch: }", "runs neither"),
+        (EVENTS, "{pull_request: {types: [closed]}, workflow_dispatch: }", "runs neither"),
+        (EVENTS, "{push: , workflow_dispatch: {inputs: {a: {required: true}}}}", "requires"),
+        ("pytest", "pytest ${{ github.event_name }}", "asks how"),
+        ("pytest", "pytest ${{ format('{0}', secrets.KEY) }}", "reads a secret"),
+        ("permissions: {contents: read}", "", "lacks read-only"),
+        ("    steps:", "    permissions: {id-token: write}\n    steps:", "lacks read-only"),
+        ("    steps:", "    environment: live\n    steps:", "has an `environment`"),
+        ("ubuntu-latest", "[self-hosted, gpu]", "runs on"),
     ],
 )
-def test_only_a_workflow_that_would_do_the_same_for_a_pull_request_is_started(on, step, may):
-    text = f"on: {on}\njobs:\n  a:\n    steps:\n      - {step}\n"
+def test_only_a_workflow_that_does_the_same_for_a_pull_request_and_no_harm_is_started(
+    old, new, why
+):
+    found = why_not_dispatched(read_yaml(CI.replace(old, new).encode(), "ci.yml"))
 
-    assert may_dispatch(read_yaml(text.encode(), "ci.yml")) is may
+    assert found.startswith(why) and bool(found) == bool(why)
 
 
 # One more run for a job that may pass then.
@@ -313,6 +321,37 @@ def test_an_outage_is_rerun_once(github, host, own):
 
     [comment] = pull.comments
     assert len(run.attempts) == 2 and "once more" not in comment.body
+
+
+def test_the_rerun_of_a_run_that_we_started_is_awaited(github, action):
+    repo = with_ci(github, action)
+    pull = action.open_fix(repo)
+    ci, waiting = repo.runs
+    repo.fail_ci(OUTAGE, rerun=ci)
+
+    action.tell(repo, repo.dispatch(waiting.inputs))
+
+    assert ci.conclusion is None and [run.inputs for run in repo.runs[2:]] == [
+        {"follow": pull.head}
+    ]
+
+
+def test_a_run_that_was_started_by_hand_is_not_rerun(github, host):
+    repo = red_main(github)
+
+    told = host.tell(repo, repo.fail_ci(OUTAGE, event="workflow_dispatch"))
+
+    assert len(repo.runs[0].attempts) == 1 and "whoever started" in told
+
+
+def test_a_run_that_is_overtaken_before_publishing_is_not_rerun(github, bot):
+    repo = red_main(github)
+    handover = bot.handle(repo, repo.fail_ci(OUTAGE))
+    repo.push("main", {"more.txt": "more"})
+
+    [delivery] = bot.deliver(repo, handover)
+
+    assert len(repo.runs[0].attempts) == 1 and "moved on" in delivery.message
 
 
 def test_a_token_that_may_not_rerun_says_what_it_needs(github, host):
