@@ -15,6 +15,7 @@ from selfdebug.bot.proof.fixers import polished
 from selfdebug.bot.proof.guards.edit import Policy
 from selfdebug.bot.proof.guards.inspect import inspect_patch
 from selfdebug.bot.proof.guards.paths import check_paths
+from selfdebug.bot.proof.guards.updates import check_update
 from selfdebug.bot.proof.locks import with_own_locks, without_locks
 from selfdebug.bot.proof.proof import Proven, prove
 from selfdebug.bot.proof.rejection import Rejection
@@ -128,6 +129,8 @@ class Verifier:
         # A commit's message is its author's, and is not published by us.
         text = "" if patch.author is Author.COMMIT else f"{patch.title}\n{patch.explanation}"
         refusals = inspect_patch(without_locks(patch.changes, self._red), bug, policy, text=text)
+        # A renewed lock is a tool's work, but it may still take an update back.
+        refusals = refusals or tuple(check_update(patch.changes, self._red.bug))
         return rejection.refused(refusals) if refusals else None
 
     def _failed_install(self, patch: Patch) -> Rejection | None:

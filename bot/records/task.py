@@ -50,6 +50,8 @@ class Change:
     description: str = ""
     base: str = ""
     """The commit that the red tree differs from by this change alone."""
+    paths: tuple[str, ...] = ()
+    """Its files, if the red tree also holds a fix of ours, which may be taken apart."""
     is_update: bool = False
     """It moves dependencies to new versions, and the code is to follow them."""
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 
 from selfdebug.bot.ci.failed_job import CIJob
 from selfdebug.bot.config import Config
@@ -40,6 +40,7 @@ from selfdebug.bot.triggers.conditions import can_get_python, config_under
 from selfdebug.bot.triggers.context import Context, Event
 from selfdebug.bot.triggers.decide import Ask, Facts, decide
 from selfdebug.bot.triggers.failures import Background, change_of, ci_for_pull
+from selfdebug.bot.triggers.follow import background_of_fix
 from selfdebug.bot.triggers.handover import (
     Handover,
     Note,
@@ -430,8 +431,13 @@ def revise(job: Job, pull: Pull, marker: Marker) -> Handover:
         source=marker.source,
         closes=closes,
     )
-    order = job.order(start.commit, config, task, target)
-    [done] = job.run(replace(order, job=failed, merge_into=start.merge_into)).repairs
+    order = replace(
+        job.order(start.commit, config, task, target),
+        job=failed,
+        merge_into=start.merge_into,
+        background=partial(background_of_fix, context, marker),
+    )
+    [done] = job.run(order).repairs
     # A patch that needs review replaces no proven one, and goes onto no person's commit.
     if not done.record.proof or (
         done.record.needs_review and (start.on_top or not marker.needs_review)

@@ -12,6 +12,7 @@ from itertools import islice
 
 from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.github.actions import FOLLOW_INPUT, HELD, HOW_TO_START
+from selfdebug.bot.github.checkout import Checkout
 from selfdebug.bot.github.commits import common_ancestor, diff_between, is_sealed
 from selfdebug.bot.github.delivery import Target
 from selfdebug.bot.github.errors import Refused
@@ -30,6 +31,7 @@ from selfdebug.bot.triggers.failures import (
     Background,
     CiFailure,
     FailedJob,
+    change_of,
     failures_of,
     read_failed_jobs,
 )
@@ -101,6 +103,16 @@ def handle_sweep(event: Event, context: Context, run_order: RunOrder) -> Handove
         problem = redact(str(error), context.settings.secrets)
         context.observer.say(f"CI on the open pull requests was not followed: {problem}")
     return replace(swept, steps=tuple(steps))
+
+
+def background_of_fix(context: Context, marker: Marker, checkout: Checkout) -> Background:
+    """A revision may no more undo the pull request that it is for than the first patch could."""
+    path = f"/repos/{context.repo}/pulls/{marker.source:d}"
+    if not (marker.source and context.client.find(path)):
+        return Background()
+    into = Checkout(checkout.folder, checkout.merge.base) if checkout.merge else checkout
+    paths = tuple(file["filename"] for file in context.client.pages(f"{path}/files"))
+    return Background(change=replace(change_of(context, marker.source, into), paths=paths))
 
 
 def _follow(
@@ -235,8 +247,7 @@ class _Follower:
             ask=Ask.REVISION,
             configs=tuple(map(ledger.narrow, order.configs)),
             task=replace(order.task, guidance=_GUIDANCE, earlier_patch=patch),
-            # Unlike a person's change, the patch under revision may be taken apart.
-            background=lambda _: Background(),
+            background=partial(background_of_fix, self.context, self.marker),
             recall=partial(self._recall, failure.merge_into),
             tip_only=False,
             target=Target(

@@ -9,12 +9,13 @@ from selfdebug.bot.ci.failed_job import CIJob
 from selfdebug.bot.config import Config
 from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.records.run import JobResult, Outcome, Reason, Verdict
-from selfdebug.bot.records.task import RedStep, Task
+from selfdebug.bot.records.task import Change, RedStep, Task
 from selfdebug.bot.repair import loop
 from selfdebug.bot.repair.jobs import find_job
 from selfdebug.bot.repair.workspace import Workspace
 from tests.support.model import call, edit
-from tests.support.repos import make_repo
+from tests.support.repos import commit, git, make_repo
+from tests.support.sweeps import NO_FIX
 
 pytestmark = pytest.mark.slow
 
@@ -52,11 +53,11 @@ def workflow(**jobs):
 
 @pytest.fixture
 def fix(settings, tmp_path):
-    def run(files, job="", step="", kind="unknown", also_red=(), **config):
+    def run(files, job="", step="", kind="unknown", also_red=(), change=None, **config):
         repo = tmp_path / "calc"
         repo = repo if repo.exists() else make_repo(repo, files)
         failed = CIJob(workflow=WORKFLOW, name=job, script=step, also_red=also_red) if job else None
-        task = Task(step=RedStep(script=step, kind=kind) if step else None)
+        task = Task(step=RedStep(script=step, kind=kind) if step else None, change=change)
         with Workspace(repo, Config.model_validate(config), settings, job=failed) as workspace:
             return loop.repair(workspace, task)
 
@@ -164,16 +165,30 @@ def test_a_test_that_needs_the_network_was_not_already_red(fix, model):
     assert "test_online" not in json.dumps(model.requests[0])
 
 
-def test_a_stale_lock_is_renewed_by_its_tool(fix, model):
-    manifest = '[project]\nname = "calc"\nversion = "2.0"\nrequires-python = ">=3.9"\n'
-    lock = (
-        'version = 1\nrequires-python = ">=3.9"\n\n'
-        '[[package]]\nname = "calc"\nversion = "1.0"\nsource = { virtual = "." }\n'
-    )
-    files = GREEN | {"pyproject.toml": manifest, "uv.lock": lock}
-    jobs = workflow(test=["uv sync --locked", f"uv run {UNITTEST}"])
+STALE_LOCK = (
+    'version = 1\nrequires-python = ">=3.9"\n\n'
+    '[[package]]\nname = "calc"\nversion = "1.0"\nsource = { virtual = "." }\n'
+)
+LOCKED = {
+    **GREEN,
+    **workflow(test=["uv sync --locked", f"uv run {UNITTEST}"]),
+    "pyproject.toml": '[project]\nname = "calc"\nversion = "2.0"\nrequires-python = ">=3.9"\n',
+}
 
-    record = fix(files | jobs, "test", "uv sync --locked", "install")
+
+def test_a_renewed_lock_does_not_take_an_update_back(fix, model, tmp_path):
+    repo = make_repo(tmp_path / "calc", LOCKED | {"uv.lock": STALE_LOCK.replace("1.0", "2.0")})
+    update = Change(title="Bump", base=git(repo, "rev-parse", "HEAD"), is_update=True)
+    commit(repo, {"uv.lock": STALE_LOCK.replace("1.0", "3.0")})
+    model.will_reply(NO_FIX)
+
+    record = fix({}, "test", "uv sync --locked", "install", change=update)
+
+    assert (record.reason, record.tested_patch) == (Reason.DECLINED, ""), record.message
+
+
+def test_a_stale_lock_is_renewed_by_its_tool(fix, model):
+    record = fix(LOCKED | {"uv.lock": STALE_LOCK}, "test", "uv sync --locked", "install")
 
     assert (record.outcome, model.requests) == (Outcome.FIXED, []), record.message
     assert record.proof.files == ("uv.lock",) and '+version = "2.0"' in record.patch

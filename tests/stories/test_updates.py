@@ -1,16 +1,20 @@
 """Red pull requests from Dependabot and Renovate."""
 
 import os
+from dataclasses import replace
 
 import pytest
 
+from selfdebug.bot.github.delivery import Target
 from selfdebug.bot.proof.guards.updates import check_update
 from selfdebug.bot.records.task import Change, Task
+from selfdebug.bot.triggers.handover import Handover, Propose
 from selfdebug.bot.triggers.runs import is_update
 from selfdebug.sandbox.contract import File
 from tests.support.bugs import case_of
 from tests.support.indexes import index_server, release
 from tests.support.model import call, edit
+from tests.support.records import fixed_record
 from tests.support.repos import write_files
 
 SHOP = {
@@ -41,6 +45,7 @@ FAILED (errors=1)
 """
 UNDO = edit("requirements.txt", "rates==2.0", "rates==1.0")
 ADAPT = edit("shop.py", "    return net + net * rates.tax()", "    return net + net * rates.vat()")
+GROSS = "test_shop.Prices.test_gross"
 BRANCH = "dependabot/pip/rates-2.0"
 
 
@@ -78,6 +83,25 @@ def test_the_code_is_adapted_with_both_versions_in_view(update, model, host):
     assert "rates.vat()" in repo.read(fix.head, "shop.py")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("is_asked", [False, True])
+def test_a_revision_does_not_undo_the_update_either(update, model, action, is_asked):
+    repo, _ = update
+    record = fixed_record(repo.git_dir, {"NEWS": "Rates 2.\n"}, at=BRANCH)
+    record = replace(record, proof=replace(record.proof, tests=(GROSS,)))
+    target = Target(repo=repo.full_name, base=BRANCH, source=repo.pulls[0].number)
+    action.publish(repo, Handover.skipped("", Propose(record=record, target=target)))
+    fix = repo.pulls[1]
+    red = repo.fail_ci(RED, pull=fix, command="python -m unittest")
+    model.will_reply(UNDO, ADAPT)
+
+    action.tell(repo, repo.comment(fix.number, "/selfdebug try again") if is_asked else red)
+
+    assert repo.read(fix.head, "requirements.txt") == "rates==2.0\n"
+    assert "rates.vat()" in repo.read(fix.head, "shop.py")
+    assert "rates from 1.0 to 2.0" in model.prompts[0]
+
+
 @pytest.mark.extended
 def test_with_no_fix_no_pin_is_offered(update, model, action):
     repo, red = update
@@ -99,12 +123,16 @@ def test_with_no_fix_no_pin_is_offered(update, model, action):
         ("requirements-dev.txt", "core<2\n", True),
         ("Dockerfile", "FROM python:3.11\n", True),
         ("requirements.txt", "rates==2.0\ncolours\nrates-extras>=2\n", False),
+        ("uv.lock", 'version = "1.0"\n', True),
+        ("uv.lock", 'revision = 1\nversion = "2.0"\nversion = "0.3"\n', False),
         ("shop.py", "VERSION = 1\n", False),
     ],
 )
 def test_no_version_is_held_back(path, text, is_refused):
     files = {"requirements.txt": "rates==2.0\ncolours\n", "Dockerfile": "FROM python:3.12\n"}
+    files["uv.lock"] = 'revision = 2\nversion = "2.0"\n'
     before = {
+        "uv.lock": File(b'revision = 1\nversion = "1.0"\nversion = "0.3"\n'),
         "requirements.txt": File(b"rates==1.0\ncolours\n"),
         "Dockerfile": File(b"FROM python:3.11\n"),
     }

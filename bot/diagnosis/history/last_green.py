@@ -94,6 +94,8 @@ def with_history(bug: Bug, snapshot: Snapshot) -> Bug:
     bug = replace(bug, changed=_new_lines(bug, past))
     if change is None:
         return bug
+    if change.paths:
+        past = replace(past, undo={p: old for p, old in past.undo.items() if p in change.paths})
     return replace(bug, change_diff="".join(_diffs(snapshot, past, bug)), before_change=past.undo)
 
 

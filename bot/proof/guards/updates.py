@@ -9,7 +9,9 @@ from selfdebug.bot.proof.guards.edit import Refusal
 from selfdebug.bot.text import decode
 from selfdebug.sandbox.contract import Changes, File
 from selfdebug.sandbox.languages.contract import Dependency
-from selfdebug.sandbox.languages.registry import read_manifest
+from selfdebug.sandbox.languages.registry import is_lock, read_manifest
+
+_LOCKED_VERSION = r'^\s*"?version\b\W*\d'
 
 
 def check_update(changes: Changes, bug: Bug) -> Iterator[Refusal]:
@@ -22,14 +24,26 @@ def check_update(changes: Changes, bug: Bug) -> Iterator[Refusal]:
     for path, new in sorted(changes.items()):
         red = bug.tree.file(path)
         old = bug.before_change.get(path, red)
-        is_put_back = (_lines(old) - _lines(red)) & (_lines(new) - _lines(red))
         before, after = _entries(path, red), _entries(path, new)
-        if is_put_back or before - after or any(map(_holds_back, after - before)):
+        if (
+            _puts_back(path, old, red, new)
+            or before - after
+            or any(map(_holds_back, after - before))
+        ):
             yield Refusal(
                 "update",
                 f"{path}: the patch undoes or limits the update that this pull request makes; "
                 "adapt the code to the new version, or decline.",
             )
+
+
+def _puts_back(path: str, *files: File | None) -> bool:
+    if not is_lock(path):
+        old, red, new = (_lines(file, r"\d") for file in files)
+        return bool((old - red) & (new - red))
+    # A tool may restore any other line, and a package that the update dropped may be needed.
+    old, red, new = (_lines(file, _LOCKED_VERSION) for file in files)
+    return bool((old - red) & (new - red) and (red - old) & (red - new))
 
 
 def _holds_back(added: Dependency) -> bool:
@@ -41,7 +55,6 @@ def _entries(path: str, file: File | None) -> set[Dependency]:
     return set(declared.entries) if declared else set()
 
 
-def _lines(file: File | None) -> Counter[str]:
-    """Those with a digit, as every version has."""
+def _lines(file: File | None, pattern: str) -> Counter[str]:
     lines = decode(file.data).split("\n") if file else []
-    return Counter("".join(line.split()) for line in lines if re.search(r"\d", line))
+    return Counter("".join(line.split()) for line in lines if re.search(pattern, line))
