@@ -55,7 +55,7 @@ def lock_by_hand() -> Rejection:
 
 def never_red() -> Rejection:
     summary = "no test fails steadily without the patch"
-    return Rejection(Verdict.NOT_REPRODUCED, summary, summary)
+    return Rejection(Verdict.NOT_REPRODUCED, summary, "Add a test that fails without it.")
 
 
 def still_failing(run: SuiteRun, red: Sequence[TestResult]) -> Rejection:

@@ -15,7 +15,7 @@ from selfdebug.bot.proof.affected import affected_tests, passed_tests, quickest_
 from selfdebug.bot.recorder import Observer, Recorder
 from selfdebug.bot.records.run import Outcome, Reason, RunRecord
 from selfdebug.bot.records.store import new_record
-from selfdebug.bot.records.task import Task
+from selfdebug.bot.records.task import Cause, Task
 from selfdebug.bot.redaction import redact
 from selfdebug.bot.repair.verify import resolve, uncommitted_patch, verify_patch
 from selfdebug.bot.repair.workspace import Workspace, locate
@@ -43,11 +43,7 @@ class Referee:
 
     def failures(self) -> dict[str, Any]:
         _, record = self._reproduce(self._workspace(at_head=False))
-        causes = [
-            {"summary": cause.summary, "tests": cause.tests[:MOST_LISTED]}
-            for cause in (record.cause, *record.remaining[:MOST_LISTED])
-            if cause
-        ]
+        causes = _listed([record.cause, *record.remaining] if record.cause else [])
         return {"causes": causes, "flaky": record.flaky[:MOST_LISTED]}
 
     def diagnose(self, test: str) -> dict[str, Any]:
@@ -89,8 +85,10 @@ class Referee:
             self.close()
             raise SelfdebugError(record.message)
         keys = ("id", "outcome", "reason", "message", "details", "doubts", "caveats")
-        proof = asdict(record.proof) if record.proof else None
-        return {key: getattr(record, key) for key in keys} | {"proof": proof}
+        said = {key: getattr(record, key) for key in keys}
+        if not record.proof:
+            return said | {"proof": None}
+        return said | {"proof": asdict(record.proof), "remaining": _listed(record.remaining)}
 
     def _workspace(self, *, at_head: bool) -> Workspace:
         root, config = locate(self._path)
@@ -117,3 +115,7 @@ class Referee:
         except BaseException:
             self.close()  # It may be half built.
             raise
+
+
+def _listed(causes: Sequence[Cause]) -> list[dict[str, Any]]:
+    return [{"summary": c.summary, "tests": c.tests[:MOST_LISTED]} for c in causes[:MOST_LISTED]]

@@ -9,6 +9,7 @@ from tests.support.repos import commit, git, write_files
 from tests.support.runs import BUG, PROGRAM, RIGHT
 
 MEAN, SPREAD = "tests/test_stats.py::test_mean", "tests/test_stats.py::test_spread"
+OTHER = "tests/test_z.py::test_z"
 
 
 def change(repo, path, old, new):
@@ -22,7 +23,9 @@ def verify(selfdebug, repo):
     return done.returncode, json.loads(done.stdout)
 
 
-def test_staged_unstaged_and_new_files_are_proven_together(selfdebug, stats):
+def test_staged_unstaged_new_and_deleted_files_are_proven_together(selfdebug, stats):
+    commit(stats, {"old.py": "A = 1\n"})
+    (stats / "old.py").unlink()
     passes_before = "from stats import spread\n\ndef test_one():\n    assert spread([1]) == 0\n"
     write_files(stats, {"tests/test_more.py": passes_before, "notes.md": "The mean.\n"})
     git(stats, "add", "notes.md")
@@ -57,14 +60,15 @@ def test_no_change_and_an_edited_test_are_not_fixed(selfdebug, stats):
     assert "refused" in edited[1]["details"] and "tests/test_stats.py" in edited[1]["message"]
 
 
-def test_an_mcp_client_drives_a_repair_to_its_proof(selfdebug, stats):
+def test_an_mcp_client_drives_a_repair_to_its_proof(selfdebug, stats, tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("scratch")
     secret, steps = "Kp2-otter93y-of-the-user", []
     change(stats, "stats.py", BUG, f"{BUG}  # {secret}")
-    commit(stats, {})
+    commit(stats, {"tests/test_z.py": "def test_z():\n    raise KeyError\n"})
     server = StdioServerParameters(
         command=str(PROGRAM),
         args=["mcp", str(stats), *selfdebug.sandbox],
-        env=selfdebug.environ(DEPLOY_TOKEN=secret),
+        env=selfdebug.environ(DEPLOY_TOKEN=secret, TMPDIR=str(scratch)),
     )
 
     async def progress(done, total, message):
@@ -78,9 +82,9 @@ def test_an_mcp_client_drives_a_repair_to_its_proof(selfdebug, stats):
                 assert secret not in result.content[0].text
                 return result.content[0].text if result.is_error else result.structured_content
 
-            [cause] = (await ask("failures"))["causes"]
-            found = await ask("diagnose")
-            assert cause["tests"] == found["tests"] == [MEAN]
+            causes = (await ask("failures"))["causes"]
+            found = await ask("diagnose", test="test_mean")
+            assert sorted(cause["tests"] for cause in causes) == [found["tests"], [OTHER]]
             assert found["suspects"][0]["name"] == "mean" and BUG in found["report"]
             assert (await ask("affected_tests", paths=["stats.py"]))["tests"] == [SPREAD]
             assert "not committed" in await ask("affected_tests", paths=["../elsewhere.py"])
@@ -92,10 +96,12 @@ def test_an_mcp_client_drives_a_repair_to_its_proof(selfdebug, stats):
             change(stats, "stats.py", f"(len(values) + 2)  # {secret}", "len(values)")
             assert await ask("affected_tests") == {"tests": [], "total": 0}
             right = await ask("verify")
-            assert (await ask("failures"))["causes"] == []
+            assert (await ask("failures"))["causes"] == right["remaining"]
             return right
 
     right = asyncio.run(repair())
 
     assert (right["outcome"], right["proof"]["tests"]) == ("fixed", [MEAN]) and steps
+    assert [cause["tests"] for cause in right["remaining"]] == [[OTHER]]
+    assert list(scratch.iterdir()) == []
     assert RIGHT in selfdebug("runs", right["id"], "--patch").stdout
