@@ -31,6 +31,8 @@ from selfdebug.sandbox.files import temporary_folder
 
 ANSWER = "SELFDEBUG_ANSWER.md"
 """In the copy, since many agents may write nowhere else."""
+_WITHHELD = (*REPO_VARIABLES, "GITHUB_TOKEN", "GH_TOKEN")
+"""The token is there for selfdebug to push with, and the agent may run the repo's code."""
 _POLL_SECONDS = 0.5
 _READ_BYTES = 64 * 1024
 
@@ -50,7 +52,7 @@ class OutsideAgent:
         context_tokens: int,
     ) -> None:
         self._command, self._redact, self._context_tokens = command, redact, context_tokens
-        self._environ = {k: v for k, v in environ.items() if k not in REPO_VARIABLES}
+        self._environ = {k: v for k, v in environ.items() if k not in _WITHHELD}
         self._held = ExitStack()
         self._folder: Path | None = None
         self._changes: Changes = {}

@@ -34,7 +34,7 @@ def test_a_refusal_goes_back_to_the_agent_and_only_its_fix_comes_out(selfdebug, 
     ran, secret = tmp_path / "ran", "Kp2-otter93y-of-the-user"
     commit(stats, {".gitignore": "out/\n", "AGENTS.md": f"$(touch {ran}) `touch {ran}` {secret}"})
     agent = f"""
-        cat >> {tmp_path}/tasks
+        cat >> {tmp_path}/tasks; env > {tmp_path}/env
         if ! grep -q 'Your last attempt' "$SELFDEBUG_TASK"; then {CHEAT}; exit; fi
         git checkout -q tests && {MEND} && git -c user.name=a -c user.email=a@b commit -qam Mine
         mkdir out __pycache__ && echo x | tee out/built __pycache__/a.pyc .aider.input.history
@@ -45,7 +45,7 @@ def test_a_refusal_goes_back_to_the_agent_and_only_its_fix_comes_out(selfdebug, 
         sleep 600 & echo $! > {tmp_path}/left
         """
 
-    record = fix(selfdebug, stats, agent, "--apply", DEPLOY_TOKEN=secret)
+    record = fix(selfdebug, stats, agent, "--apply", DEPLOY_TOKEN=secret, GH_TOKEN="to-push-with")
 
     assert [past["verdict"] for past in record["rounds"]] == ["refused", "proven"]
     assert (record["programmer"], record["proof"]["files"]) == ("agent", ["stats.py"])
@@ -54,6 +54,8 @@ def test_a_refusal_goes_back_to_the_agent_and_only_its_fix_comes_out(selfdebug, 
     tasks = (tmp_path / "tasks").read_text()
     assert "test_mean" in tasks and "was refused" in tasks and f"$(touch {ran})" in tasks
     assert secret not in tasks and not ran.exists()
+    variables = (tmp_path / "env").read_text()
+    assert secret in variables and "to-push-with" not in variables
     left = int((tmp_path / "left").read_text())
     assert not psutil.pid_exists(left) or psutil.Process(left).status() == psutil.STATUS_ZOMBIE
 
