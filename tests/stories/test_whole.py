@@ -1,9 +1,10 @@
-"""One story from red CI to a green pull request: through action.yml, and through a real server."""
+"""One story, from red CI to a mended update: through action.yml, and through a real server."""
 
 import pytest
 
 from selfdebug.bot.github import markers
 from selfdebug.bot.github.workflow import render_workflow
+from tests.support.model import edit
 from tests.support.runner import Runner
 from tests.support.server import Deployment
 from tests.support.sweeps import ADD, FIX_ADD, FIX_SHOUT, SHOUT
@@ -20,8 +21,13 @@ class Case(unittest.TestCase):
     def test_it(self):
         self.assertEqual({call}, {wanted})
 """
+CONFIG = "setup: []\ntest: python -m unittest\nrounds: 2\ndeliver: commit\ncommit_kinds: all\n"
 FILES = {
-    ".github/selfdebug.yml": "setup: []\ntest: python -m unittest\nrounds: 1\n",
+    ".github/selfdebug.yml": CONFIG,
+    "requirements.txt": "rates==1.0\n",
+    "rates.py": "def tax():\n    return 25\n",
+    "shop.py": "import rates\n\n\ndef gross(net):\n    return net + rates.tax()\n",
+    "test_shop.py": TEST.format(module="shop", call="gross(100)", wanted="125"),
     "calc.py": ADD,
     "voice.py": SHOUT,
     "test_calc.py": TEST.format(module="calc", call="add(2, 3)", wanted="5"),
@@ -38,6 +44,11 @@ def red(repo, module, **where):
 
 
 def story(repo, model, tell):
+    repo.merge(see_a_fix_through(repo, model, tell).number)
+    mend_an_update(repo, model, tell)
+
+
+def see_a_fix_through(repo, model, tell):
     """CI stops at the first failure, so the second bug shows only on the fix's own run."""
     model.will_reply(FIX_ADD, FIX_SHOUT)
     tell(red(repo, "test_calc"))
@@ -56,6 +67,30 @@ def story(repo, model, tell):
     said = [markers.text_of(comment.body) for comment in pull.comments]
     assert f"CI is green on {pull.head_sha[:7]}: CI passed." in said
     assert (repo.pulls, len(model.requests)) == ([pull], 2)
+    return pull
+
+
+def mend_an_update(repo, model, tell):
+    """The package is vendored, so that no index is needed."""
+    branch, bot = "dependabot/pip/rates", {"author": "dependabot[bot]"}
+    new = {"requirements.txt": "rates==2.0\n", "rates.py": "def vat():\n    return 25\n"}
+    repo.push(branch, new, **bot)
+    pull = repo.open_pull(branch, title="Bump rates", **bot)
+    outdated = red(repo, "test_shop", pull=pull)
+    head = repo.push(branch, {"requirements.txt": "rates==2.1\n"}, **bot)
+    current = red(repo, "test_shop", pull=pull)
+    model.will_reply(
+        edit("requirements.txt", "rates==2.1", "rates==1.0"),
+        edit("shop.py", "    return net + rates.tax()", "    return net + rates.vat()"),
+    )
+
+    for event in (current, outdated, current):
+        tell(event)
+
+    opening, refusal = model.prompts[2:]
+    assert f"Merged #{repo.pulls[0].number}" in opening and "undoes or limits" in refusal
+    assert repo.log(branch)[1].sha == head and "rates.vat()" in repo.read(branch, "shop.py")
+    assert repo.read(branch, "requirements.txt") == "rates==2.1\n" and len(repo.pulls) == 2
 
 
 def test_through_the_action(github, model, tmp_path):
