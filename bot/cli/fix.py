@@ -122,7 +122,9 @@ def command(
         raise click.UsageError("--job does not go with --run; give that job's own URL.")
     settings = options.settings_from(sandbox, model, base_url)
     if agent is not None:
-        _check_agent(agent, overrides["programmer"], settings)
+        _check_agent(agent, overrides["programmer"])
+        if run is None:  # A run is checked by itself.
+            _refuse_a_forks_job(settings.environ.get("GITHUB_EVENT_PATH", ""))
         settings = replace(settings, agent=agent)
 
     def work_on_run(session: Session) -> None:
@@ -177,29 +179,31 @@ def _job_and_task(issue: str | None, log: Path | None) -> tuple[CIJob | None, Ta
     return logged_job(report), reported_task(report, str(log))
 
 
-def _check_agent(agent: str, programmer: object, settings: Settings) -> None:
+def _check_agent(agent: str, programmer: object) -> None:
     if not agent.strip():
         raise click.UsageError("--agent names no command.")
     if programmer in ("model", "search"):
         raise click.UsageError("--agent and --programmer each name a programmer; give one.")
-    if _is_for_a_fork(settings.environ.get("GITHUB_EVENT_PATH", "")):
-        raise SelfdebugError(
-            "this job is for a fork, whose code an agent would run outside the sandbox; "
-            "leave out --agent"
-        )
 
 
-def _is_for_a_fork(event_path: str) -> bool:
-    """In a GitHub Actions job. A fork that was deleted is null."""
+def _refuse_a_forks_job(event_path: str) -> None:
+    """In GitHub Actions. A fork that was deleted is null, and a comment does not say."""
     try:
         event = json.loads(Path(event_path).read_bytes())
-        if run := event.get("workflow_run"):
+        if "pull_request" in event.get("issue", ()):
+            source = None
+        elif run := event.get("workflow_run"):
             source = run["head_repository"]
         else:
             source = event["pull_request"]["head"]["repo"]
-        return not source or bool(source["id"] != event["repository"]["id"])
+        if source and source["id"] == event["repository"]["id"]:
+            return
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        return False
+        return
+    raise SelfdebugError(
+        "this job may be for a fork, whose code an agent would run outside the sandbox; "
+        "leave out --agent, or name the red run with --run"
+    )
 
 
 def _repair_and_open_pr(

@@ -8,7 +8,6 @@ from selfdebug.bot.ci.failed_job import CIJob, replay
 from selfdebug.bot.cli import options
 from selfdebug.bot.cli.options import Session
 from selfdebug.bot.errors import SelfdebugError
-from selfdebug.bot.records.run import Reason
 from selfdebug.bot.repair.verify import verify_commit
 from selfdebug.bot.repair.workspace import locate
 
@@ -51,10 +50,6 @@ def command(
             config, failed = replay(config, CIJob(workflow=workflow, name=name, command=test or ""))
         else:
             config, failed = config.overridden(test=test), None
-        record = verify_commit(
-            root, commit, base, config, settings, session.observer, failed, flaky
-        )
-        if record.reason is Reason.UNPROVEN and record.details not in record.message:
-            session.notes.append(record.details)
+        verify_commit(root, commit, base, config, settings, session.observer, failed, flaky)
 
     return options.run_and_report(".", as_json, work)

@@ -23,7 +23,8 @@ _NAME_A_MODEL = "name one with --model, SELFDEBUG_MODEL or the key `model`"
 class Choice:
     kind: Literal["model", "search", "agent"]
     model: str = ""
-    """With an outside agent, it only reviews."""
+    adviser: str = ""
+    """The model that reviews the patch and mends the set-up, for an outside agent too."""
 
 
 def choose_programmer(config: Config, settings: Settings, task: Task) -> Choice:
@@ -31,9 +32,9 @@ def choose_programmer(config: Config, settings: Settings, task: Task) -> Choice:
     if settings.agent:
         # A config's model may be meant for CI, which has the key.
         can_review = settings.model or settings.api_key or settings.base_url
-        return Choice("agent", model if can_review else "")
+        return Choice("agent", adviser=model if can_review else "")
     if model and config.programmer != "search":
-        return Choice("model", model)
+        return Choice("model", model, adviser=model)
     if config.programmer == "model":
         raise ConfigError(f"the model programmer needs a model; {_NAME_A_MODEL}")
     if task.issue:

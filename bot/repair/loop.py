@@ -55,9 +55,7 @@ def repair(
     config = config or workspace.config
     with workspace.recording(task, config) as recorder, ExitStack() as resources:
         choice = choose_programmer(config, workspace.settings, task)
-        recorder.update(
-            programmer=choice.kind, model="" if choice.kind == "agent" else choice.model
-        )
+        recorder.update(programmer=choice.kind, model=choice.model)
         programmer = resources.enter_context(
             open_programmer(
                 choice, config, workspace.settings, workspace.secrets, workspace.calls, checkpoints
@@ -65,7 +63,7 @@ def repair(
         )
 
         # Reproduce. An issue first needs a test that fails.
-        red = reproduce(workspace, task, recorder, choice.model, config)
+        red = reproduce(workspace, task, recorder, choice.adviser, config)
         policy = workspace.policy(recorder)
         if task.issue:
             with_test = reproduce_issue(
@@ -93,8 +91,8 @@ def repair(
 
         # Propose, verify and look again, round after round. Nothing loses a patch that passed.
         reviewer = None
-        if choice.model and config.review:
-            reviewer = resources.enter_context(workspace.reviewer(choice.model, red, config))
+        if choice.adviser and config.review:
+            reviewer = resources.enter_context(workspace.reviewer(choice.adviser, red, config))
         look = SecondLook(red, reviewer, listens=choice.kind != "search")
         look.best = begun
         try:

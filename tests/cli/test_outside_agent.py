@@ -105,14 +105,17 @@ def test_a_forks_code_never_meets_an_agent(selfdebug, github, stats, tmp_path):
     repo.fail_ci(RED, pull=pull)
     url, agent = f"{repo.html_url}/actions/runs/{repo.runs[-1].id}", f"touch {tmp_path}/ran"
     hub = {"GITHUB_API_URL": github.api_url, "GITHUB_SERVER_URL": github.server_url}
-    event = {"repository": {"id": 1}, "pull_request": {"head": {"repo": {"id": 2}}}}
-    (tmp_path / "event.json").write_text(json.dumps(event))
+    on_pull = {"repository": {"id": 1}, "pull_request": {"head": {"repo": {"id": 2}}}}
+    on_comment = {"repository": {"id": 1}, "issue": {"pull_request": {}}}
+
+    def in_job(event):
+        (file := tmp_path / "event.json").write_text(json.dumps(event))
+        return selfdebug("fix", stats, "--agent", agent, GITHUB_EVENT_PATH=str(file))
 
     by_url = selfdebug("fix", "--run", url, "--agent", agent, GITHUB_TOKEN=github.token(), **hub)
-    in_job = selfdebug("fix", stats, "--agent", agent, GITHUB_EVENT_PATH=f"{tmp_path}/event.json")
 
-    for done in (by_url, in_job):
-        assert done.returncode == 2 and "is for a fork" in done.stderr
+    for done in (by_url, in_job(on_pull), in_job(on_comment)):
+        assert done.returncode == 2 and "for a fork" in done.stderr
     assert not (tmp_path / "ran").exists()
 
 
