@@ -226,13 +226,57 @@ def test_a_fault_of_the_workflow_comes_with_its_remedy(steps, trouble, advice):
     assert advice in report.advice and bool(advice) == bool(report.advice)
 
 
-def test_a_build_tool_is_quoted_where_it_gives_the_reason():
-    output = (
-        "[INFO] You have 0 Checkstyle violations.\n[ERROR] Failed to execute goal a:enforce on b:\n"
-        "[ERROR] Two versions of guava\n[ERROR] [Help 1] see the wiki"
-    )
+GOALS = """\
+[INFO] --- apt:1.0:process (default) @ shop ---
+Cart.java:3: error: package tax does not exist
+[INFO] --- {0}:3.1:check (verify) @ shop ---
+{1}
+[ERROR] Failed to execute goal org.acme:{0}:3.1:check (verify) on project shop: {2} -> [Help 1]
+"""
+GRADLE = "* What went wrong:\nExecution failed for task '{}'.\n> {}\n\n* Try:"
+CHAINED = """\
+Traceback (most recent call last):
+  File "a.py", line 1, in load
+KeyError: 'title'
 
-    assert job(step("mvn verify", output)).summary.endswith("on b: Two versions of guava")
+The above exception was the direct cause of the following exception:
+
+Traceback (most recent call last):
+  File "a.py", line 3, in main
+RuntimeError: bad page"""
+
+
+@pytest.mark.parametrize(
+    ("output", "trouble", "ending"),
+    [
+        (GOALS.format("hpi", "", "Needs Java 17"), Trouble.BUILD, ": hpi:3.1:check: Needs Java 17"),
+        (
+            GOALS.format("enforcer", "[ERROR] Rule 2 says:\nTwo guavas", "Look above"),
+            Trouble.BUILD,
+            "check: Rule 2 says: Two guavas",
+        ),
+        (GOALS.format("checkstyle", "", "3 errors"), Trouble.LINT, "3 errors"),
+        (
+            GOALS.format("hpi", "", "Could not transfer " + "a.jar, " * 90 + "Connection reset"),
+            Trouble.INFRASTRUCTURE,
+            "Connection reset",
+        ),
+        (GRADLE.format(":spotlessCheck", "Bad files:\n  A.java"), Trouble.LINT, "files: A.java"),
+        (GRADLE.format(":jar", "Duplicate entry"), Trouble.BUILD, ":jar: Duplicate entry"),
+        (
+            "[2023-07-29 15:56:43] [autobuild] [ERROR] /home/runner/work/a/a/B.java:[1,2] no x",
+            Trouble.BUILD,
+            "failed: B.java:[1,2] no x",
+        ),
+        (CHAINED, Trouble.BUILD, "RuntimeError: bad page (from KeyError: 'title')"),
+        ("api FAILURE: timed out\nSome failed: 1\nCleaning up", Trouble.BUILD, "timed out"),
+    ],
+)
+def test_the_line_that_gives_the_reason_is_quoted(output, trouble, ending):
+    report = job(step("./build", output))
+
+    assert report.trouble is trouble
+    assert report.summary.endswith(ending)
 
 
 def test_a_log_in_which_only_an_action_failed_is_still_a_log():

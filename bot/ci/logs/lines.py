@@ -18,9 +18,10 @@ _RETURNS = re.compile(r"\r{1,3}\n|\r")
 _TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?Z"
 _GH_COLUMNS = re.compile(rf"\n[^\t\n]*+\t[^\t\n]*+\t(?={_TIME})")
 _TWO_COLUMNS = re.compile(r"\n[^\t\n]*+\t[^\t\n]*+\t")
-# A time from GitHub or Jenkins, then a label from `docker build` or `docker compose`.
+# A time from GitHub or Jenkins, then a label from `docker build`, `docker compose` or CodeQL.
 _PREFIX = re.compile(
-    rf"\n(?:{_TIME} ?|\[{_TIME}\] )?(?:#\d+ \d+\.\d+ |[a-z][\w-]{{0,60}}+(?<=[-_]\d) ++\| )?",
+    rf"\n(?:{_TIME} ?|\[{_TIME}\] )?(?:#\d+ \d+\.\d+ |[a-z][\w-]{{0,60}}+(?<=[-_]\d) ++\| "
+    r"|(?:\[[\d :-]{19}\] \[[a-z-]{1,20}\] ){1,3})?",
     re.ASCII,
 )
 
@@ -54,7 +55,7 @@ def clean_lines(texts: Iterable[str]) -> Iterator[str]:
         if "\r" in text:
             text = _RETURNS.sub("\n", text)
         lines = list(map(str.rstrip, _PREFIX.sub("\n", text).split("\n")[1:-1]))
-        yield from (_shortened(line, MAX_LINE) for line in lines) if _any_long(lines) else lines
+        yield from (shortened(line, MAX_LINE) for line in lines) if _any_long(lines) else lines
 
 
 def _any_long(lines: list[str]) -> bool:
@@ -69,12 +70,13 @@ def _whole_lines(texts: Iterable[str]) -> Iterator[str]:
         end = max(text.rfind("\n"), text.rstrip("\r").rfind("\r")) + 1
         if end:
             yield text[:end]
-        rest = _shortened(text[end:], 4 * MAX_LINE)
+        rest = shortened(text[end:], 4 * MAX_LINE)
     if rest:
         yield rest + "\n"
 
 
-def _shortened(line: str, limit: int) -> str:
+def shortened(line: str, limit: int) -> str:
+    """Cuts the middle, as a line that wraps other errors ends with their cause."""
     if len(line) <= limit:
         return line
     return line[: limit * 3 // 4 - len(CUT)] + CUT + line[-(limit // 4) :]

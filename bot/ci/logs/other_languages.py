@@ -4,7 +4,7 @@ import re
 from textwrap import dedent
 
 from selfdebug.bot.ci.logs.findings import MAX_FAILURES, MAX_NAME
-from selfdebug.bot.ci.logs.parser import BlockParser, Excerpt, StepTally, first_line
+from selfdebug.bot.ci.logs.parser import BlockParser, Excerpt, StepTally, first_line, telling_line
 
 # The output of jest, vitest, mocha and node --test.
 
@@ -28,19 +28,16 @@ class JestParser(BlockParser):
         super().__init__(tally)
         self._file = self._previous = ""
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._file)
-
     def feed(self, line: str) -> None:
         previous, self._previous = self._previous, line
         if file := self._FILE.match(line):
             self.end()
-            self._file = file[2].replace("\\", "/") if file[1] == "FAIL" else ""
+            self._file = file[2].replace("\\", "/")
+            self.awaits_test = file[1] == "FAIL"
         elif line.startswith("Tests: "):
             self.close()
             self.tally.run_ended(self.runner)
-        elif not self._file:
+        elif not self.awaits_test:
             return
         elif line.startswith("  ● "):
             self._begin_titled(line[4:].strip())
@@ -60,10 +57,6 @@ class JestParser(BlockParser):
             self.begin(self._file)
         else:
             self.begin(self._file + _NESTED + title)
-
-    def close(self) -> None:
-        self.end()
-        self._file = ""
 
 
 class VitestParser(BlockParser):
@@ -150,17 +143,12 @@ class NodeParser(BlockParser):
 
     def __init__(self, tally: StepTally) -> None:
         super().__init__(tally)
-        self._listing = False
         self._file = ""
-
-    @property
-    def busy(self) -> bool:
-        return self._listing
 
     def feed(self, line: str) -> None:
         if self.starts.match(line):
             self.tally.run_ended(self.runner)
-            self._listing = line.startswith("✖")
+            self.awaits_test, self._file = line.startswith("✖"), ""
         elif line.startswith("test at "):
             self._file = line.removeprefix("test at ").rsplit(":", 2)[0]
         elif test := self._TEST.match(line):
@@ -170,10 +158,6 @@ class NodeParser(BlockParser):
             self.add(line)
         else:
             self.close()
-
-    def close(self) -> None:
-        self.end()
-        self._listing, self._file = False, ""
 
 
 class TapParser(BlockParser):
@@ -291,7 +275,7 @@ class GoParser(BlockParser):
 
     def message(self, details: str) -> str:
         testify = re.search(r"^[ \t]*+Error: +\t(.+)", details, re.MULTILINE)
-        return testify[1] if testify else first_line(details) or "failed, or a subtest did"
+        return testify[1] if testify else telling_line(details) or "failed, or a subtest did"
 
     def close(self) -> None:
         self.end()
@@ -301,7 +285,7 @@ class GoParser(BlockParser):
 class _RustParser(BlockParser):
     def message(self, details: str) -> str:
         panic = _PANIC.search(details)
-        return panic[1] if panic else first_line(details)
+        return panic[1] if panic else telling_line(details)
 
 
 class CargoParser(_RustParser):
@@ -351,14 +335,6 @@ class MavenParser(BlockParser):
     _METHOD_FIRST = re.compile(r"([^(]+)\(([\w$]+(?:\.[\w$]+)+)\)")
     _FLAKE = re.compile(r"(?:\[WARNING\] )?([\w$]+\.\S+)\s*$")
 
-    def __init__(self, tally: StepTally) -> None:
-        super().__init__(tally)
-        self._in_flakes = False
-
-    @property
-    def busy(self) -> bool:
-        return self._in_flakes or super().busy
-
     def feed(self, line: str) -> None:
         if "Tests run: " in line:
             self.close()
@@ -367,8 +343,8 @@ class MavenParser(BlockParser):
             self.begin(self._name(failed[1]))
         elif line.rstrip().endswith(("Flakes:", "Flaked tests:")):
             self.end()
-            self._in_flakes = True
-        elif self._in_flakes and (flake := self._FLAKE.match(line)):
+            self.awaits_test = True
+        elif self.awaits_test and (flake := self._FLAKE.match(line)):
             self.tally.passed_later(self._name(flake[1]))
         elif line.startswith(("[INFO]", "[ERROR]", "[WARNING]", "Running ", "Results")):
             self.end()
@@ -381,10 +357,6 @@ class MavenParser(BlockParser):
             return printed
         return f"{old_style[2]}.{old_style[1]}"
 
-    def close(self) -> None:
-        self.end()
-        self._in_flakes = False
-
 
 class GradleParser(BlockParser):
     runner = "gradle"
@@ -393,7 +365,7 @@ class GradleParser(BlockParser):
     def feed(self, line: str) -> None:
         if self.starts.match(line):
             self.begin(line.removesuffix(" FAILED").strip())
-        elif line[:1] in (" ", "\t", ""):
+        elif _is_indented(line):
             self.add(line)
         else:
             self.end()

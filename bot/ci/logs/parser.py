@@ -22,6 +22,8 @@ _RELEVANT = re.compile(
     r'E(?: |$)|> |\s*+(?:File "|at |\S+:\d+[: ]|[\w.]*(?:Error|Exception)\b|thread \')'
 )
 _LIBRARY = re.compile(r"-packages[/\\]|[/\\][Ll]ib[/\\]python\d|node_modules|node:|/rustc/")
+ERROR_WORD = re.compile(r"(?i)\b(?:error|fatal|panic|fail|failed|failure)\b")
+_PLACE = re.compile(r"\s*+[^\s:]++:\d+: ")
 _RULE = re.compile(r"[-=_⎯─ ]*")
 
 _Numbered = tuple[int, str]
@@ -85,6 +87,13 @@ def first_line(text: str) -> str:
     """The first line that says something; one that ends in a colon takes the next with it."""
     lines = [line.strip() for line in text.split("\n") if not _RULE.fullmatch(line)][:2]
     return one_line(" ".join(lines if lines and lines[0].endswith(":") else lines[:1]))
+
+
+def telling_line(text: str) -> str:
+    """For output in which a test's chatter comes before its error."""
+    lines = text.split("\n")
+    telling = (n for n, line in enumerate(lines) if ERROR_WORD.search(line) or _PLACE.match(line))
+    return first_line("\n".join(lines[next(telling, 0) :]))
 
 
 def python_error(text: str) -> str:
@@ -169,11 +178,13 @@ class BlockParser(Parser):
     def __init__(self, tally: StepTally) -> None:
         super().__init__(tally)
         self.test = ""
+        self.awaits_test = False
+        """The last lines announced tests, so the next ones matter though no block is open."""
         self._block: Excerpt | None = None
 
     @property
     def busy(self) -> bool:
-        return self._block is not None
+        return self.awaits_test or self._block is not None
 
     def begin(self, test: str) -> None:
         self.end()
@@ -197,6 +208,7 @@ class BlockParser(Parser):
 
     def close(self) -> None:
         self.end()
+        self.awaits_test = False
 
 
 # Paths of the CI machine, as paths in the repository.

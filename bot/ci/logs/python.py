@@ -365,30 +365,22 @@ class UnittestParser(BlockParser):
     runner = "unittest"
     starts = re.compile(rf"{_RULE}$|{_UNITTEST_HEADING.pattern}|{_UNITTEST_TOTALS.pattern}")
 
-    def __init__(self, tally: StepTally) -> None:
-        super().__init__(tally)
-        self._after_rule = False
-
-    @property
-    def busy(self) -> bool:
-        return self._after_rule or super().busy
-
     def feed(self, line: str) -> None:
-        after_rule, self._after_rule = self._after_rule, line == _RULE
         heading = _UNITTEST_HEADING.match(line)
         named = heading and _NAME_AND_PLACE.match(heading[2])
         # Any tool may print "ERROR: thing (detail)", so without the rule it must look like a test.
-        if heading and (after_rule or (named and line.count(".") and "test" in named[1].lower())):
+        if heading and (self.awaits_test or (named and "." in line and "test" in named[1].lower())):
             self.begin(_dotted_id(named[1], named[2]) if named else heading[2])
             if heading[1] == "UNEXPECTED SUCCESS":
                 self.add("passed, though it is marked as an expected failure")
         elif _UNITTEST_TOTALS.match(line):
             self.end()
             self.tally.run_ended(self.runner)
-        elif self._after_rule or line in ("Stdout:", "Stderr:"):
+        elif line in (_RULE, "Stdout:", "Stderr:"):
             self.end()
         else:
             self.add(line)
+        self.awaits_test = line == _RULE
 
     def message(self, details: str) -> str:
         return doctest_mismatch(details) or python_error(details) or first_line(details)
@@ -460,19 +452,11 @@ class DoctestParser(BlockParser):
     runner = "doctest"
     starts = re.compile(r"\*{70}$")
 
-    def __init__(self, tally: StepTally) -> None:
-        super().__init__(tally)
-        self._after_rule = False
-
-    @property
-    def busy(self) -> bool:
-        return self._after_rule or super().busy
-
     def feed(self, line: str) -> None:
-        after_rule, self._after_rule = self._after_rule, bool(self.starts.match(line))
-        if after_rule and (example := _EXAMPLE.match(line)):
+        if self.awaits_test and (example := _EXAMPLE.match(line)):
             self.begin(example[1])
-        if self._after_rule or line == "Trying:":
+        self.awaits_test = bool(self.starts.match(line))
+        if self.awaits_test or line == "Trying:":
             self.end()
         self.add(line)
 

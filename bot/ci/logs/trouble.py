@@ -4,8 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from selfdebug.bot.ci.logs.findings import Trouble, one_line
-from selfdebug.bot.ci.logs.parser import EXCEPTION, Excerpt, python_error
+from selfdebug.bot.ci.logs.build_tools import failed_task
+from selfdebug.bot.ci.logs.findings import MAX_MESSAGE, Trouble
+from selfdebug.bot.ci.logs.lines import shortened
+from selfdebug.bot.ci.logs.parser import ERROR_WORD, EXCEPTION, WORKSPACE, Excerpt, python_error
 from selfdebug.bot.ci.logs.workflow_faults import workflow_fault
 
 _WIDTH = 500
@@ -55,7 +57,7 @@ _CRASHES = (
 )
 _NETWORK = (
     r"Temporary failure (?:in name resolution|resolving)|Could not resolve host|EAI_AGAIN"
-    r"|ECONNRESET|ETIMEDOUT|Connection (?:timed out|reset by peer)|Read timed out|i/o timeout"
+    r"|ECONNRESET|ETIMEDOUT|Connection (?:timed out|reset)|Read timed out|i/o timeout"
     r"|Network is unreachable|TLS handshake timeout|toomanyrequests|rate limit exceeded"
     r"|\b(?:50[0234]|429):? (?:Server Error|Bad Gateway|Service Un|Gateway Time|Too Many|Internal)"
     r"|(?:HTTP error|HTTP Error|returned error:|HTTP response:|status code:?) (?:50[0234]|429)"
@@ -97,14 +99,12 @@ _CAUSES = (
         r"|^[Ww]ould reformat|[Pp]lease run .*(?:prettier|fmt|format|lint)"
         r"|would be reformatted|Imports are incorrectly sorted|^\s+\d+:\d+\s+error\s"
         r"|^✖ \d+ problems?|Code style issues found|^Diff in \S+|clippy::|\.{5}Failed$"
-        r"|^Found \d+ errors?\.$|^\S+\.go:\d+(?::\d+)?: .* \(\w+\)$"
-        r"|(?<! 0) Checkstyle violation|Formatting violations found|had format violations",
+        r"|^Found \d+ errors?\.$|^\S+\.go:\d+(?::\d+)?: .* \(\w+\)$",
     ),
     (
         Trouble.BUILD,
         r"^error: could not compile|COMPILATION ERROR|Compilation failed|ninja: build stopped"
-        r"|Failed to compile|^Sphinx error|^Warning, treated as error|^sphinx\.errors\."
-        r"|\[ERROR\] Failed to execute goal |^Execution failed for task ",
+        r"|Failed to compile|^Sphinx error|^Warning, treated as error|^sphinx\.errors\.",
     ),
     (Trouble.AUDIT, r"^(?:Found )?[1-9]\d* (?:known )?vulnerabilit(?:y|ies) (?:found|in )"),
 )
@@ -119,13 +119,17 @@ _TOOLS = (
     (Trouble.TYPES, r"\b(?:mypy|pyright|tsc|type-?check)\b"),
     (
         Trouble.LINT,
-        r"lint\b|\b(?:ruff|flake8|black|isort|prettier|pre-commit|fmt|clippy|codespell)\b",
+        r"(?i:lint\b|checkstyle|spotless|spotbugs|(?<![=-]-)format)"
+        r"|\b(?:ruff|flake8|black|isort|prettier|pre-commit|fmt|clippy|codespell|pmd)\b",
     ),
     (Trouble.INSTALL, r"\b(?:install|sync|npm ci)\b|/setup-"),
     (Trouble.BUILD, r"\b(?:build|compile)\b"),
 )
 _GATE = re.compile(r"""["'](?:failure|cancelled)["']|re-actors/alls-green""")
-_ERROR_WORD = r"(?i)\b(?:error|fatal|failed|failure)\b|^FAIL"
+_WITH_REASON = re.compile(ERROR_WORD.pattern + r"[^:]{0,40}: +[^\d\s]")
+_IN_WORKSPACE = re.compile(f"(?:{WORKSPACE.pattern})/")
+_LEVEL = re.compile(r"^(?:##\[error\]|\[ERROR\]|> )\s*| -> \[Help \d+\]$")
+_CHAINED = "The above exception was the direct cause"
 _EPILOGUE = re.compile(
     r"(?:Error: )?Process completed|The command \"|error Command failed|info Visit"
     r"|make(?:\[\d+\])?: \*\*\*|Done\. Your build|npm (?:ERR!|error)|nox > | ?ELIFECYCLE"
@@ -141,7 +145,7 @@ class Diagnosis:
 
     @property
     def sentence(self) -> str:
-        quoted = one_line(self.key_line.removeprefix("##[error]"))
+        quoted = shortened(_plain(self.key_line), MAX_MESSAGE)
         return _HEADLINES[self.trouble] + (f": {quoted}" if quoted else "")
 
 
@@ -156,9 +160,12 @@ def diagnose(output: Sequence[str], script: str, *, tests_finished: bool) -> Dia
     """The cause of a step's failure when no test failed."""
     if found := interruption(output, tests_finished=tests_finished):
         return found
-    lines = [line.removeprefix("##[error]")[:_WIDTH] for line in output]
+    lines = [shortened(line.removeprefix("##[error]"), _WIDTH) for line in output]
     lines = [line for line in lines if not line.startswith("##[")]
-    found = _first_sign(lines, _CAUSES) or _first_sign(output[-5:], _CAUSES)
+    task = failed_task(lines)
+    lines = list(task.lines) if task else lines
+    annotations = [line for line in output[-5:] if line.startswith("##[")]
+    found = _first_sign(lines, _CAUSES) or _first_sign(annotations, _CAUSES)
     if found is None or found.trouble is Trouble.INSTALL:
         if fault := workflow_fault(marked := [line[:_WIDTH] for line in output], script):
             trouble, number, advice = fault
@@ -169,15 +176,26 @@ def diagnose(output: Sequence[str], script: str, *, tests_finished: bool) -> Dia
         # pip says only that a build failed; the compiler says why.
         compiler = _first_sign(lines, [sign for sign in _CAUSES if sign[0] is Trouble.BUILD])
         found = replace(compiler, trouble=Trouble.INSTALL) if compiler else found
+    if task and found is None:
+        reason = _with_reason(lines[task.reason :])
+        key = f"{task.name}: {reason}" if task.name else reason
+        is_lint = _tool(task.name) is Trouble.LINT
+        kind = Trouble.LINT if is_lint else Trouble.BUILD
+        return _outage([key]) or Diagnosis(kind, key, _around(lines, task.reason))
     # An outage makes installs fail, but a download that was retried explains no type error.
     if found is None or found.trouble is Trouble.INSTALL:
-        found = _outage(lines[-40:]) or found
+        found = _outage([*lines[-40:], found.key_line if found else ""]) or found
     if found is None:
         found = _first_sign(lines[-20:], _CRASHES) if tests_finished else _startup(lines)
-    if found is None and not tests_finished and not re.search(r"test|tox|nox", script):
-        tool = next((kind for kind, name in _TOOLS if re.search(name, script)), Trouble.UNKNOWN)
-        found = _last_words(lines, tool)
-    return found or _last_words(lines, Trouble.UNKNOWN)
+    runs_tests = tests_finished or re.search(r"test|tox|nox", script)
+    tool = Trouble.UNKNOWN if runs_tests else _tool(script)
+    if found and found.trouble is Trouble.STARTUP and tool is Trouble.BUILD and not found.advice:
+        return replace(found, trouble=tool)
+    return found or _last_words(lines, tool)
+
+
+def _tool(command: str) -> Trouble:
+    return next((kind for kind, name in _TOOLS if re.search(name, command)), Trouble.UNKNOWN)
 
 
 def _outage(lines: Sequence[str]) -> Diagnosis | None:
@@ -197,6 +215,9 @@ def _startup(lines: Sequence[str]) -> Diagnosis | None:
     details = Excerpt(lines[start:]).text()
     raised = next(filter(EXCEPTION.match, reversed(lines[start:])), "")
     key = (python_error(details) or raised) if starts else ""
+    if len(starts) > 1 and lines[start - 2].startswith(_CHAINED):
+        cause = python_error("\n".join(lines[starts[-2] : start - 2]))
+        key, details = f"{key} (from {cause})", Excerpt(lines[starts[-2] :]).text()
     missing = None if starts else _NOT_INSTALLED.search(lines[start])
     advice = f"Add a step that installs `{missing[1]}` before this one." if missing else ""
     return Diagnosis(Trouble.STARTUP, key or lines[start], details, advice)
@@ -210,16 +231,24 @@ def _first_sign(lines: Sequence[str], signs: Sequence[tuple[Trouble, str]]) -> D
                 # A crash prints in the middle of a line of progress.
                 in_progress = found[0].startswith(("Fatal", "+++"))
                 key = line[found.start() :].strip("+ ") if in_progress else line
-                return Diagnosis(
-                    trouble, _with_reason(key, lines[number + 1 :]), _around(lines, number)
-                )
+                key = _with_reason([key, *lines[number + 1 :]])
+                return Diagnosis(trouble, key, _around(lines, number))
     return None
 
 
-def _with_reason(key: str, following: Sequence[str]) -> str:
-    """Maven and Gradle name the task on one line, and may give the reason on the next."""
-    reason = "".join(following[:1]).removeprefix("[ERROR]").strip("> ")
-    return f"{key} {reason}" if key.endswith(("'.", ":")) and "ail" in key else key
+def _with_reason(lines: Sequence[str]) -> str:
+    """The first line and, as long as one only leads up to the next, that too."""
+    said: list[str] = []
+    for line in list(filter(None, map(_plain, lines[:6])))[:3]:
+        said.append(line)
+        if not line.endswith((":", "[")):
+            break
+    return " ".join(said)
+
+
+def _plain(line: str) -> str:
+    """Without the marks and the folder that take up the room of a short quote."""
+    return _IN_WORKSPACE.sub("", _LEVEL.sub("", line.strip()))
 
 
 def _around(lines: Sequence[str], number: int) -> str:
@@ -229,5 +258,9 @@ def _around(lines: Sequence[str], number: int) -> str:
 def _last_words(lines: Sequence[str], trouble: Trouble) -> Diagnosis:
     said = [line for line in lines[-40:] if line.strip()]
     own = [line for line in said if not _EPILOGUE.match(line)] or said or [""]
-    key = next((line for line in reversed(own) if re.search(_ERROR_WORD, line)), own[-1])
+    # A script's last complaint is often a mere count of the earlier ones.
+    key = max(
+        reversed(own),
+        key=lambda line: (bool(_WITH_REASON.search(line)), bool(ERROR_WORD.search(line))),
+    )
     return Diagnosis(trouble, key, Excerpt(lines[-40:]).text())
