@@ -98,6 +98,11 @@ def details(summary: str, *blocks: str) -> str:
     return "\n\n".join([opening, *filter(None, blocks), "</details>"])
 
 
+def mention(login: str) -> str:
+    """A last paragraph that notifies one person. Empty for anything but a login."""
+    return f"\n\ncc @{login}" if re.fullmatch(r"\w[\w-]{0,38}", login, re.ASCII) else ""
+
+
 def table(*rows: tuple[str, ...]) -> str:
     lines = ["| " + " | ".join(row) + " |" for row in rows]
     return "\n".join([lines[0], "|" + "---|" * len(rows[0]), *lines[1:]])

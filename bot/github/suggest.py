@@ -166,11 +166,12 @@ def report(
     status: Marker | None = None,
     notes: tuple[str, ...] = (),
     patch: bool = True,
+    author: str = "",
 ) -> Delivery:
     """Puts any outcome, with its spend, in the comment that `status` marks on an issue or PR."""
     marker = status or Marker(kind=Kind.STATUS, fingerprint=markers.fingerprint_of(record))
     marker = replace(marker, spend=(*marker.spend, Spend.of(record)))
-    text = views.report_body(record, notes=notes, show_patch=patch)
+    text = views.report_body(record, notes=notes, show_patch=patch) + markdown.mention(author)
     comment = upsert_comment(client, repo, number, marker.after(), text)
     return Delivery(Status.COMMENTED, f"commented at {comment.url}", comment.url, number)
 

@@ -48,7 +48,7 @@ from selfdebug.bot.server.jobs.inbox import (
     part,
 )
 from selfdebug.bot.triggers.comments import request_in
-from selfdebug.bot.triggers.runs import RED
+from selfdebug.bot.triggers.runs import NO_START, RED
 
 # Reading the body and checking its signature.
 
@@ -175,7 +175,8 @@ def _why_no_job(event: str, payload: Json) -> str:
     if event == "workflow_run":
         run = part(payload, event)
         is_ours = str(run.get("head_branch")).startswith(BRANCH_PREFIX)
-        return "" if is_ours or run.get("conclusion") in RED else "the run did not fail"
+        is_red = run.get("conclusion") in (*RED, NO_START)
+        return "" if is_ours or is_red else "the run did not fail"
     try:
         request = request_in(part(payload, "comment"), 0)
     except (GitHubError, AttributeError, TypeError):

@@ -282,7 +282,9 @@ class _Deliverer:
         if not number:
             return Delivery(Status.SKIPPED, single_line(f"{record.message} ({_NO_ISSUES})", 1000))
         marker = status_marker(thread, record)
-        return report(self.client, self.repo, number, record, status=marker, notes=notes)
+        return report(
+            self.client, self.repo, number, record, status=marker, notes=notes, author=thread.author
+        )
 
     def _note(self, step: Note) -> Delivery:
         number, words = self._number(step.thread), " ".join([step.text, *self._told_reruns()])
@@ -295,7 +297,7 @@ class _Deliverer:
         if step.record:
             marker = replace(marker, spend=(Spend.of(step.record),))
             text += f"\n\nCost: {_cost(step.record)}."
-        return self._comment(number, marker, text)
+        return self._comment(number, marker, text + markdown.mention(step.thread.author))
 
     def _close(self, step: Close) -> Delivery:
         pull = get_pull(self.client, self.repo, step.number)

@@ -5,9 +5,10 @@ Logs and artifacts are untrusted.
 
 import base64
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import islice
 from urllib.parse import quote
 
@@ -16,8 +17,11 @@ from selfdebug.bot.ci.logs.commands import find_test_commands
 from selfdebug.bot.ci.logs.findings import Report, Trouble
 from selfdebug.bot.ci.reports import combine, read_stream
 from selfdebug.bot.ci.test_names import match_tests
+from selfdebug.bot.ci.workflows.job import Known
+from selfdebug.bot.ci.workflows.reader import read_job
+from selfdebug.bot.ci.workflows.steps import PUBLISHES
 from selfdebug.bot.config import Config
-from selfdebug.bot.errors import GitHubError, SelfdebugError
+from selfdebug.bot.errors import ConfigError, GitHubError, SelfdebugError
 from selfdebug.bot.github.checkout import Checkout, deepen_to
 from selfdebug.bot.github.client import Json, TooLarge
 from selfdebug.bot.github.commits import common_ancestor
@@ -56,8 +60,7 @@ _OUT_OF_TIME = {
 _SYSTEMS = {"windows": "Windows", "macos": "macOS"}
 _RUNS_OF_A_COMMIT = 50
 _JOBS_NAMED = 10
-_JOBS_DIAGNOSED = 3
-_CANCELLED = "it was cancelled"
+CANCELLED = "it was cancelled"
 _TESTS_COMPARED = 200
 _RUNS_SEARCHED = 30
 _MAX_DESCRIPTION = 20_000
@@ -74,11 +77,15 @@ class FailedJob:
     report: Report = field(default_factory=Report)
     unread: str = ""
     """Why its log was not read."""
+    barred: str = ""
+    """A sentence on why it is not run here, whatever failed in it."""
 
     @property
     def is_test_failure(self) -> bool:
         """Tests that we can run failed; or their command hung or died before it could name one."""
         report = self.report
+        if self.barred:
+            return False
         if report.failures:
             is_known = report.runner in _OTHER_RUNNERS and bool(report.step)
             return is_known or report.runner in _PYTHON_RUNNERS
@@ -89,7 +96,7 @@ class FailedJob:
         """Any other step failed that can be judged here, by its exit code if by nothing else."""
         report = self.report
         can_run = bool(report.failures and report.step) or is_repairable(report)
-        return can_run and self.system == "Linux" and not self.is_test_failure
+        return can_run and self.system == "Linux" and not (self.barred or self.is_test_failure)
 
     @property
     def command(self) -> str:
@@ -99,32 +106,8 @@ class FailedJob:
 
     @property
     def says(self) -> str:
-        said = single_line(self.unread or self.report.summary, 300).rstrip(".")
+        said = single_line(self.unread or self.report.summary, 400).rstrip(".")
         return f"{self.name}: {said}"
-
-    def diagnosis(self, *, is_rerun: bool) -> str:
-        """For a job that no patch is tried for: what went wrong, and what to do about it."""
-        remedy = self.report.advice
-        if self.report.trouble is Trouble.INFRASTRUCTURE:
-            remedy = f"That is no fault of the commit{'' if is_rerun else '; run the job again'}."
-        elif self.system != "Linux":
-            remedy = remedy or f"selfdebug cannot run {self.system} jobs."
-        return f"{self.says}. {remedy}".strip()
-
-
-def diagnose_unrepaired(failed_jobs: Sequence[FailedJob], *, is_rerun: bool = False) -> list[str]:
-    """One for each way in which jobs failed that no patch is tried for."""
-    idle = (Trouble.GATE, Trouble.CANCELLED)
-    causes = [
-        job for job in failed_jobs if job.report.trouble not in idle and job.unread != _CANCELLED
-    ]
-    left = [job for job in causes if not (job.is_test_failure or job.is_step_failure)]
-    # A gate speaks only if what it reports lies outside the run.
-    gates = [job for job in failed_jobs if job.report.trouble is Trouble.GATE and not causes]
-    distinct = {job.unread or job.report.summary: job for job in reversed(left or gates)}
-    return [job.diagnosis(is_rerun=is_rerun) for job in reversed(distinct.values())][
-        :_JOBS_DIAGNOSED
-    ]
 
 
 def read_failed_jobs(
@@ -148,9 +131,33 @@ def read_failed_jobs(
     elif any(failed.report.failures for failed in failed_jobs):
         reports = list(islice(_artifact_reports(context, run, likely_only=True), MAX_LOGS))
         failed_jobs = [_with_passes(failed, reports) for failed in failed_jobs]
+    read = cache(lambda path: workflow_file(context, path, run.commit))
+    failed_jobs = [replace(job, barred=_barred(job, run, read)) for job in failed_jobs]
     too_many = f"only the logs of {MAX_LOGS} jobs are read"
     failed_jobs += [_bare(job, too_many) for job in red[MAX_LOGS:]]
-    return failed_jobs + [_bare(job, _CANCELLED) for job in cancelled]
+    return failed_jobs + [_bare(job, CANCELLED) for job in cancelled]
+
+
+def _barred(failed: FailedJob, run: Run, read: Callable[[str], bytes]) -> str:
+    """Found from the workflow alone, so that nothing is cloned or built for such a job."""
+    if not (failed.is_test_failure or failed.is_step_failure):
+        return ""
+    known = Known(
+        job=failed.name,
+        event=run.event,
+        script=failed.report.step or failed.report.action,
+        read=lambda path: read(path).decode(errors="replace"),
+    )
+    try:
+        job = read_job(read(run.path), run.path, known)
+    except ConfigError:
+        return ""
+    # Tests may still run by the config's command, or by the log's.
+    skips = [step.skip for step in job.steps if step.was_red and failed.is_step_failure]
+    if PUBLISHES in (job.skip, *skips):
+        return f"selfdebug never runs it, as {PUBLISHES}."
+    needs = next((skip for skip in skips if re.match(r"it needs (?:secrets|github)\.", skip)), "")
+    return needs and f"selfdebug cannot run that step, as {needs}; check that it is set and valid."
 
 
 def _bare(job: Json, unread: str = "") -> FailedJob:
@@ -309,7 +316,7 @@ def failures_of(
         tests = frozenset(each.test for each in failed.report.failures)
         alike.setdefault((command, tests), []).append(failed)
     merge_into, notes = _merged_base(context, run, pull, tested)
-    trusted = _default_branch_file(context, run.path) if run.from_fork else b""
+    trusted = workflow_file(context, run.path) if run.from_fork else b""
     failures = []
     for failed, *others in alike.values():
         config, lacking = _config(context.config, failed, failed.report.python in at_hand)
@@ -402,10 +409,12 @@ def _own_test(own: Config, failed: FailedJob) -> str:
     return own.test
 
 
-def _default_branch_file(context: Context, path: str) -> bytes:
+def workflow_file(context: Context, path: str, commit: str = "") -> bytes:
+    """By default, as the default branch has it. Empty if there is none."""
     if not re.fullmatch(r"\.github/workflows/[^/]+\.ya?ml", path):
         return b""
-    file = context.client.find(f"/repos/{context.repo}/contents/{quote(path)}")
+    at = {"ref": commit} if commit else {}
+    file = context.client.find(f"/repos/{context.repo}/contents/{quote(path)}", **at)
     return base64.b64decode(file.get("content") or "") if isinstance(file, dict) else b""
 
 

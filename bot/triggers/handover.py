@@ -43,6 +43,8 @@ class Thread:
     answers: tuple[str, ...] = ()
     """The commands that the step answers, noted so that a redelivered one costs nothing."""
     origin: Origin | None = None
+    author: str = ""
+    """Who is mentioned, since nothing else would bring them to the dashboard."""
 
 
 @dataclass(frozen=True, kw_only=True)

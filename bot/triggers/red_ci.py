@@ -1,5 +1,6 @@
 """Red CI as a trigger: a failed run, a step in a failed job, or a run that a person names."""
 
+import hashlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -27,7 +28,6 @@ from selfdebug.bot.triggers.failures import (
     CiFailure,
     FailedJob,
     build_background,
-    diagnose_unrepaired,
     failures_of,
     lacks_python,
     not_red_here,
@@ -55,15 +55,19 @@ from selfdebug.bot.triggers.runs import (
     admit,
     branch_tip,
     find_pull,
+    is_red_release,
     read_run,
 )
 from selfdebug.bot.triggers.status import CancelPoller
+from selfdebug.bot.triggers.unrepaired import diagnoses, unrepairable, unstarted_runs, why_no_job
 from selfdebug.bot.triggers.work import RunOrder, WorkOrder, WorkResult
 from selfdebug.sandbox.contract import Cancelled, Toolchain
 
 IN_JOB_EVENTS = ("push", "pull_request")
 MAX_FAILURES = 5
 """Each way in which a run's jobs failed may take a sandbox of its own."""
+_TOO_MANY = f"Only {MAX_FAILURES} kinds of failure in a run are taken."
+_TAG = "A tag has no branch to fix."
 _WORST_FIRST = (
     Outcome.ERROR,
     Outcome.NOT_FIXED,
@@ -91,34 +95,38 @@ def handle_run(run: Run, context: Context, run_order: RunOrder) -> Handover:
         summary = f"The run failed, then passed on attempt {run.attempt}, so the failure is flaky."
         return Handover(outcome=str(Outcome.FLAKY), summary=summary)
     pull = admit(context, run)
-    if isinstance(pull, str):
+    if isinstance(pull, str) and not is_red_release(context, run):
         return Handover.skipped(single_line(pull))
 
-    failed_jobs, answer = (
-        read_failed_jobs(context, run),
-        _Answer(context, run, pull, run.workflow_id),
-    )
+    failed_jobs = read_failed_jobs(context, run)
+    is_tag = isinstance(pull, str)
+    if isinstance(pull, str):
+        pull, failed_jobs = None, [replace(job, barred=job.barred or _TAG) for job in failed_jobs]
+    answer = _Answer(context, run, pull, run.workflow_id)
     failures = failures_of(context, run, pull, failed_jobs)
-    results = []
+    results, undone = [], unrepairable(failed_jobs)
     for failure in failures[:MAX_FAILURES]:
         results.append(result := run_order(unasked_order(context, run, pull, failure)))
         answer.add(result, partial(_notes, context, failed_jobs, failure, result))
+        if result.verdict or result.conflict:
+            undone.append(replace(failure.failed, barred=answer.left_unsaid(result)))
         if result.interruption:
             break
         if result.items:
             answer.summarize(*not_red_here(failure, result.red))
-    if left := failures[MAX_FAILURES:]:
-        names = ", ".join(failure.failed.name for failure in left)
-        answer.summarize(
-            f"Only {MAX_FAILURES} kinds of failure in a run are taken, so not: {names}."
-        )
-    if not failed_jobs:
-        answer.summarize("The run has no failed job.")
-    reruns = [Rerun(run=run.id)] if may_pass_again(run, failed_jobs, results) else []
-    if diagnoses := diagnose_unrepaired(failed_jobs, is_rerun=bool(reruns)):
-        answer.diagnose(" ".join(diagnoses))
+    undone += (replace(failure.failed, barred=_TOO_MANY) for failure in failures[MAX_FAILURES:])
+    # A release that stopped halfway may have published a part already.
+    is_rerun = not is_tag and may_pass_again(run, failed_jobs, results)
+    said = diagnoses(undone, is_rerun=is_rerun) if failed_jobs else [why_no_job(context, run)]
+    answer.diagnose(run, undone, said)
     handover = answer.handover()
-    return replace(handover, steps=(*reruns, *handover.steps))
+    return replace(handover, steps=(*[Rerun(run=run.id)] * is_rerun, *handover.steps))
+
+
+def handle_unstarted(context: Context, run_order: RunOrder) -> list[Step]:
+    """For a sweep, since no event tells the Action of an invalid workflow file."""
+    runs = unstarted_runs(context)
+    return [step for run in runs for step in handle_run(run, context, run_order).steps]
 
 
 def may_pass_again(run: Run, jobs: Sequence[FailedJob], results: Sequence[WorkResult]) -> bool:
@@ -266,11 +274,33 @@ class _Answer:
             note = Note(thread=thread, text=redact(sentence, self._secrets), see=see)
             self._steps.setdefault(thread.key, note)
 
-    def diagnose(self, text: str) -> None:
-        """On the pull request or, for a branch, on the dashboard: a summary reaches nobody."""
-        self.summarize(text)
-        thread = _thread(self._build, self._pull, f"{self._workflow_key}-jobs")
-        self._steps[thread.key] = Note(thread=thread, text=redact(text, self._secrets))
+    def left_unsaid(self, result: WorkResult) -> str:
+        """Why the result holds no patch, unless the workflow's comment is its record."""
+        shown = self._steps.get(self._workflow_key)
+        if isinstance(shown, Report) and shown.record is result.verdict:
+            return ""
+        return (result.verdict.message if result.verdict else result.conflict).rstrip(".") + "."
+
+    def diagnose(self, run: Run, jobs: Sequence[FailedJob], said: Sequence[str]) -> None:
+        """All goes in the workflow's one comment, since a job's summary reaches nobody."""
+        if not said:
+            return
+        self.summarize(*said)
+        lead = f"{run.workflow} is red on {run.commit[:7]}, in {run.url}"
+        lines = [redact(line, self._secrets) for line in (lead, *said)]
+        thread = _thread(run, self._pull, self._workflow_key)
+        if not self._pull:
+            # An edit notifies nobody, so on the dashboard each new trouble has its own comment.
+            kinds = sorted({f"{job.name} {job.report.trouble}" for job in jobs})
+            digest = hashlib.sha256(ascii((run.branch, kinds)).encode()).hexdigest()[:8]
+            thread = Thread(0, f"{self._workflow_key}-{digest}", author=run.author)
+        shown = self._steps.get(self._workflow_key)
+        if isinstance(shown, Report):
+            step: Step = replace(shown, thread=thread, notes=(*lines, *shown.notes))
+        else:
+            earlier = [shown.text] if isinstance(shown, Note) else []
+            step = Note(thread=thread, text="\n\n".join([*lines, *earlier]))
+        self._steps[self._workflow_key] = step
 
     def handover(self) -> Handover:
         summary = redact(" ".join(dict.fromkeys(self._sentences)), self._secrets)
@@ -435,7 +465,7 @@ def repair_run(
     run, pull, failed_jobs = _read_address(context, address)
     failures = failures_of(context, run, pull, failed_jobs)
     if not failures:
-        said = diagnose_unrepaired(failed_jobs) or [job.says for job in failed_jobs[:1]]
+        said = diagnoses(unrepairable(failed_jobs) or failed_jobs[:1])
         raise SelfdebugError(
             f"the run shows nothing that a patch can mend. {' '.join(said)}"
             if said

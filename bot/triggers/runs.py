@@ -12,6 +12,7 @@ from selfdebug.bot.github.remote import full_sha
 from selfdebug.bot.triggers.context import Context
 
 RED = ("failure", "timed_out")
+NO_START = "startup_failure"
 _OWN_WORKFLOW = "selfdebug"
 _EVENTS = ("push", "pull_request", "schedule", "workflow_dispatch", "repository_dispatch")
 """After any other, such as issue_comment, a run's commit need not be the code that it tested."""
@@ -46,10 +47,14 @@ class Run(Build):
     path: str
     conclusion: str
     """Empty until it has ended."""
+    author: str = ""
+    """The person whose push or schedule started it."""
 
     @classmethod
     def of(cls, item: Json) -> "Run":
+        actor = item.get("actor") or {}
         return cls(
+            author=(actor.get("type") == "User" and actor.get("login")) or "",
             id=int(item["id"]),
             attempt=int(item.get("run_attempt") or 1),
             workflow=item.get("name") or "",
@@ -164,6 +169,16 @@ def admit(context: Context, build: Build) -> RedPull | str | None:
     return _newer(build.commit, pull.head) or pull
 
 
+def is_red_release(context: Context, run: Run) -> bool:
+    """A watched run for a tag, which has no branch to fix."""
+    if run.conclusion not in RED or run.from_fork or run.event not in ("push", "release"):
+        return False
+    if is_own_workflow(context, run) or not (run.branch and is_watched_workflow(context, run)):
+        return False
+    tag = context.client.find(f"/repos/{context.repo}/git/ref/tags/{quote(run.branch)}")
+    return isinstance(tag, dict)
+
+
 def red_branch_runs(context: Context, day: str) -> Iterator[Run]:
     """The failed runs since that UTC day began which may have started a repair of a branch."""
     path = f"/repos/{context.repo}/actions/runs"
@@ -217,7 +232,7 @@ def _refusal(context: Context, build: Build) -> str:
 
 
 def _not_red(run: Run) -> str:
-    if run.conclusion in RED:
+    if run.conclusion in (*RED, NO_START):
         return ""
     return {
         "": "The run has not finished, or is being run again.",
@@ -226,5 +241,4 @@ def _not_red(run: Run) -> str:
             "The run was cancelled, or a job outlived its `timeout-minutes`. To have a hang "
             "repaired, set that limit on the test step."
         ),
-        "startup_failure": "The workflow could not start, so no test ran; check its file.",
     }.get(run.conclusion, f"The run ended as {run.conclusion}, which is no failure.")

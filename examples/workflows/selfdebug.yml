@@ -29,7 +29,7 @@ concurrency:
     (github.event_name == 'schedule' || github.event_name == 'workflow_dispatch')
     && format('branch-{0}', github.event.inputs.follow
     || github.event.repository.default_branch || github.ref_name)
-    || (contains(fromJSON('["failure", "timed_out"]'), github.event.workflow_run.conclusion)
+    || (contains(fromJSON('["failure", "timed_out", "startup_failure"]'), github.event.workflow_run.conclusion)
     || github.event.workflow_run.conclusion == 'success'
     && startsWith(github.event.workflow_run.head_branch, 'selfdebug/'))
     && github.event.workflow_run.head_repository.full_name == github.repository
@@ -49,7 +49,7 @@ jobs:
   repair:
     if: >-
       github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
-      || (contains(fromJSON('["failure", "timed_out"]'), github.event.workflow_run.conclusion)
+      || (contains(fromJSON('["failure", "timed_out", "startup_failure"]'), github.event.workflow_run.conclusion)
       || github.event.workflow_run.conclusion == 'success'
       && startsWith(github.event.workflow_run.head_branch, 'selfdebug/'))
       && github.event.workflow_run.head_repository.full_name == github.repository

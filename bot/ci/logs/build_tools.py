@@ -36,6 +36,6 @@ def failed_task(output: Sequence[str]) -> FailedTask | None:
             own.append(line)
     lines = [*own, output[end][verdict.end() :], *output[end + 1 :]]
     # A goal's verdict may only say to look above.
-    errors = (n for n, line in enumerate(own) if re.match(r"\[ERROR\] +\S", line))
+    errors = (n for n, line in enumerate(own) if re.match(r"\[ERROR\] +\S|\[WARN.* failed", line))
     name = verdict["goal"] or verdict["task"] or ""
     return FailedTask(name, lines, next(errors, len(own)))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from selfdebug.bot.ci.logs.build_tools import failed_task
 from selfdebug.bot.ci.logs.findings import MAX_MESSAGE, Trouble
@@ -103,7 +104,7 @@ _CAUSES = (
     ),
     (
         Trouble.BUILD,
-        r"^error: could not compile|COMPILATION ERROR|Compilation failed|ninja: build stopped"
+        r"^error: could not compile|Compilation failed|ninja: build stopped"
         r"|Failed to compile|^Sphinx error|^Warning, treated as error|^sphinx\.errors\.",
     ),
     (Trouble.AUDIT, r"^(?:Found )?[1-9]\d* (?:known )?vulnerabilit(?:y|ies) (?:found|in )"),
@@ -128,7 +129,7 @@ _TOOLS = (
 _GATE = re.compile(r"""["'](?:failure|cancelled)["']|re-actors/alls-green""")
 _WITH_REASON = re.compile(ERROR_WORD.pattern + r"[^:]{0,40}: +[^\d\s]")
 _IN_WORKSPACE = re.compile(f"(?:{WORKSPACE.pattern})/")
-_LEVEL = re.compile(r"^(?:##\[error\]|\[ERROR\]|> )\s*| -> \[Help \d+\]$")
+_LEVEL = re.compile(r"^(?:##\[error\]|\[(?:ERROR|INFO|WARNING)\]|> )\s*| -> \[Help \d+\]$")
 _CHAINED = "The above exception was the direct cause"
 _EPILOGUE = re.compile(
     r"(?:Error: )?Process completed|The command \"|error Command failed|info Visit"
@@ -239,7 +240,8 @@ def _first_sign(lines: Sequence[str], signs: Sequence[tuple[Trouble, str]]) -> D
 def _with_reason(lines: Sequence[str]) -> str:
     """The first line and, as long as one only leads up to the next, that too."""
     said: list[str] = []
-    for line in list(filter(None, map(_plain, lines[:6])))[:3]:
+    worded = (line for line in map(_plain, lines[:6]) if re.search(r"\w", line))
+    for line in islice(worded, 3):
         said.append(line)
         if not line.endswith((":", "[")):
             break
