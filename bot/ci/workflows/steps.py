@@ -190,7 +190,9 @@ class Walk:
             },
             key=key,
             may_fail=holds(text(raw.get("continue-on-error")) or "false", scope) is True,
-            was_red=bool(logged) and logged.split() in (effect.script.split(), [uses]),
+            # The log masks a secret, where the script here has a placeholder.
+            was_red=bool(logged)
+            and logged.split() in (PLACEHOLDER.sub("***", effect.script).split(), [uses]),
         )
         own = _variables(raw.get("env"), scope).values()
         named = (scope["env"].get(name, "") for name in set(re.findall(r"\$\{?(\w+)", script)))
