@@ -90,6 +90,8 @@ def handle_sweep(event: Event, context: Context, run_order: RunOrder) -> Handove
     redone = {step.target.branch for step in swept.steps if isinstance(step, Propose)}
     steps = list(swept.steps)
     try:
+        with suppress(Refused):
+            steps += red_ci.handle_unstarted(context, run_order)
         for pull in list(our_pulls(context.client, context.repo)):
             if context.observer.cancelled():
                 break
