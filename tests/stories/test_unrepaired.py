@@ -132,7 +132,6 @@ def test_tests_that_fail_only_on_macos_share_the_comment(github, model, host):
     host.tell(repo, repo.fail_ci(jobs=jobs, pull=pull))
     host.tell(repo, repo.fail_ci(jobs=jobs, rerun=repo.runs[-1]))
 
-    print(said(pull))
     assert "cannot run macOS jobs" in said(pull) and "`pull-requests: write`" in said(pull)
     assert not model.requests
 
@@ -146,5 +145,4 @@ def test_a_set_up_that_fails_here_is_told_with_what_ci_said(github, bot):
         bot.run(repo, repo.fail_ci(RED, name="build"))
 
     text = said(repo.issues[0])
-    print(text)
     assert "missing-installer" in text and "build: 1 test failed" in text

@@ -125,20 +125,26 @@ def test_run_that_passed_on_a_later_attempt_is_flaky(github, skips):
 
 
 @pytest.mark.parametrize(
-    ("job", "word"),
-    [
-        (Job(output="calc.py:1:1: F401 `os` is unused", command="pre-commit run -a"), "lint"),
-        (Job(output="ERROR: No matching distribution found", command="pip install x"), "Install"),
-        (Job(output="--- FAIL: TestAdd (0.00s)\nFAIL\n", command="make all"), "cannot run those"),
-        (Job(output=None), "is lost"),
-        (Job(log=bytes(range(32)) * 99), "not text"),
-    ],
+    ("job", "word"), [(Job(output=None), "is lost"), (Job(log=bytes(range(32)) * 99), "not text")]
 )
-def test_failure_that_cannot_be_run_again_is_only_summed_up(github, skips, job, word):
+def test_log_that_cannot_be_read_is_named_on_the_pull(github, skips, job, word):
     repo, pull = red_pull(github)
 
-    assert word in skips(repo, repo.fail_ci(jobs=[job], pull=pull))
-    assert not github.writes
+    skips(repo, repo.fail_ci(jobs=[job], pull=pull))
+
+    [comment] = pull.comments
+    assert word in comment.body
+
+
+def test_jobs_that_failed_alike_share_a_line_and_none_is_dropped(github, skips):
+    repo, pull = red_pull(github)
+    names = ["a", "a", *"bcdef"]
+    jobs = [Job(name=f"job{n}", output=f"Bad credentials for {x}") for n, x in enumerate(names)]
+
+    skips(repo, repo.fail_ci(jobs=jobs, pull=pull))
+
+    [comment] = pull.comments
+    assert "The same goes for job1." in comment.body and "Also red: job6." in comment.body
 
 
 def test_expired_or_huge_log_is_named(github, skips, monkeypatch):
