@@ -53,6 +53,7 @@ TOOLS = (
     Tool("cargo fmt", r"cargo(?: \+\S+)? fmt", "", ("--check",), (), (".rs",)),
     Tool("gofmt", "gofmt", "", ("-l", "-d"), ("-w",), (".go",)),
     Tool("prettier", "prettier", "", ("--check", "-c", "--list-different", "-l"), ("--write",)),
+    Tool("cog", "cog(?:app)?", "cogapp", ("--check", "--diff"), ("-r",)),
     Tool("eslint", "eslint", writes=("--fix",)),
     Tool("cargo clippy", r"cargo(?: \+\S+)? (?:clippy|check)"),
     Tool("go vet", "go vet|staticcheck|golangci-lint run"),

@@ -30,6 +30,7 @@ from selfdebug.sandbox.contract import RUNNER_VARIABLES, WORKSPACE, Recipe, Sand
 from selfdebug.sandbox.encoding import decode_text
 from selfdebug.sandbox.languages.contract import Guess
 from selfdebug.sandbox.languages.python.guess import leaves_tests_out
+from selfdebug.sandbox.languages.python.interpreters import satisfies
 from selfdebug.sandbox.languages.registry import guess_recipe
 
 Keys = dict[str, Any]
@@ -146,7 +147,9 @@ def _find_job(
     root: Path, resolved: Resolved, failed: CIJob | None, machine: Machine
 ) -> JobRecipe | None:
     """The one that `failed` names, or else the workflows' main test job."""
-    known = Known(has_python=cache(machine.has_python), read=partial(read_text, root))
+    python = resolved.configured.get("python")
+    has_python = partial(satisfies, python) if python else cache(machine.has_python)
+    known = Known(has_python=has_python, read=partial(read_text, root))
     try:
         if failed:
             known = replace(known, job=failed.name, event=failed.event, script=failed.script)

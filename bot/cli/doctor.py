@@ -25,18 +25,19 @@ _COLOURS = {Status.OK: "green", Status.WARNING: "yellow", Status.PROBLEM: "bold 
 
 @click.command("doctor")
 @path_argument
+@click.option("--run", is_flag=True, help="Also run CI's jobs in the sandbox, as a repair would.")
 @model_options
 @sandbox_option
 @json_option
 def command(
-    path: Path, model: str | None, base_url: str | None, sandbox: str, as_json: bool
+    path: Path, run: bool, model: str | None, base_url: str | None, sandbox: str, as_json: bool
 ) -> int:
     """Check git, the sandbox, the config, the model, the token and the repo at PATH.
 
     It changes nothing, and makes one tiny call to the model. Exits with 1 if it finds a problem.
     """
     console, findings = make_console(), {}
-    for name, finding in examine(path, settings_from(sandbox, model, base_url)):
+    for name, finding in examine(path, settings_from(sandbox, model, base_url), run=run):
         findings[name] = finding
         if not as_json:
             console.print(_line(name, finding), soft_wrap=True)
@@ -48,7 +49,9 @@ def command(
         checks = [{"name": name, **asdict(finding)} for name, finding in findings.items()]
         click.echo(json.dumps({"ok": not problems, "checks": checks}, indent=2))
     else:
-        console.print(plain(f"\n{counted(problems, 'problem')}, {counted(warnings, 'warning')}"))
+        untried = "" if run else ". The recipe was only read; --run tries it"
+        total = f"{counted(problems, 'problem')}, {counted(warnings, 'warning')}"
+        console.print(plain(f"\n{total}{untried}"))
     return 1 if problems else 0
 
 
@@ -62,8 +65,7 @@ def _line(name: str, finding: Finding) -> Text:
 
 def _details(finding: Finding) -> Iterator[Text]:
     for part in finding.parts:
-        yield Text.assemble(
-            f"{'':<11}{part.key:<14}", plain(part.value), plain(f"  ({part.origin})", "dim")
-        )
+        origin = plain(part.origin and f"  ({part.origin})", "dim")
+        yield Text.assemble(f"{'':<11}{part.key:<14}", plain(part.value), origin)
     for gap in finding.gaps:
         yield Text.assemble((f"{'':<11}{'not as in CI':<14}", "yellow"), plain(gap))

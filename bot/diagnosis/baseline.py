@@ -306,7 +306,9 @@ def _summarise(
     lacks = {t.id: here.lack(t, baseline.coverage.get(t.id, {}), task.reported) for t in red}
     lacks |= only_here([t for t in red if not lacks[t.id]], recipe.steps, task, tree)
     red = tuple(test for test in red if not lacks[test.id])
-    _require_test_dependencies(red, tree, test_files)
+    # If CI lacks the package too, the repo's own list of dependencies is at fault.
+    if not (recipe.steps and any(_MISSING_MODULE.search(f.message) for f in task.reported)):
+        _require_test_dependencies(red, tree, test_files)
     return replace(
         baseline,
         groups=group_by_cause(red, baseline.coverage, test_files),
@@ -437,7 +439,7 @@ def nothing_to_repair(task: Task, baseline: Baseline) -> tuple[Outcome, Reason, 
         # A step that fails on the way there is the likelier cause.
         steps = baseline.steps[: (*baseline.steps, baseline.ci_step).index(baseline.ci_step) + 1]
         lacking = {test: lack for test, lack in lacking.items() if test in wanted or test in steps}
-    elif baseline.suite.passed and set(lacking.values()) <= {NETWORK}:
+    elif _is_green(baseline):
         return Outcome.ALREADY_GREEN, Reason.PASSING, _what_ran(baseline)
     if lacking:
         # What the user can supply comes first.
@@ -456,6 +458,16 @@ def nothing_to_repair(task: Task, baseline: Baseline) -> tuple[Outcome, Reason, 
         return Outcome.NOT_REPRODUCED, *_step_is_not_red(task.step, baseline)
     message = "The reported tests did not run here; set `test` and `setup` to what CI runs"
     return Outcome.NOT_REPRODUCED, Reason.ENVIRONMENT, message
+
+
+def _is_green(baseline: Baseline) -> bool:
+    """Beside tests that pass, a step that cannot work here is only skipped."""
+    results, passed = baseline.suite.results, baseline.suite.passed
+    has_tests = any(not results[test].check for test in passed)
+    return bool(passed) and all(
+        lack == NETWORK or (has_tests and results[test].check)
+        for test, lack in baseline.lacking.items()
+    )
 
 
 def _step_is_not_red(named: RedStep, baseline: Baseline) -> tuple[Reason, str]:

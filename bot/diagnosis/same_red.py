@@ -212,6 +212,10 @@ def is_coverage_gate(failure: TestResult) -> bool:
     return failure.check and _diagnosis(failure).trouble is Trouble.COVERAGE
 
 
+def is_before_the_work(failure: TestResult) -> bool:
+    return _diagnosis(failure).trouble in _BEFORE_THE_WORK
+
+
 def _diagnosis(failure: TestResult) -> Diagnosis:
     return diagnose(failure.details.split("\n"), failure.id, tests_finished=False)
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Sequence
 
 from selfdebug.bot.diagnosis.reproduction import Reproduction
 from selfdebug.bot.patch import Author, Patch
-from selfdebug.bot.proof.step_fixers import mend_steps
+from selfdebug.bot.proof.step_fixers import StepFixers
 from selfdebug.sandbox.checks import last_call
-from selfdebug.sandbox.contract import Changes, File, check_id
+from selfdebug.sandbox.contract import Changes, File, Step, check_id
 from selfdebug.sandbox.results import TestResult
 from selfdebug.sandbox.runner.checks import REWRITES, watch
 
@@ -18,7 +18,7 @@ def fixers_patch(
 
     `defaults` says that the config lists no fixers, so that a check may serve as its own.
     """
-    changes, steps = mend_steps({}, red, objection_to)
+    changes, steps = _mend_steps({}, red, objection_to)
     if steps:
         names = [" ".join(step.id.removeprefix("check: ").split()) for step in steps]
         return Patch(
@@ -59,7 +59,14 @@ def polished(
 ) -> Changes:
     """A programmer's patch after the fixers have been over its files, and over the red steps."""
     written = {path for path, file in changes.items() if file}
-    return mend_steps(_tidy(changes, written, red)[0], red, objection_to)[0]
+    return _mend_steps(_tidy(changes, written, red)[0], red, objection_to)[0]
+
+
+def _mend_steps(
+    changes: Changes, red: Reproduction, objection_to: Callable[[Changes], str]
+) -> tuple[Changes, list[Step]]:
+    fixers = StepFixers(red.runner, red.bug.tree, red.meter.say, objection_to)
+    return fixers.mend(changes, (result for group in red.bug.failures for result in group))
 
 
 def _plans(check: str, result: TestResult, red: Reproduction, defaults: bool) -> list[list[str]]:

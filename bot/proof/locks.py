@@ -2,13 +2,17 @@
 
 import posixpath
 import re
-from collections.abc import Iterable
+import shlex
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
 
-from selfdebug.bot.diagnosis.reproduction import Reproduction
 from selfdebug.bot.text import decode
-from selfdebug.bot.tree import is_within
+from selfdebug.bot.tree import SourceTree, is_within
 from selfdebug.sandbox.contract import Changes, File, Step
 from selfdebug.sandbox.languages.registry import is_manifest
+from selfdebug.sandbox.results import TestResult
+from selfdebug.sandbox.runner.runner import TestRunner
 
 _COMMANDS = {
     "uv.lock": "uv lock",
@@ -22,7 +26,9 @@ _COMMANDS = {
     "go.sum": "go mod tidy",
 }
 """Each moves no version that the manifest leaves alone."""
-_STRICT = "unset UV_LOCKED UV_FROZEN UV_EXCLUDE_NEWER"
+_LENIENT = "unset UV_LOCKED UV_FROZEN UV_EXCLUDE_NEWER"
+_SPEAKS_OF_A_LOCK = re.compile(r"(?i)(?<![a-z])lock(?:ed|file| file)?\b|\bgo\.sum\b")
+_BROKEN_CRATE = re.compile(r"(?m)^error: (?:could not compile|failed to download) `(\w[\w-]*)")
 _HOST = re.compile(r"\bhttps?://(?:[^\s/@\"']*+@)?([\w.-]++)")
 _PUBLIC = re.compile(
     r"pypi\.org|files\.pythonhosted\.org|registry\.(?:npmjs\.org|yarnpkg\.com)|github\.com"
@@ -30,66 +36,83 @@ _PUBLIC = re.compile(
 _NAMES_A_SOURCE = re.compile(r"(?m)^.*\b(?:registry|url|resolved|source|tarball)\b.*$")
 
 
-def renewable(red: Reproduction) -> dict[str, Step]:
-    """The locks whose package manager the job runs, each with the last step that does."""
-    found = {}
-    for path in sorted(p for p in red.bug.tree.paths if posixpath.basename(p) in _COMMANDS):
-        uses = re.compile(rf"\b{program_for(path)}\b")
-        steps = [step for step in red.runner.environment.recipe.steps if not step.skip]
-        # Failing that, it may be behind make or tox.
-        if users := [step for step in steps if uses.search(step.script)] or steps:
-            found[path] = users[-1]
-    return found
+@dataclass(frozen=True)
+class Locks:
+    """Those of one tree, in one job."""
+
+    runner: TestRunner
+    tree: SourceTree
+    say: Callable[[str], None]
+
+    @cached_property
+    def renewable(self) -> dict[str, Step]:
+        """Each with the last step that runs its package manager."""
+        found = {}
+        steps = [step for step in self.runner.environment.recipe.steps if not step.skip]
+        for path in sorted(p for p in self.tree.paths if posixpath.basename(p) in _COMMANDS):
+            uses = re.compile(rf"\b{_program_for(path)}\b")
+            # Failing that, it may be behind make or tox.
+            if users := [step for step in steps if uses.search(step.script)] or steps:
+                found[path] = users[-1]
+        return found
+
+    def left_out_of(self, changes: Changes) -> Changes:
+        return {path: file for path, file in changes.items() if path not in self.renewable}
+
+    def following(self, changes: Changes) -> Changes:
+        """The patch, with the locks that it edits or outdates as their tools write them."""
+        manifests = self._manifests(changes)
+        outdated = [
+            lock
+            for lock in self.renewable
+            if lock in changes or any(is_within(p, posixpath.dirname(lock)) for p in manifests)
+        ]
+        return {**self.left_out_of(changes), **self._renewed(outdated, changes)}
+
+    def blamed_by(self, step: Step, result: TestResult, changes: Changes) -> Changes:
+        """The locks that a red step complains of, renewed."""
+        said = f"{step.script}\n{result.details}"
+        locks = [p for p in self.renewable if re.search(rf"(?i)\b{_program_for(p)}\b", said)]
+        named = {frame.path for frame in result.frames}
+        near = [p for p in locks if p in named or posixpath.dirname(p) == step.directory]
+        locks = [lock for lock in near or locks[:1] if lock not in changes]
+        for crate in _BROKEN_CRATE.findall(result.details)[:1]:
+            # Only a crate from elsewhere has a `source`.
+            entry = re.compile(rf'name = "{crate}"\s+version = \S+\s+source = ')
+            if holders := [lock for lock in locks if entry.search(self.tree.text(lock) or "")]:
+                return self._renewed(holders, changes, f"cargo update -p {crate}")
+        return self._renewed(locks, changes) if _SPEAKS_OF_A_LOCK.search(result.details) else {}
+
+    def _renewed(self, locks: Iterable[str], changes: Changes, command: str = "") -> Changes:
+        """The tools have the network, so they see only the manifests, which the guards read."""
+        written = {}
+        for lock in locks:
+            step, (folder, name) = self.renewable[lock], posixpath.split(lock)
+            way = shlex.quote(posixpath.relpath(f"/{folder}", f"/{step.directory}"))
+            script = f"{_LENIENT}\ncd {way}\n{command or _COMMANDS[name]}"
+            self.say(f"Renewing {lock} with {_program_for(lock)}")
+            watched = self.runner.at_step(
+                step.id, self._manifests(changes), script, fetch=[lock], online=True
+            )
+            data, old = watched.rewritten.get(lock), self.tree.file(lock)
+            if watched.completed.exit_code:
+                self.say(f"That failed: {' '.join(watched.completed.output.split())[-200:]}")
+            elif not (data and old):
+                continue
+            # This machine's mirror would end up in the lock, and CI may not know it.
+            elif hosts := sorted(_hosts(data) - _hosts(old.data)):
+                self.say(f"Not using the new {lock}: it would name {hosts[0]}")
+            else:
+                written[lock] = File(data, old.executable)
+        return written
+
+    def _manifests(self, changes: Changes) -> Changes:
+        exists = self.tree.paths.__contains__
+        return {path: file for path, file in changes.items() if is_manifest(path, exists)}
 
 
-def program_for(lock: str) -> str:
+def _program_for(lock: str) -> str:
     return next(word for word in _COMMANDS[posixpath.basename(lock)].split() if "=" not in word)
-
-
-def without_locks(changes: Changes, red: Reproduction) -> Changes:
-    locks = renewable(red)
-    return {path: file for path, file in changes.items() if path not in locks}
-
-
-def with_own_locks(changes: Changes, red: Reproduction) -> Changes:
-    """The locks that a patch edits, or whose manifest it changes, as their tools write them."""
-    manifests = _manifests(changes, red)
-    outdated = [
-        lock
-        for lock in renewable(red)
-        if lock in changes or any(is_within(path, posixpath.dirname(lock)) for path in manifests)
-    ]
-    return {**without_locks(changes, red), **renewed(outdated, changes, red)}
-
-
-def renewed(locks: Iterable[str], changes: Changes, red: Reproduction) -> Changes:
-    """What the package managers make of these locks, where that is something new.
-
-    They have the network, so they see only the patch's manifests, which the guards have read.
-    """
-    steps, written = renewable(red), {}
-    for lock in locks:
-        step, folder = steps[lock], posixpath.dirname(lock)
-        way = posixpath.relpath(f"/{folder}", f"/{step.directory}").replace("'", "'\\''")
-        command = f"{_STRICT}\ncd '{way}'\n{_COMMANDS[posixpath.basename(lock)]}"
-        red.meter.say(f"Renewing {lock} with {program_for(lock)}")
-        watched = red.runner.at_step(
-            step.id, _manifests(changes, red), command, fetch=[lock], online=True
-        )
-        data, old = watched.rewritten.get(lock), red.bug.tree.file(lock)
-        if watched.completed.exit_code or not (data and old):
-            continue
-        # This machine's mirror would end up in the lock, and CI may not know it.
-        if hosts := sorted(_hosts(data) - _hosts(old.data)):
-            red.meter.say(f"Not using the new {lock}: it would name {hosts[0]}")
-        else:
-            written[lock] = File(data, old.executable)
-    return written
-
-
-def _manifests(changes: Changes, red: Reproduction) -> Changes:
-    exists = red.bug.tree.paths.__contains__
-    return {path: file for path, file in changes.items() if is_manifest(path, exists)}
 
 
 def _hosts(lock: bytes) -> set[str]:

@@ -118,8 +118,13 @@ class Proven:
     proof: Proof
     caveats: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
-    unfinished: str = ""
-    """For the programmer, if the job goes on to fail in a later step."""
+    next_red: Group = ()
+    """What the job goes on to fail at, in a later step."""
+
+    @property
+    def unfinished(self) -> str:
+        """That, as feedback."""
+        return rejection.unfinished(self.next_red) if self.next_red else ""
 
 
 @dataclass

@@ -25,6 +25,8 @@ class Rejection:
     feedback: str
     tests: frozenset[str] = frozenset()
     """The tests that turned it down."""
+    failures: tuple[TestResult, ...] = ()
+    """The results of those that failed."""
 
     def record(self, recorder: Recorder) -> None:
         """As the end of the current round."""
@@ -51,6 +53,14 @@ def lock_by_hand() -> Rejection:
     summary = "the lock file is not what its package manager writes"
     feedback = f"The patch was refused: {summary}. Change the manifest, and the lock follows."
     return Rejection(Verdict.REFUSED, summary, feedback)
+
+
+def unfinished(next_red: Sequence[TestResult]) -> str:
+    return (
+        "That turns the red step green, and the job goes on to fail in another. Keep your "
+        "change, mend this too, and submit the whole patch.\n\n"
+        + describe_failures(next_red, FEEDBACK_TOKENS)
+    )
 
 
 def never_red() -> Rejection:
@@ -106,4 +116,4 @@ def _reject(verdict: Verdict, headline: str, run: SuiteRun, tests: Collection[st
         parts.append("The end of the output:\n" + fence(clip(run.output, FEEDBACK_TOKENS // 2)))
     first = [*(f"{test.id}: {one_line(test)}" for test in failed[:1]), *absent, run.problem][0]
     summary = single_line(f"{headline}: {first}" if first else headline)
-    return Rejection(verdict, summary, "\n\n".join(parts), frozenset(tests))
+    return Rejection(verdict, summary, "\n\n".join(parts), frozenset(tests), tuple(failed))

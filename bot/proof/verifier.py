@@ -16,7 +16,7 @@ from selfdebug.bot.proof.guards.edit import Policy
 from selfdebug.bot.proof.guards.inspect import inspect_patch
 from selfdebug.bot.proof.guards.paths import check_paths
 from selfdebug.bot.proof.guards.updates import check_update
-from selfdebug.bot.proof.locks import with_own_locks, without_locks
+from selfdebug.bot.proof.locks import Locks
 from selfdebug.bot.proof.proof import Proven, prove
 from selfdebug.bot.proof.rejection import Rejection
 from selfdebug.bot.proof.steadiness import prove_steady
@@ -36,6 +36,8 @@ SHORT_SECONDS = 30
 MOST_OF_A_LONG_SUITE = 200
 """Most of its tests' times are unknown, so the quick check counts them instead."""
 
+_MOST_TIDYINGS = 3
+
 _FURTHEST_FIRST = (Verdict.REGRESSED, Verdict.STILL_FAILING, Verdict.REFUSED, Verdict.REPEATED)
 _NOT_NEEDED = Rejection(Verdict.INTERRUPTED, "passed the quick checks; another was proven", "")
 
@@ -54,6 +56,7 @@ class Verifier:
     def __init__(self, red: Reproduction, policy: Policy, config: Config, others: WholeCI) -> None:
         self.policy = policy
         self._red, self._others = red, others
+        self._locks = Locks(red.runner, red.bug.tree, red.meter.say)
         self._budget = config.budget.proof_seconds
         self._rejected: list[tuple[Changes, int, Rejection]] = []
         self._proven: list[tuple[Changes, Proven]] = []
@@ -73,6 +76,8 @@ class Verifier:
             elif all(result.changes != other.changes for _, other in admitted):
                 admitted.append((sent, result))
         tested = self._test([patch for _, patch in admitted])
+        if len(tested) == 1:
+            tested = [self._with_layout_mended(tested[0])]
         rulings[:0] = zip((sent for sent, _ in admitted), tested, strict=True)
         for sent, ruling in rulings:
             if isinstance(ruling.result, Rejection) and round_number:
@@ -98,8 +103,12 @@ class Verifier:
             return Ruling(patch, "", rejection.refused(refusals))
         # The fixers run repo code over the patch, so the guards come before them and after.
         result, tidy = self._repeat(patch) or self._refusal(patch), patch
-        if not result and patch.author is not Author.FIXERS:
-            tidy = replace(patch, changes=with_own_locks(patch.changes, self._red))
+        has_lock = not self._locks.renewable.keys().isdisjoint(patch.changes)
+        is_as_given = patch.author is Author.FIXERS or (
+            patch.author is Author.COMMIT and not has_lock
+        )
+        if not (result or is_as_given):
+            tidy = replace(patch, changes=self._locks.following(patch.changes))
             if tidy != patch and (patch.author is Author.COMMIT or not tidy.changes):
                 result = rejection.lock_by_hand()
         result = result or self._failed_install(tidy)
@@ -128,7 +137,7 @@ class Verifier:
             bug = replace(bug, before_change={})  # They keep the meaning, so they undo no intent.
         # A commit's message is its author's, and is not published by us.
         text = "" if patch.author is Author.COMMIT else f"{patch.title}\n{patch.explanation}"
-        refusals = inspect_patch(without_locks(patch.changes, self._red), bug, policy, text=text)
+        refusals = inspect_patch(self._locks.left_out_of(patch.changes), bug, policy, text=text)
         # A renewed lock is a tool's work, but it may still take an update back.
         refusals = refusals or tuple(check_update(patch.changes, self._red.bug))
         return rejection.refused(refusals) if refusals else None
@@ -172,6 +181,21 @@ class Verifier:
                 self.remember(result)
             results[index] = result
         return [Ruling(patch, diffs[n], results[n]) for n, patch in enumerate(patches)]
+
+    def _with_layout_mended(self, ruling: Ruling) -> Ruling:
+        """A patch that displeases only a formatter, in any job, need not go back to its author."""
+        for _ in range(_MOST_TIDYINGS):
+            patch, result = ruling.patch, ruling.result
+            if not isinstance(result, Rejection) or result.verdict is not Verdict.REGRESSED:
+                break
+            if patch.author is Author.COMMIT:
+                break
+            changes = self._others.tidied(patch.changes, result, self.objection_to_fixers)
+            tidy = replace(patch, changes=changes)
+            if changes == patch.changes or self._refusal(tidy) or self._failed_install(tidy):
+                break
+            [ruling] = self._test([tidy])
+        return ruling
 
     def remember(self, verdict: Rejection) -> None:
         self._vetoes |= dict.fromkeys(sorted(verdict.tests & self._red.baseline.suite.passed))

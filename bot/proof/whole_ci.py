@@ -1,23 +1,24 @@
 """Extends a proof to the rest of CI: the job's other steps, and the other jobs."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Protocol
 
 from selfdebug.bot.diagnosis.baseline import Baseline
-from selfdebug.bot.diagnosis.failures import describe_failures
 from selfdebug.bot.diagnosis.same_red import Surroundings, cause_of, shown
 from selfdebug.bot.proof import rejection
 from selfdebug.bot.proof.breaks import apparent_breaks, confirm_breaks
 from selfdebug.bot.proof.other_projects import OtherProjects, Project
 from selfdebug.bot.proof.proof import Proven
-from selfdebug.bot.proof.rejection import FEEDBACK_TOKENS, Rejection
+from selfdebug.bot.proof.rejection import Rejection
+from selfdebug.bot.proof.step_fixers import StepFixers
 from selfdebug.bot.records.run import JobResult, Verdict
 from selfdebug.bot.sanitize import single_line
-from selfdebug.sandbox.contract import SandboxError, Step
+from selfdebug.sandbox.contract import Changes, SandboxError
 from selfdebug.sandbox.results import Status, SuiteRun
 from selfdebug.sandbox.runner.rebuilds import RebuildFailed
+from selfdebug.sandbox.runner.runner import TestRunner
 
 _NO_TIME = "`budget.proof_seconds` ran out"
 
@@ -27,7 +28,10 @@ class Job(Project, Protocol):
     def name(self) -> str: ...
     @property
     def surroundings(self) -> Surroundings: ...
-    def require_its_python(self) -> None: ...
+    @property
+    def unlike_ci(self) -> str: ...
+    @property
+    def speaks_for_ci(self) -> bool: ...
 
 
 class WholeCI:
@@ -42,30 +46,43 @@ class WholeCI:
         """`jobs` are to be run, or left to CI. Those named in `also_red` failed as `home` did."""
         self._home, self._baseline, self._projects = home, baseline, projects
         self._jobs, self._also_red = jobs, also_red
-        self._before: dict[str, SuiteRun] = {}
-        self._cannot_run: dict[str, JobResult] = {}
+        self._before: dict[int, SuiteRun] = {}
+        self._cannot_run: dict[int, JobResult] = {}
+        self._objector = home
+        """The job that turned the last patch down."""
 
     def prove(self, proven: Proven) -> Proven | Rejection:
         result = self._rest_of_job(proven)
         result = result if isinstance(result, Rejection) else self._projects.prove(result)
-        if isinstance(result, Rejection):
-            return result
-        seconds, began, listed = self._home.config.budget.proof_seconds, time.monotonic(), []
-        for job in self._jobs:
-            if isinstance(job, JobResult):
-                listed.append(job)
+        seconds, began = self._home.config.budget.proof_seconds, time.monotonic()
+        unrun = []
+        for number, job in enumerate(self._jobs):
+            if isinstance(result, Rejection):
+                break
+            if isinstance(job := self._cannot_run.get(number, job), JobResult):
+                result = _listing(result, job)
             elif seconds and time.monotonic() - began > seconds:
-                listed.append(JobResult(job.name, False, _NO_TIME))
-            elif isinstance(outcome := self._other_job(job, result), Rejection):
-                summary = single_line(f"in the job {job.name}, {outcome.summary}")
-                feedback = f"In CI's job {job.name}: {outcome.feedback}"
-                return Rejection(outcome.verdict, summary, feedback)
-            else:
-                listed.append(outcome)
-        unrun = ", ".join(job.name for job in listed if job.note == _NO_TIME)
-        doubts = (*result.doubts, *([f"{_NO_TIME} before these jobs: {unrun}."] if unrun else []))
-        proof = replace(result.proof, jobs=(*result.proof.jobs, *listed))
-        return replace(result, proof=proof, doubts=doubts)
+                unrun.append(job.name)
+                result = _listing(result, JobResult(job.name, False, _NO_TIME))
+            elif isinstance(result := self._other_job(number, job, result), Rejection):
+                self._objector = job
+                summary = single_line(f"in the job {job.name}, {result.summary}")
+                feedback = f"In CI's job {job.name}: {result.feedback}"
+                result = replace(result, summary=summary, feedback=feedback)
+        if isinstance(result, Rejection) or not unrun:
+            return result
+        doubt = f"{_NO_TIME} before these jobs: {', '.join(unrun)}."
+        return replace(result, doubts=(*result.doubts, doubt))
+
+    def tidied(
+        self, changes: Changes, rejected: Rejection, objection_to: Callable[[Changes], str]
+    ) -> Changes:
+        """The patch after the tools of the steps that it has just turned red have been over it."""
+        job, self._objector = self._objector, self._home
+        if not rejected.failures or not all(each.check for each in rejected.failures):
+            return changes
+        fixers = StepFixers(job.runner, job.surroundings.tree, job.say, objection_to)
+        return fixers.mend(changes, rejected.failures)[0]
 
     def _rest_of_job(self, proven: Proven) -> Proven | Rejection:
         """Sorts what is still red: the sandbox's doing, another cause, or the next step."""
@@ -93,71 +110,100 @@ class WholeCI:
         )
         if baseline.steps:
             red = f"{shown(proof.already_failing[0])} is still red" if proof.already_failing else ""
-            skipped = _skipped(baseline.suite, home.runner.environment.recipe.steps, lacking)
-            proof = replace(proof, jobs=(JobResult(home.name, not red, red or skipped),))
-        next_red = [test for test in failures if test.id not in lacking and test.step]
+            note = red or _notes(home, baseline.suite, lacking)
+            own = JobResult(home.name, home.speaks_for_ci and not red, note)
+            proof = replace(proof, jobs=(own,))
+        next_red = tuple(test for test in failures if test.id not in lacking and test.step)
         if other_causes or not next_red:
             return replace(proven, proof=proof)
         doubt = f"The job is still red, at {shown(next_red[0].id)}: {cause_of(next_red[0])}"
-        feedback = (
-            "That turns the red step green, and the job goes on to fail in another. Keep your "
-            "change, mend this too, and submit the whole patch.\n\n"
-            + describe_failures(next_red, FEEDBACK_TOKENS)
-        )
-        return replace(proven, proof=proof, doubts=(*proven.doubts, doubt), unfinished=feedback)
+        return replace(proven, proof=proof, doubts=(*proven.doubts, doubt), next_red=next_red)
 
-    def _other_job(self, job: Job, proven: Proven) -> JobResult | Rejection:
-        if job.name in self._cannot_run:
-            return self._cannot_run[job.name]
+    def _other_job(self, number: int, job: Job, proven: Proven) -> Proven | Rejection:
         job.say(f"Running CI's job {job.name} with the patch")
         try:
-            job.require_its_python()
             with job.runner.fresh() as runner:
-                after = runner.run(proven.changes)
-                if after.failed:
-                    if job.name not in self._before:
-                        self._before[job.name] = runner.run({})
-                    before = self._before[job.name]
-                    suspects = apparent_breaks(before, after)
-                    if broken := confirm_breaks(runner, proven.changes, suspects):
-                        return rejection.regressed(after, broken)
+                after, broken = self._breaks(number, runner, proven.changes)
+                # No patch may change the test that reproduces an issue, so none can mend this.
+                frozen = {path: proven.changes[path] for path in proven.proof.added_tests}
+                is_lint = all(test.check for test in after.failures)
+                by_test = frozen and broken and is_lint and broken <= runner.run(frozen).failed
         except RebuildFailed as error:
             feedback = rejection.install_feedback(error)
             return Rejection(Verdict.REGRESSED, single_line(str(error)), feedback)
         except SandboxError as error:
             if error.retryable:
                 raise
-            return self._cannot_run.setdefault(job.name, cannot_run(job.name, error))
+            self._cannot_run[number] = cannot_run(job.name, error)
+            return _listing(proven, self._cannot_run[number])
+        if by_test:
+            note = f"the issue's test turns {shown(min(broken))} red"
+            proven = replace(proven, doubts=(*proven.doubts, f"In the job {job.name}, {note}."))
+            return _listing(proven, JobResult(job.name, False, note))
+        if broken:
+            return rejection.regressed(after, broken)
         lacking = {test.id for test in after.failures if job.surroundings.lack(test, {})}
         unfixed = [t for t in after.failures if t.id in proven.proof.tests and t.id not in lacking]
         if unfixed and job.name in self._also_red:
             return rejection.still_failing(after, unfixed)
-        return result_of(job.name, after, job.runner.environment.recipe.steps, lacking)
+        return _listing(_counting(proven, after), result_of(job, after, lacking))
+
+    def _breaks(
+        self, number: int, runner: TestRunner, changes: Changes
+    ) -> tuple[SuiteRun, frozenset[str]]:
+        after = runner.run(changes)
+        if not after.failed and after.complete:
+            return after, frozenset()
+        if number not in self._before:
+            before = self._before[number] = runner.run({})
+            # Only a run without the patch shows which steps cannot work offline.
+            if after.failed & (before.results.keys() - before.passed - before.failed):
+                after = runner.run(changes)
+        return after, confirm_breaks(runner, changes, apparent_breaks(self._before[number], after))
+
+
+def _listing(proven: Proven, job: JobResult) -> Proven:
+    return replace(proven, proof=replace(proven.proof, jobs=(*proven.proof.jobs, job)))
+
+
+def _counting(proven: Proven, run: SuiteRun) -> Proven:
+    """The suite of a job that only lints is that of the first job that tests."""
+    if proven.proof.suite_total:
+        return proven
+    tests = [test.status for test in run.results.values() if not test.check]
+    proof = replace(
+        proven.proof,
+        suite_ran=len(tests) - tests.count(Status.SKIPPED),
+        suite_total=len(tests),
+        passed_before=tests.count(Status.PASSED),
+    )
+    return replace(proven, proof=proof)
 
 
 def cannot_run(name: str, error: Exception) -> JobResult:
     return JobResult(name, False, single_line(str(error).partition("; ")[0], 200))
 
 
-def result_of(
-    name: str, run: SuiteRun, steps: Sequence[Step], lacking: Collection[str]
-) -> JobResult:
+def result_of(job: Job, run: SuiteRun, lacking: Collection[str]) -> JobResult:
     if red := [test for test in run.failures if test.id not in lacking]:
-        return JobResult(name, False, f"{shown(red[0].id)} is red here even without the patch")
+        return JobResult(job.name, False, f"{shown(red[0].id)} is red here even without a patch")
     if not run.complete:
-        return JobResult(name, False, single_line(run.problem or "it did not finish", 200))
+        return JobResult(job.name, False, single_line(run.problem or "it did not finish", 200))
+    steps = job.runner.environment.recipe.steps
     scripts = [step.id for step in steps if step.script and step.id in run.results]
     has_tests = any(not run.results[test].check for test in run.passed)
     # What comes before a job's last script only prepares for it.
     did_its_work = has_tests or (scripts and scripts[-1] in run.passed)
-    return JobResult(name, bool(did_its_work), _skipped(run, steps, lacking))
+    return JobResult(job.name, bool(did_its_work) and job.speaks_for_ci, _notes(job, run, lacking))
 
 
-def _skipped(run: SuiteRun, steps: Sequence[Step], lacking: Collection[str]) -> str:
+def _notes(job: Job, run: SuiteRun, lacking: Collection[str]) -> str:
+    steps = job.runner.environment.recipe.steps
     results = (run.results[step.id] for step in steps if step.script and step.id in run.results)
     left = [
         f"{shown(result.id)}: {'it fails only here' if result.id in lacking else result.message}"
         for result in results
         if result.status is Status.SKIPPED or result.id in lacking
     ]
-    return single_line(f"skipped {'; '.join(left)}", 200) if left else ""
+    skipped = f"skipped {'; '.join(left)}" if left else ""
+    return single_line("; ".join(filter(None, (job.unlike_ci, skipped))), 200)

@@ -3,25 +3,32 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import cached_property, partial, reduce
+from functools import cache, cached_property, partial, reduce
 from pathlib import Path
 
 from selfdebug.bot.ci.environment import machine_for
 from selfdebug.bot.ci.failed_job import CIJob
-from selfdebug.bot.ci.recipe import read_text
-from selfdebug.bot.ci.workflows.job import JobRecipe, Known
+from selfdebug.bot.ci.recipe import Machine, read_text, resolve
+from selfdebug.bot.ci.workflows.job import (
+    NOT_TESTS,
+    JobRecipe,
+    Known,
+    commands_of,
+    looks_like_tests,
+)
 from selfdebug.bot.ci.workflows.reader import all_jobs
 from selfdebug.bot.config import Config
 from selfdebug.bot.config import Project as RecipeKeys
 from selfdebug.bot.diagnosis.baseline import Baseline, targets
+from selfdebug.bot.diagnosis.same_red import cause_of, is_before_the_work, shown
 from selfdebug.bot.errors import EnvironmentFault, SelfdebugError
 from selfdebug.bot.proof.whole_ci import WholeCI, cannot_run, result_of
 from selfdebug.bot.records.run import JobResult
 from selfdebug.bot.records.task import Task
-from selfdebug.bot.repair.monorepo import names_project
 from selfdebug.bot.repair.projects import Project, Projects, joined
 from selfdebug.bot.sanitize import single_line
 from selfdebug.sandbox.contract import SandboxError
+from selfdebug.sandbox.results import TestResult
 
 MOST_JOBS = 20
 _CANNOT_RUN = (SandboxError, EnvironmentFault)
@@ -43,6 +50,27 @@ def find_job(root: Path, name: str, python: str = "") -> CIJob:
     return CIJob(workflow=leg.origin.file, name=leg.name)
 
 
+def as_written(config: Config) -> Config:
+    """The config's recipe is for the tests that it names, and not for CI's other work."""
+    own = RecipeKeys.model_fields.keys() - _FOR_EVERY_JOB
+    kept = {name: getattr(config, name) for name in config.model_fields_set - own}
+    return Config().model_copy(update=kept | {"projects": ()})
+
+
+def has_own_recipe(config: Config) -> bool:
+    return config.setup is not None or bool(config.test)
+
+
+def is_not_about_tests(root: Path, failed: CIJob | None) -> bool:
+    """A step that runs no tests failed, or the job has none."""
+    if not (failed and failed.workflow):
+        return False
+    leg = resolve(root, Config(), failed, Machine(has_python=lambda _: False)).job
+    if not (leg and leg.steps):
+        return False
+    return bool(failed.script and not failed.command) or not leg.tests
+
+
 @dataclass(frozen=True)
 class Jobs:
     """The tree's projects, and beyond them the jobs of its workflows."""
@@ -51,19 +79,22 @@ class Jobs:
     config: Config
     failed: CIJob | None
     make: Callable[..., Project]
+    may_search: bool
+    """False if the user names a command, a folder or a job: that is all that is asked about."""
     _made: dict[tuple[str, str], Project] = field(default_factory=dict)
-    _errors: dict[str, Exception] = field(default_factory=dict)
+    _left: dict[Project, JobResult] = field(default_factory=dict)
+    """The jobs in which the search can trust nothing."""
 
     def project_for(self, task: Task) -> Project:
         """The first in which the task finds something red."""
         try:
             home = self.projects.project_for(task)
+            if task.issue or not self.may_search or targets(task, home.baseline(task)):
+                return home
         except _CANNOT_RUN as error:
             if error.retryable or task.issue or not (red := self._red_job(task)):
                 raise
             return red
-        if task.issue or not self._may_search or targets(task, home.baseline(task)):
-            return home
         return self._red_job(task) or home
 
     def baseline(self, task: Task) -> Baseline:
@@ -75,17 +106,18 @@ class Jobs:
                 raise
             own = []
         searched = list(self._search(task))
-        listed = [self._result(job, baseline) for job, baseline in searched]
-        if own and own[0].steps:
-            listed.insert(0, self._result(self.projects.projects[0], own[0]))
-        listed += (cannot_run(name, error) for name, error in self._errors.items())
+        ran = [(p, p.baseline(task)) for p in self._tested if p.runs_its_steps] if own else []
+        listed = [result_of(job, b.suite, {*b.lacking, *b.flaky}) for job, b in (*ran, *searched)]
+        listed += self._left.values()
         listed += (job for job in self._further if isinstance(job, JobResult))
         every = [*own, *(baseline for _, baseline in searched)]
         if len(every) == 1:
             return replace(every[0], jobs=tuple(listed))
         stepped = next((each for each in every if each.ci_step), None)
+        # What a further job lacks here is told in its result, and leaves the tree green.
+        rest = (replace(each, groups=targets(task, each), lacking={}) for each in every[1:])
         return replace(
-            reduce(joined, (replace(each, groups=targets(task, each)) for each in every)),
+            reduce(joined, rest, every[0]),
             steps=stepped.steps if stepped else (),
             ci_step=stepped.ci_step if stepped else "",
             jobs=tuple(listed),
@@ -94,82 +126,112 @@ class Jobs:
     def besides(self, task: Task) -> WholeCI:
         home = self.project_for(task)
         also_red = self.failed.also_red if self.failed else ()
-        others = self._plan(self._chosen(home, also_red))
-        return WholeCI(home, home.baseline(task), self.projects.besides(home), others, also_red)
+        # What the search has built costs little more, and was seen to be green.
+        built = [p for p in (*self._tested, *self._made.values()) if p.has_baseline]
+        built = [p for p in built if p is not home and p not in self._left and p.runs_its_steps]
+        others = [*built, *self._plan(self._one_of_each([home, *built], also_red))]
+        unusable = [p for p in self.projects.searched if not p.has_baseline]
+        but = built + (unusable if home not in self.projects.projects else [])
+        return WholeCI(
+            home, home.baseline(task), self.projects.besides(home, but), others, also_red
+        )
+
+    # The search, where no log names a job.
 
     @property
-    def _may_search(self) -> bool:
-        """A command, a folder or a job that the user names is all that is asked about."""
-        return not names_project(self.config, self.failed) and self.config.setup is None
+    def _tested(self) -> list[Project]:
+        return [project for project in self.projects.searched if project.has_baseline]
 
     def _red_job(self, task: Task) -> Project | None:
         return next((job for job, baseline in self._search(task) if targets(task, baseline)), None)
 
     def _search(self, task: Task) -> Iterator[tuple[Project, Baseline]]:
         for job in self._further:
-            if isinstance(job, JobResult) or job.name in self._errors:
+            if isinstance(job, JobResult) or job in self._left:
                 continue
             try:
                 if not job.has_baseline:
                     job.say(f"Running CI's job {job.name}")
-                    job.require_its_python()
-                yield job, job.baseline(task)
+                baseline = job.baseline(task)
             except _CANNOT_RUN as error:
                 if error.retryable:
                     raise
-                self._errors[job.name] = error
+                self._left[job] = cannot_run(job.name, error)
+                continue
+            red = targets(task, baseline)
+            if red and not task.step and not self._is_the_repos(red[0][0]):
+                note = f"{shown(red[0][0].id)} fails here: {cause_of(red[0][0])}"
+                self._left[job] = JobResult(job.name, False, single_line(note, 200))
+            else:
+                yield job, baseline
+
+    def _is_the_repos(self, failure: TestResult) -> bool:
+        """Where the tests work another way, a job that cannot get going may lack something here."""
+        if not failure.check:
+            return not has_own_recipe(self.config)
+        return bool(failure.frames) or not (self._tested and is_before_the_work(failure))
 
     @cached_property
     def _further(self) -> list[Project | JobResult]:
         """One leg of each other job, and then the oldest and newest Python of those that test."""
-        if not self._may_search:
+        if not self.may_search:
             return []
-        home = self.projects.projects[0]
-        chosen = self._chosen(home, ())
-        for legs in self._by_job.values() if not self.config.python else ():
-            tested = [leg for leg in legs if leg.tests and not leg.skip and _version(leg)]
-            same = [leg for leg in (*chosen, home.replayed) if leg and _key(leg) == _key(legs[0])]
-            for end in (min(tested, key=_version), max(tested, key=_version)) if tested else ():
-                if all(leg.python != end.python for leg in same):
-                    chosen.append(end)
-                    same.append(end)
-        return self._plan(chosen)
+        legs = self._one_of_each(self._tested, ())
+        if has_own_recipe(self.config):
+            return self._plan([leg for leg in legs if leg.skip or not _only_tests(leg)])
+        tried = [*legs, *(p.leg for p in self._tested if p.leg and p.runs_its_steps)]
+        ends = [] if self.config.python else list(self._ends(tried))
+        return self._plan([*legs, *ends], ends)
 
-    def _chosen(self, home: Project, also_red: Sequence[str]) -> list[JobRecipe]:
-        """One leg of each job but `home`'s, and the red legs."""
-        own = home.replayed
+    def _ends(self, tried: Sequence[JobRecipe]) -> Iterator[JobRecipe]:
+        """Also among the Pythons that are installed, as another may not be had."""
+        tested = [leg for leg in self._legs if leg.tests and not leg.skip and _version(leg)]
+        done = {(leg.key, leg.python) for leg in tried}
+        for key in dict.fromkeys(leg.key for leg in tested):
+            legs = [leg for leg in tested if leg.key == key]
+            for some in ([leg for leg in legs if self._machine.has_python(leg.python)], legs):
+                for end in (max(some, key=_version), min(some, key=_version)) if some else ():
+                    if (key, end.python) not in done:
+                        done.add((key, end.python))
+                        yield end
+
+    # Choosing legs.
+
+    def _one_of_each(self, done: Sequence[Project], also_red: Sequence[str]) -> list[JobRecipe]:
+        """A leg for each job that `done` does not stand for, and the red legs."""
+        covered = {_work_of(p.leg) for p in done if p.leg and _stands_for(p, p.leg)}
+        by_work: dict[object, list[JobRecipe]] = {}
+        for leg in self._legs:
+            by_work.setdefault(_work_of(leg), []).append(leg)
         chosen = []
-        for legs in self._by_job.values():
-            is_home = own is not None and _key(own) == _key(legs[0])
+        for work, legs in by_work.items():
             in_run = self.failed is not None and self.failed.workflow == legs[0].origin.file
             red = [leg for leg in legs if in_run and leg.name in also_red]
-            chosen += red or ([] if is_home else [min(legs, key=lambda leg: bool(leg.skip))])
+            chosen += red or ([] if work in covered else [min(legs, key=lambda x: bool(x.skip))])
         return chosen
 
-    def _plan(self, legs: Sequence[JobRecipe]) -> list[Project | JobResult]:
+    def _plan(
+        self, legs: Sequence[JobRecipe], ends: Sequence[JobRecipe] = ()
+    ) -> list[Project | JobResult]:
         planned: list[Project | JobResult] = []
         for leg in legs:
             is_full = sum(isinstance(each, Project) for each in planned) >= MOST_JOBS
-            why = self._why_not(leg) or f"only {MOST_JOBS} jobs are run" * is_full
-            planned.append(JobResult(leg.name, False, why) if why else self._project(leg))
+            if why := self._why_not(leg) or f"only {MOST_JOBS} jobs are run" * is_full:
+                planned.append(JobResult(leg.name, False, why))
+            else:
+                planned.append(self._project(leg, needs_its_python=leg in ends))
         return planned
 
     def _why_not(self, leg: JobRecipe) -> str:
         if leg.skip:
             return leg.skip
-        if all(step.skip or not step.script for step in leg.steps):
-            return "it has no step that can run here"
         names = (leg.name, leg.origin.job)
-        if any(fnmatchcase(name, glob) for glob in self.config.skip_jobs for name in names):
-            return "`skip_jobs` names it"
-        return "nothing is installed for it" if self.config.setup == () else ""
+        is_named = any(fnmatchcase(name, glob) for glob in self.config.skip_jobs for name in names)
+        return "`skip_jobs` names it" if is_named else ""
 
-    def _project(self, leg: JobRecipe) -> Project:
-        """The config's recipe is for the tests that it names, and not for other jobs."""
+    def _project(self, leg: JobRecipe, *, needs_its_python: bool) -> Project:
         key = (leg.origin.file, leg.name)
         if key not in self._made:
-            own = RecipeKeys.model_fields.keys() - _FOR_EVERY_JOB
-            kept = {name: getattr(self.config, name) for name in self.config.model_fields_set - own}
             failed = self.failed or CIJob()
             is_same_file = failed.workflow == leg.origin.file
             job = CIJob(
@@ -178,30 +240,43 @@ class Jobs:
                 event=failed.event,
                 trusted_workflow=failed.trusted_workflow if is_same_file else b"",
             )
-            config = Config().model_copy(update=kept | {"projects": ()})
-            self._made[key] = self.make(config=config, job=job, uses=frozenset([""]))
+            self._made[key] = self.make(
+                config=as_written(self.config),
+                job=job,
+                uses=frozenset([""]),
+                needs_its_python=needs_its_python or leg.name in failed.also_red,
+            )
         return self._made[key]
 
     @cached_property
-    def _by_job(self) -> dict[object, list[JobRecipe]]:
+    def _machine(self) -> Machine:
         first = self.projects.projects[0]
-        root, event = first.source.folder, self.failed.event if self.failed else "push"
         machine = machine_for(first.source, self.config.recipe, first.options)
-        known = Known(event=event, has_python=machine.has_python, read=partial(read_text, root))
-        by_job: dict[object, list[JobRecipe]] = {}
-        for leg in all_jobs(root, known):
-            by_job.setdefault(_key(leg), []).append(leg)
-        return by_job
+        return replace(machine, has_python=cache(machine.has_python))
 
-    @staticmethod
-    def _result(job: Project, baseline: Baseline) -> JobResult:
-        steps = job.runner.environment.recipe.steps
-        return result_of(job.name, baseline.suite, steps, {*baseline.lacking, *baseline.flaky})
+    @cached_property
+    def _legs(self) -> list[JobRecipe]:
+        root = self.projects.projects[0].source.folder
+        event, read = self.failed.event if self.failed else "push", partial(read_text, root)
+        return all_jobs(root, Known(event=event, has_python=self._machine.has_python, read=read))
 
 
-def _key(leg: JobRecipe) -> object:
-    """The same for all legs of a job. A job that calls a workflow stands for several."""
-    return leg.origin, leg.name.partition(" / ")[2].partition(" (")[0]
+def _stands_for(project: Project, leg: JobRecipe) -> bool:
+    """The config's `setup` and `test` stand for an install and one test command, and no more."""
+    if not project.runs_its_steps:
+        return has_own_recipe(project.config) and _only_tests(leg)
+    replaced = filter(looks_like_tests, leg.steps if project.config.test else ())
+    return sum(len(commands_of(step)) for step in replaced) <= 1
+
+
+def _only_tests(leg: JobRecipe) -> bool:
+    return leg.tests and sum(len(commands_of(step)) for step in leg.steps if not step.skip) == 1
+
+
+def _work_of(leg: JobRecipe) -> object:
+    """The same for the legs of a job, but for one that lints, say, where the others test."""
+    said = " ".join(text for step in leg.steps for text in (step.script, *step.env.values()))
+    return leg.key, frozenset(NOT_TESTS.findall(said.lower()))
 
 
 def _version(leg: JobRecipe) -> list[int]:

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from selfdebug.bot.config import Config
 from selfdebug.bot.diagnosis.baseline import nothing_to_repair
-from selfdebug.bot.diagnosis.causes import as_cause
+from selfdebug.bot.diagnosis.causes import Group, as_cause, group_by_cause
 from selfdebug.bot.diagnosis.history.regression import find_regression, label_pin_or_revert
 from selfdebug.bot.diagnosis.reproduction import Reproduction
+from selfdebug.bot.diagnosis.suspects import rank_suspects
 from selfdebug.bot.errors import ModelError
 from selfdebug.bot.patch import Patch
 from selfdebug.bot.programmers.choose import choose_programmer, open_programmer
@@ -81,12 +82,14 @@ def repair(
         # What costs no token comes first: the repo's own fixers, then a look at its history.
         tidied = fixers_patch(red, verifier.objection_to_fixers, defaults=config.fixers is None)
         begun = _offer(tidied, verifier, recorder) if tidied else None
-        if begun and not begun.proven.unfinished:
-            return record_patch(recorder, red, begun)
+        if begun:
+            if not begun.proven.next_red:
+                return record_patch(recorder, red, begun)
+            # Their work is added to every patch, so the programmer is after what is left.
+            red = _aimed_at(begun.proven.next_red, red)
+            verifier = Verifier(red, policy, config, workspace.other_projects(task))
         recorder.update(programmer=choice.kind, model=choice.model)
-        fallback = None
-        if not task.flaky:  # One run of an old commit says nothing of a flaky test.
-            red, fallback = find_regression(red, for_search=choice.kind == "search")
+        red, fallback = find_regression(red, for_search=choice.kind == "search")
         recorder.update(findings=red.bug.findings)
 
         # Propose, verify and look again, round after round. Nothing loses a patch that passed.
@@ -112,6 +115,13 @@ def repair(
             return record_patch(recorder, red, passed)
         _give_up(recorder, red, ending)
     return recorder.record
+
+
+def _aimed_at(failures: Group, red: Reproduction) -> Reproduction:
+    ids, bug = {test.id for test in failures}, red.bug
+    others = (group for group in bug.failures if ids.isdisjoint(test.id for test in group))
+    bug = replace(bug, failures=(*group_by_cause(failures, bug.coverage, bug.test_files), *others))
+    return replace(red, bug=replace(bug, suspects=rank_suspects(bug)))
 
 
 def _rounds(
@@ -227,7 +237,10 @@ def record_patch(recorder: Recorder, red: Reproduction, passed: Passed) -> RunRe
     """End with a patch that passed: as a fix or, if a doubt stays, in need of review."""
     patch, proven, doubts = passed.patch, passed.proven, passed.doubts
     proof, record, bug = proven.proof, recorder.record, red.bug
-    group = next(group for group in bug.failures if group[0].id in proof.tests)
+    mended = [group for group in bug.failures if group[0].id in proof.tests]
+    # The cause is the one that the run began with, though the aim may have moved on since.
+    first = record.cause.tests[0] if record.cause else ""
+    group = next((group for group in mended if group[0].id == first), mended[0])
     left = ([t for t in group if t.id in proof.already_failing] for group in red.baseline.groups)
     remaining = tuple(as_cause(group) for group in left if group)
 

@@ -20,6 +20,7 @@ from selfdebug.bot.repair.amendments import Amendment
 from selfdebug.bot.repair.workspace import Workspace
 from selfdebug.bot.sanitize import single_line
 from selfdebug.sandbox.contract import SandboxError, SetupStepError
+from selfdebug.sandbox.results import TestResult
 
 ATTEMPTS = 3
 STEPS = 5
@@ -37,13 +38,13 @@ class Fault:
     output: str = ""
     script: str = ""
     """The job's steps; empty if the install is a guess."""
+    failure: TestResult | None = None
 
 
 def reproduce(
     workspace: Workspace, task: Task, recorder: Recorder, model: str, config: Config
 ) -> Reproduction:
     """As `Workspace.reproduce`. With a `model`, a set-up that is at fault is mended first."""
-    may_mend = bool(model) and workspace.config.setup is None
 
     def mends(fault: Fault) -> bool:
         with closing(workspace.client(model, config)) as client:
@@ -53,11 +54,11 @@ def reproduce(
         red = workspace.reproduce(task, recorder)
     except SetupStepError as error:
         # Without its advice to change `setup`, the cause is an index that is out of reach.
-        is_ours = may_mend and "`setup`" in str(error) and not error.retryable
+        is_ours = model and config.setup is None and "`setup`" in str(error) and not error.retryable
         if not (is_ours and mends(Fault(error.cause, error.output))):
             raise
     else:
-        if not (may_mend and (fault := setup_fault(workspace, task)) and mends(fault)):
+        if not (model and (fault := setup_fault(workspace, task)) and mends(fault)):
             return red
     return workspace.reproduce(task, recorder)
 
@@ -74,7 +75,8 @@ def setup_fault(workspace: Workspace, task: Task) -> Fault | None:
     steps = project.runner.environment.recipe.steps
     script = "\n".join(f"# {step.name}\n{step.skip or step.script}" for step in steps)
     summary = f"{test} {lack.removesuffix(SET_UP).rstrip('; ')}"
-    return Fault(summary, baseline.suite.results[test].details, script)
+    failure = baseline.suite.results[test]
+    return Fault(summary, failure.details, script, failure)
 
 
 def _mend(

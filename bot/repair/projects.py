@@ -25,7 +25,7 @@ from selfdebug.sandbox.runner.rebuilds import Rebuilds
 from selfdebug.sandbox.runner.runner import SandboxPool, TestRunner, can_spare
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class Project:
     """Its sandbox and its baseline are each made on first use."""
 
@@ -39,6 +39,8 @@ class Project:
     source: Source
     options: SandboxOptions
     resources: ExitStack
+    needs_its_python: bool = False
+    """It is a further leg of a job, and would say nothing new on another Python."""
     _baseline: Baseline | None = field(default=None, init=False)
     _no_services: SandboxError | None = field(default=None, init=False)
 
@@ -48,14 +50,35 @@ class Project:
 
     @property
     def name(self) -> str:
-        return self.job.name if self.job and self.job.name else getattr(self.replayed, "name", "")
+        return self.job.name if self.job and self.job.name else getattr(self.leg, "name", "")
 
     @cached_property
-    def replayed(self) -> JobRecipe | None:
-        """The workflow's job that this project runs, or that the config's `setup` stands for."""
+    def leg(self) -> JobRecipe | None:
+        """The workflow's job that it runs, or that its own recipe is in place of."""
         machine = machine_for(self.source, self.config.recipe, self.options)
-        resolved = resolve(self.source.folder, self.config, self.job, machine)
-        return resolved.job if resolved.replayed or self.config.setup is not None else None
+        return resolve(self.source.folder, self.config, self.job, machine).job
+
+    @property
+    def runs_its_steps(self) -> bool:
+        """False with the key `setup`, in the user's own environment, or on a guess."""
+        ran = {step.id for step in self.runner.environment.recipe.steps}
+        return self.leg is not None and ran.issuperset(step.id for step in self.leg.steps)
+
+    @property
+    def speaks_for_ci(self) -> bool:
+        return not (self.leg and self.leg.system)
+
+    @property
+    def unlike_ci(self) -> str:
+        if not (leg := self.leg):
+            return ""
+        used = self.runner.environment.python_version
+        differences = (
+            f"it ran on Linux, not {leg.system}" if leg.system else "",
+            "" if satisfies(used, leg.python) else f"on Python {used}, not {leg.python}",
+            "with the config's `test`" if self.config.test else "",
+        )
+        return "; ".join(filter(None, differences))
 
     @cached_property
     def surroundings(self) -> Surroundings:
@@ -65,12 +88,6 @@ class Project:
         passed = {*recipe.env, *(name for step in recipe.steps for name in step.env)}
         unpassed = {name: value for name, value in shell.items() if name not in passed}
         return Surroundings(tree=self.tree, folder=self.source.folder, unpassed=unpassed)
-
-    def require_its_python(self) -> None:
-        """A leg that ran on another Python says nothing of itself."""
-        wanted = self.replayed.python if self.replayed else ""
-        if wanted and not satisfies(self.runner.environment.python_version, wanted):
-            raise SandboxError(f"Python {wanted} cannot be had here; install it")
 
     @cached_property
     def runner(self) -> TestRunner:
@@ -86,6 +103,9 @@ class Project:
         enter = self.resources.enter_context
         prepared = enter(prepare_like_ci(self.source, config, job, options))
         environment, recipe = prepared.environment, prepared.recipe
+        wanted = self.leg.python if self.needs_its_python and self.leg else ""
+        if wanted and not satisfies(environment.python_version, wanted):
+            raise SandboxError(f"Python {wanted} cannot be had here; install it")
         self._no_services = prepared.no_services
         rebuilds = enter(closing(Rebuilds(self.source, recipe, options, environment)))
         spares = enter(closing(SandboxPool(environment))) if can_spare(environment) else None
@@ -147,11 +167,11 @@ class Projects:
             raise errors[0]
         return replace(reduce(joined, baselines), steps=(), problems=tuple(map(str, errors)))
 
-    def besides(self, home: Project) -> OtherProjects:
+    def besides(self, home: Project, but: Sequence[object] = ()) -> OtherProjects:
         config = home.config
         is_listed = any(project.directory == config.directory for project in config.projects)
         is_project = config.directory or is_listed or not (home.job and home.job.workflow)
-        others = [project for project in self.projects if project is not home]
+        others = [each for each in self.projects if each is not home and each not in but]
         return OtherProjects(others, config.directory if is_project else None)
 
     def _baselines(

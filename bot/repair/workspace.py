@@ -23,7 +23,7 @@ from selfdebug.bot.diagnosis.history.dependency_bisect import installed_versions
 from selfdebug.bot.diagnosis.history.last_green import last_green, with_history
 from selfdebug.bot.diagnosis.reproduction import Reproduction
 from selfdebug.bot.diagnosis.suspects import rank_suspects
-from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.errors import ConfigError, SelfdebugError
 from selfdebug.bot.programmers.model.client import CallStore, ModelClient
 from selfdebug.bot.programmers.model.endpoint import preload
 from selfdebug.bot.proof.guards.edit import Policy
@@ -36,7 +36,7 @@ from selfdebug.bot.records.task import Failure, Task
 from selfdebug.bot.redaction import redact
 from selfdebug.bot.repair.amendments import Amendment, Memory
 from selfdebug.bot.repair.issue_test import issue_cause
-from selfdebug.bot.repair.jobs import Jobs
+from selfdebug.bot.repair.jobs import Jobs, as_written, has_own_recipe, is_not_about_tests
 from selfdebug.bot.repair.monorepo import MANIFESTS, layout_of, names_project
 from selfdebug.bot.repair.projects import Project, Projects
 from selfdebug.bot.sanitize import single_line
@@ -257,11 +257,25 @@ class Workspace:
         make = partial(
             Project, tree=tree, source=source, options=options, resources=self._resources
         )
-        folder = failed_folder(source.folder, config, self.job)
-        layout = layout_of(config, tree, self.job, folder)
+        if has_own_recipe(config) and is_not_about_tests(source.folder, self.job):
+            job_alone = as_written(config).overridden(python=config.python)
+            layout = [(job_alone, self.job, frozenset([""])), *layout_of(config, tree)]
+        else:
+            layout = layout_of(
+                config, tree, self.job, failed_folder(source.folder, config, self.job)
+            )
         projects = [make(config=own, job=job, uses=uses) for own, job, uses in layout]
         searched = projects[:1] if names_project(self.config, self.job) else projects
-        return Jobs(Projects(projects, searched), config, self.job, make)
+        return Jobs(Projects(projects, searched), config, self.job, make, self._asks_about_all)
+
+    @property
+    def _asks_about_all(self) -> bool:
+        """A `test` in the repo's config says how to test. One that a user types says what to."""
+        config = self.config
+        with suppress(ConfigError):
+            if config.test and config.test == load_config(self.snapshot.folder).test:
+                config = config.model_copy(update={"test": ""})
+        return not names_project(config, self.job)
 
     def _note_step(self, message: str) -> None:
         self._step = message

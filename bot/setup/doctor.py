@@ -17,6 +17,8 @@ from selfdebug.bot.ci.environment import machine_for
 from selfdebug.bot.ci.recipe import Resolved, resolve
 from selfdebug.bot.ci.workflows.document import read_file
 from selfdebug.bot.config import CONFIG_PATHS, Config, load_config
+from selfdebug.bot.diagnosis.baseline import nothing_to_repair
+from selfdebug.bot.diagnosis.same_red import SET_UP, cause_of, shown
 from selfdebug.bot.errors import ConfigError, GitHubError, SelfdebugError
 from selfdebug.bot.git import Git
 from selfdebug.bot.github.addresses import origin_of, repo_name
@@ -28,10 +30,11 @@ from selfdebug.bot.github.remote import Remote
 from selfdebug.bot.github.workflow import is_placeholder
 from selfdebug.bot.programmers.choose import choose_programmer
 from selfdebug.bot.programmers.model.client import ModelClient
+from selfdebug.bot.records.run import Reason
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.redaction import redact, secrets_in
 from selfdebug.bot.repair.monorepo import layout_of
-from selfdebug.bot.repair.workspace import locate
+from selfdebug.bot.repair.workspace import Workspace, locate
 from selfdebug.bot.sanitize import counted, printable, single_line
 from selfdebug.bot.settings import Settings
 from selfdebug.bot.setup.workflows import Workflow, Workflows, read_workflows
@@ -424,6 +427,32 @@ def _parts(recipe: Recipe, resolved: Resolved, config: Config) -> Iterator[Part]
         yield Part("service", f"{service.name}: {service.image}{ports}", origin("services"))
 
 
+def check_run(root: Path, config: Config, settings: Settings) -> Finding:
+    """All that a repair does before it looks at a failure. Red tests are no fault of the recipe."""
+    with Workspace(root, config, settings) as workspace:
+        baseline, secrets = workspace.baseline(), workspace.secrets
+        amendment = workspace.amendment.as_config
+    parts = [
+        Part("passed" if job.passed else "left to CI", job.name, redact(job.note, secrets))
+        for job in baseline.jobs
+    ]
+    parts += (Part("amended", line, "by the model") for line in amendment.splitlines())
+    has_tests = any(not result.check for result in baseline.suite.results.values())
+    if baseline.problems:
+        status, said = Status.PROBLEM, baseline.problems[0]
+    elif baseline.red:
+        first = baseline.red[0]
+        status = Status.WARNING if has_tests or first.frames else Status.PROBLEM
+        remedy = "run `selfdebug fix`" if status is Status.WARNING else f"if CI passes it, {SET_UP}"
+        said = f"it runs, and {shown(first.id)} is red ({cause_of(first)}); {remedy}"
+    else:
+        _, reason, said = nothing_to_repair(Task(), replace(baseline, jobs=()))
+        status = {Reason.PASSING: Status.OK, Reason.UNSTEADY: Status.WARNING}.get(
+            reason, Status.PROBLEM
+        )
+    return Finding(status, redact(said, secrets), parts=tuple(parts))
+
+
 # Running the checks.
 
 Named = tuple[str, Finding]
@@ -432,20 +461,20 @@ _NO_REPO = warning("not checked", "fix `repo` first")
 _NO_GITHUB = warning("not checked", "see `token`")
 
 
-def examine(path: Path, settings: Settings) -> Iterator[Named]:
-    """Each check's name and finding, as it is made, fit to show."""
+def examine(path: Path, settings: Settings, *, run: bool = False) -> Iterator[Named]:
+    """Each check's name and finding, as it is made, ready to show."""
     secrets = (*secrets_in(settings.environ), *secrets_in({"URL": settings.base_url}))
 
-    def shown(text: str) -> str:
+    def fit(text: str) -> str:
         return printable(single_line(redact(text, secrets), 600))
 
-    for name, finding in _findings(path, settings):
-        parts = tuple(Part(p.key, shown(p.value), shown(p.origin)) for p in finding.parts)
-        detail, remedy, *gaps = map(shown, (finding.detail, finding.remedy, *finding.gaps))
+    for name, finding in _findings(path, settings, run):
+        parts = tuple(Part(p.key, fit(p.value), fit(p.origin)) for p in finding.parts)
+        detail, remedy, *gaps = map(fit, (finding.detail, finding.remedy, *finding.gaps))
         yield name, Finding(finding.status, detail, remedy, parts, tuple(gaps))
 
 
-def _findings(path: Path, settings: Settings) -> Iterator[Named]:
+def _findings(path: Path, settings: Settings, run: bool) -> Iterator[Named]:
     yield "git", attempt(check_git)
     root, config = None, Config()
     try:
@@ -462,6 +491,8 @@ def _findings(path: Path, settings: Settings) -> Iterator[Named]:
     yield "engine", attempt(partial(check_engine, config, settings))
     yield "config", in_repo(check_config)
     yield "recipe", in_repo(partial(check_recipe, config=config, settings=settings))
+    if run:
+        yield "run", in_repo(partial(check_run, config=config, settings=settings))
     yield "model", attempt(partial(check_model, config, settings))
     yield "workflow", in_repo(check_workflow)
     yield from _on_github(root, settings)

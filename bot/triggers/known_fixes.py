@@ -38,6 +38,8 @@ class Item:
     task: Task
     issue: int = 0
     digest: str = ""
+    is_setup: bool = False
+    """It fails only here, and hides what failed in CI."""
 
 
 def cause_item(cause: Cause) -> Item:

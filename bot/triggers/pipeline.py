@@ -139,9 +139,11 @@ class Pipeline:
         result.secrets = workspace.secrets
         causes = (cause_item(as_cause(group)) for group in targets(order.task, baseline))
         result.items = [*with_unsteady(list(causes), order.unsteady, baseline), *order.issues]
-        if not result.items and order.ci and setup_fault(workspace, order.task):
-            self._mend_and_repair(order, result, workspace, checkout)
-            return
+        fault = setup_fault(workspace, order.task) if order.ci and not result.items else None
+        if fault and fault.failure and self._has_model(workspace.config):
+            # What is red shows only once a repair has mended the set-up. That costs tokens too.
+            item = cause_item(as_cause((fault.failure,)))
+            result.items = [replace(item, is_setup=True)]
         if not (result.items or order.sweep):
             # None of them is red, so this only puts the verdict on record.
             result.verdict = self._keep(repair(workspace, order.task))
@@ -155,21 +157,6 @@ class Pipeline:
 
         # Decide and repair.
         self._repair_items(order, result, workspace, checkout)
-
-    def _mend_and_repair(
-        self, order: WorkOrder, result: WorkResult, workspace: Workspace, checkout: Checkout
-    ) -> None:
-        """What is red shows only once the repair has mended the set-up."""
-        done = self._repair(order, workspace, checkout, order.background(checkout).on(order.task))
-        if not done.record.cause:
-            result.verdict = done.record
-            return
-        result.baseline = workspace.baseline(order.task)
-        result.items = [cause_item(done.record.cause)]
-        if order.ask:
-            result.repairs.append(done)
-        else:
-            self._file(order, result, result.items[0], done)
 
     def _repair_items(
         self, order: WorkOrder, result: WorkResult, workspace: Workspace, checkout: Checkout
@@ -198,20 +185,27 @@ class Pipeline:
                 result.repairs.append(self._repair(order, workspace, checkout, task))
                 return
             self._context.observer.say(redact(f"Repairing {item.what}", result.secrets))
-            task = result.known.task(item, result.items)
+            task = order.task if item.is_setup else result.known.task(item, result.items)
             task = task if item.issue else background().on(task)
-            self._file(order, result, item, self._repair(order, workspace, checkout, task))
+            done = self._repair(order, workspace, checkout, task)
+            if item.is_setup and done.record.proof and done.record.cause:
+                item, result.baseline = cause_item(done.record.cause), workspace.baseline(task)
+                result.items = [item]
+            self._file(order, result, item, done)
 
     def _repair(
         self, order: WorkOrder, workspace: Workspace, checkout: Checkout, task: Task
     ) -> Repair:
         config = workspace.config if order.ask else self._ledger.narrow(workspace.config)
-        if config.programmer != "search" and (config.model or self._context.settings.model):
+        if self._has_model(config):
             task = replace(task, precedents=precedents_for(self._context, task))
         record = self._keep(repair(workspace, task, config), task.tests)
         conditions = conditions_of(self._context, record, workspace.config, order.job)
         target = replace(order.target, merge=checkout.merge, conditions=conditions)
         return Repair(record, target, order.thread)
+
+    def _has_model(self, config: Config) -> bool:
+        return config.programmer != "search" and bool(config.model or self._context.settings.model)
 
     def _keep(self, record: RunRecord, tests: Iterable[str] = ()) -> RunRecord:
         self._records.append(record)

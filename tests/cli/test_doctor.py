@@ -4,10 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from selfdebug.bot.config import Config
 from selfdebug.bot.github.workflow import render_workflow
 from selfdebug.bot.settings import Settings
 from selfdebug.bot.setup import doctor as machine
 from selfdebug.bot.setup.doctor import examine, ok
+from tests.support import jobs
 from tests.support.repos import git, make_repo, write_files
 from tests.support.runs import STATS
 
@@ -218,3 +220,17 @@ def test_each_project_of_a_monorepo_has_its_recipe(doctor, tmp_path):
 
     shown = [part.value for part in parts if part.key in ("project", "test", "step")]
     assert shown == ["api", "python -m pytest", "web", "pytest -q"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("first", "status", "said"),
+    [("true", "ok", "1 test and 2 steps passed"), ("cat /etc/shop.conf", "problem", "shop.conf")],
+)
+def test_run_tries_the_recipe(settings, tmp_path, first, status, said):
+    steps = [f"{first} && touch ready", f"cat ready && {jobs.UNITTEST}"]
+    repo = make_repo(tmp_path / "calc", jobs.GREEN | jobs.workflow(test=steps))
+
+    finding = machine.check_run(repo, Config(), settings)
+
+    assert finding.status == status and said in finding.detail

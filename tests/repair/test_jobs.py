@@ -2,6 +2,7 @@
 
 import json
 import textwrap
+import venv
 
 import pytest
 
@@ -13,42 +14,24 @@ from selfdebug.bot.records.task import Change, RedStep, Task
 from selfdebug.bot.repair import loop
 from selfdebug.bot.repair.jobs import find_job
 from selfdebug.bot.repair.workspace import Workspace
+from selfdebug.sandbox.languages.python.interpreters import HostPythons
+from tests.support.jobs import (
+    FIX,
+    GREEN,
+    RED,
+    RIGHT,
+    TEST,
+    TRIM,
+    UNITTEST,
+    WORKFLOW,
+    WRONG,
+    workflow,
+)
 from tests.support.model import call, edit
 from tests.support.repos import commit, git, make_repo
 from tests.support.sweeps import NO_FIX
 
 pytestmark = pytest.mark.slow
-
-WORKFLOW = ".github/workflows/ci.yml"
-RIGHT, WRONG = "    return n * 2", "    return n * 3"
-TEST = """
-    import unittest
-    from calc import double
-
-
-    class Double(unittest.TestCase):
-        def test_it(self):
-            self.assertEqual(double(4), 8)
-    """
-GREEN = {"calc.py": f"def double(n):\n{RIGHT}\n", "test_calc.py": TEST}
-RED = GREEN | {"calc.py": f"def double(n):\n{WRONG}\n"}
-FIX = edit("calc.py", WRONG, RIGHT, "It tripled.")
-UNITTEST = "python -m unittest"
-# As a hook does, it mends the file and then fails.
-TRIM = {
-    "trim.sh": "grep -q ' $' NOTES.md || exit 0\nsed -i 's/ *$//' NOTES.md\nexit 1\n",
-    "NOTES.md": "Doubles. \n",
-}
-
-
-def workflow(**jobs):
-    """Each job is a list of scripts, or its keys."""
-    listed = {}
-    for name, job in jobs.items():
-        job = job if isinstance(job, dict) else {"steps": job}
-        steps = [{"run": step} if isinstance(step, str) else step for step in job["steps"]]
-        listed[name] = {"runs-on": "ubuntu-latest", **job, "steps": steps}
-    return {WORKFLOW: json.dumps({"on": "push", "jobs": listed})}
 
 
 @pytest.fixture
@@ -87,7 +70,7 @@ def test_the_repair_goes_on_to_the_step_that_a_fix_uncovers(fix, model):
 
     assert record.outcome is Outcome.FIXED, record.message
     assert (record.proof.files, record.remaining) == (("NOTES.md", "calc.py"), ())
-    assert record.programmer == "model"
+    assert record.programmer == "model" and "12 != 8" in model.prompts[0]
 
 
 def test_a_job_that_stays_red_is_not_called_fixed(fix, model):
@@ -108,6 +91,63 @@ def test_a_patch_that_turns_another_job_red_goes_back(fix, model):
     assert [each.verdict for each in record.rounds] == [Verdict.REGRESSED, Verdict.PROVEN]
     assert "job style" in record.rounds[0].feedback
     assert record.proof.jobs == (JobResult("test", True), JobResult("style", True))
+
+
+@pytest.mark.parametrize("own", ["setup", "test", ".venv"])
+def test_a_second_step_is_kept_green_whatever_runs_the_tests(fix, model, tmp_path, own):
+    files = RED | workflow(test=[f"{UNITTEST}\n! grep -n + calc.py"]) | {".gitignore": ".venv\n"}
+    repo = make_repo(tmp_path / "calc", files)
+    if own == ".venv":
+        venv.create(repo / own, symlinks=True)
+    keys = {"setup": {"setup": [], "test": UNITTEST}, "test": {"test": UNITTEST}}.get(own, {})
+    model.will_reply(edit("calc.py", WRONG, "    return n + n", "It tripled."), "DECLINE: no.")
+
+    record = fix(files, **keys)
+
+    assert (record.outcome, record.rounds[0].verdict) == (Outcome.NOT_FIXED, Verdict.REGRESSED)
+
+
+def test_the_configs_recipe_does_not_replace_a_job_that_lints(fix, model):
+    jobs = workflow(lint=['cp trim.sh "$HOME"', 'sh "$HOME/trim.sh"'], test=[UNITTEST])
+
+    record = fix(GREEN | TRIM | jobs, "lint", 'sh "$HOME/trim.sh"', setup=[], test=UNITTEST)
+
+    assert (record.outcome, model.requests) == (Outcome.FIXED, []), record.message
+    assert record.proof.suite_ran == 1
+
+
+def test_another_legs_own_tool_tidies_a_patch_at_no_cost(fix, model):
+    tidy = """
+        import re, sys
+        text = open("calc.py").read()
+        tidy = re.sub(r" *\\* *", " * ", text)
+        if "--check" in sys.argv:
+            sys.exit(text != tidy)
+        open("calc.py", "w").write(tidy)
+        """
+    legs = {"strategy": {"matrix": {"task": ["-m unittest", "style.py --check"]}}}
+    jobs = workflow(ci={**legs, "steps": ["python ${{ matrix.task }}"]})
+    model.will_reply(edit("calc.py", WRONG, "    return n*2", "It tripled."))
+
+    record = fix(RED | {"style.py": tidy} | jobs, "ci (-m unittest)")
+
+    assert (record.outcome, len(model.requests)) == (Outcome.FIXED, 1), record.message
+    assert f"+{RIGHT}\n" in record.patch and all(job.passed for job in record.proof.jobs)
+
+
+def test_the_oldest_and_newest_python_are_tried_before_it_says_green(settings, tmp_path):
+    pythons = HostPythons(settings.environ, ())
+    versions = [f"3.{n}" for n in range(10, 15) if any(pythons.matching(f"3.{n}"))][-2:]
+    if len(versions) < 2:
+        pytest.skip("needs two Pythons")
+    python = {"uses": "actions/setup-python@v5", "with": {"python-version": "${{ matrix.py }}"}}
+    job = {"strategy": {"matrix": {"py": versions}}, "steps": [python, UNITTEST]}
+
+    for red in versions:
+        breaks = f"import sys\nassert sys.version[:4] != {red!r}\n"
+        files = GREEN | {"calc.py": breaks + GREEN["calc.py"]} | workflow(test=job)
+        with Workspace(make_repo(tmp_path / red, files), Config(), settings) as workspace:
+            assert workspace.project_for(Task()).name == f"test ({red})"
 
 
 def test_a_red_leg_must_turn_green_too(fix, model):
@@ -217,24 +257,23 @@ def test_a_coverage_gate_is_met_by_a_new_test(fix, model):
     assert record.proof.files == ("test_half.py",)
 
 
-NEEDS_A_FOLDER = RED | workflow(test=['test -d "$HOME/cache"', UNITTEST])
-
-
 def test_with_no_model_a_step_that_fails_only_here_is_named(fix):
-    record = fix(GREEN | NEEDS_A_FOLDER | GREEN, "test", UNITTEST, programmer="search")
+    files = GREEN | workflow(test=['test -d "$HOME/cache"', UNITTEST])
+
+    record = fix(files, "test", UNITTEST, programmer="search")
 
     assert (record.outcome, record.reason) == (Outcome.NOT_REPRODUCED, Reason.ENVIRONMENT)
     assert "$HOME/cache" in record.message and "`prepare`" in record.message
 
 
 def test_the_model_mends_the_set_up_and_that_is_remembered(fix, model):
-    steps = ['echo x > "$HOME/cache/key"', f'test -f "$HOME/cache/key" && {UNITTEST}']
-    files = GREEN | workflow(test=[steps[0], "cat $HOME/cache/key && sh trim.sh"]) | TRIM
+    steps = ['echo x > "$HOME/cache/key"', "cat $HOME/cache/key && sh trim.sh"]
+    files = GREEN | workflow(test=steps) | TRIM
     model.will_reply(
         call("amend", commands='mkdir -p "$HOME/cache"; echo >> calc.py'),
         call("amend", commands='mkdir -p "$HOME/cache"'),
     )
-    arguments = ("test", "cat $HOME/cache/key && sh trim.sh", "lint")
+    arguments = ("test", steps[1], "lint")
 
     first, second = fix(files, *arguments), fix(files, *arguments)
 

@@ -26,15 +26,19 @@ _ONLY_PREPARES = re.compile(
 
 def looks_like_tests(step: Step) -> bool:
     """Only to choose among jobs. Which steps do run tests is observed."""
-    script = step.script.replace("\\\n", " ").lower()
-    lines = [line for line in re.split(r"\n|&&|;", script) if not _ONLY_PREPARES.search(line)]
-    title = step.name.lower() if not script.strip().startswith(step.name.lower()) else ""
+    name = step.name.lower()
+    title = "" if step.script.lower().strip().startswith(name) else name
     return any(
         TEST_WORD.search(f"{line} {title}")
         or (_RUNS_TESTS.search(line) and not NOT_TESTS.search(line))
-        for line in lines
-        if line.strip()
+        for line in commands_of(step)
     )
+
+
+def commands_of(step: Step) -> list[str]:
+    """Roughly, and without those that only install or prepare."""
+    lines = re.split(r"\n|&&|;", step.script.replace("\\\n", " ").lower())
+    return [line for line in lines if line.strip() and not _ONLY_PREPARES.search(line)]
 
 
 @dataclass(frozen=True)

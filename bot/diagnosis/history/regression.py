@@ -214,6 +214,8 @@ def _commits(red: Reproduction, timeline: Timeline) -> Iterator[str]:
 
 def find_regression(red: Reproduction, *, for_search: bool) -> tuple[Reproduction, Patch | None]:
     """The reproduction with what was found, and the pin or revert to fall back on."""
+    if red.bug.task.flaky:  # One run of an old commit says nothing of a flaky test.
+        return red, None
     if red.bug.task.change and red.bug.task.change.is_update:
         return with_old_versions(red), None
     if for_search:

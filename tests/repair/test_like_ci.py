@@ -1,0 +1,82 @@
+"""What is green or red on a runner, or at the user's, is the same in the sandbox."""
+
+import os
+from dataclasses import replace
+
+import pytest
+
+from selfdebug.bot.config import Config
+from selfdebug.bot.records.run import Outcome
+from selfdebug.bot.records.task import Task
+from selfdebug.bot.repair import loop
+from selfdebug.bot.repair.workspace import Workspace
+from tests.support.jobs import UNITTEST, workflow
+from tests.support.model import edit
+from tests.support.repos import git, make_repo
+
+pytestmark = pytest.mark.slow
+
+
+def asserting(*claims):
+    tests = (f"    def test_{n}(self):\n        assert {each}\n" for n, each in enumerate(claims))
+    head = "import os, subprocess, time, unittest\n\n\nclass Case(unittest.TestCase):\n"
+    return {"test_it.py": head + "\n".join(tests)}
+
+
+@pytest.fixture
+def fix(settings):
+    def run(repo, **shell):
+        own = replace(settings, environ={**os.environ, **shell})
+        with Workspace(repo, Config(), own) as workspace:
+            return loop.repair(workspace, Task())
+
+    return run
+
+
+def test_a_repo_that_needs_a_runner_around_it_is_green(fix, model, tmp_path):
+    tests = asserting(
+        "subprocess.check_output(['git', 'describe', '--tags']) == b'v1\\n'",
+        "os.environ['GITHUB_ACTIONS'] == 'true'",
+        "os.path.isdir('data')",
+        "time.timezone == -9 * 3600",
+    )
+    steps = ["mkdir data", "python -Im unittest discover"]
+    repo = make_repo(tmp_path / "app", tests | workflow(test=steps))
+    git(repo, "tag", "v1")
+
+    record = fix(repo, TZ="JST-9")
+
+    assert (record.outcome, model.requests) == (Outcome.ALREADY_GREEN, []), record.message
+    assert "4 tests" in record.message
+
+
+def test_what_only_the_users_checkout_has_is_named_and_costs_nothing(fix, model, tmp_path):
+    repo = make_repo(
+        tmp_path / "app", asserting("os.environ['SHOP_ZONE']") | workflow(t=[UNITTEST])
+    )
+
+    record = fix(repo, SHOP_ZONE="west")
+
+    assert (record.outcome, model.requests) == (Outcome.NOT_REPRODUCED, []), record.message
+    assert "SHOP_ZONE" in record.message and "`env`" in record.message
+
+
+def test_a_file_that_the_wheel_lacks_is_missed_behind_tox(fix, model, tmp_path):
+    packaging = '[tool.setuptools]\npackages = ["words"]\n'
+    files = {
+        "pyproject.toml": f'[project]\nname = "words"\nversion = "1"\n{packaging}',
+        "tox.ini": "[testenv]\nsetenv = LIST = all.txt\nchangedir = tests\n"
+        "commands = python -m unittest\n",
+        "words/__init__.py": "",
+        "words/all.txt": "a\n",
+        "tests/test_it.py": asserting(
+            "os.environ['LIST'] in os.listdir(__import__('words').__path__[0])"
+        )["test_it.py"],
+    }
+    repo = make_repo(tmp_path / "app", files | workflow(test=["uvx tox -e py"]))
+    with_data = packaging + 'package-data = { words = ["*.txt"] }\n'
+    model.will_reply(edit("pyproject.toml", packaging, with_data, "The wheel lacked the list."))
+
+    record = fix(repo)
+
+    assert record.outcome is Outcome.FIXED, record.message
