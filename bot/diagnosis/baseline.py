@@ -158,6 +158,8 @@ class Baseline:
     flaky: tuple[str, ...] = ()
     lacking: Mapping[str, str] = field(default_factory=dict)
     """What is red only for want of something here, and so in no group: what, and the remedy."""
+    unpassed: tuple[str, ...] = ()
+    """Variables of the user's shell for want of which tests may be skipped."""
     steps: tuple[str, ...] = ()
     """The ids of the job's steps, in order; none if the recipe is no workflow's job."""
     ci_step: str = ""
@@ -291,6 +293,7 @@ def _summarise(
         suite=suite,
         test_files=test_files,
         flaky=reruns.flaky,
+        unpassed=here.wanted_by([r for r in suite.results.values() if r.status is Status.SKIPPED]),
         steps=tuple(step.id for step in recipe.steps),
         ci_step=step_named(task.step, recipe.steps),
         order_dependent=frozenset(reruns.needs),
@@ -498,5 +501,8 @@ def _what_ran(baseline: Baseline) -> str:
         len(told) > MOST_REASONS
     )
     left = f". Skipped: {'; '.join(told[:MOST_REASONS])}{more}" if told else ""
+    if baseline.unpassed:
+        names = ", ".join(baseline.unpassed[:MOST_REASONS])
+        left += f". To give tests your shell's {names}, use `env` in .github/selfdebug.yml"
     jobs = f". CI's jobs {jobs_in_brief(baseline.jobs)}" if baseline.jobs else ""
     return f"Nothing fails: {ran} passed{left}{jobs}"

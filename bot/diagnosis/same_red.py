@@ -77,6 +77,15 @@ class Surroundings:
             self._file(failure, ran) or self._variable(failure, ran) or _other_kind(failure, twins)
         )
 
+    def wanted_by(self, skipped: Sequence[TestResult]) -> tuple[str, ...]:
+        """The shell's variables that may be why these tests are skipped."""
+        said = {test.message for test in skipped}
+        for path in {test.path for test in skipped}:
+            lines = (self.tree.text(path) or "").split("\n")
+            said.update(filter(_READS_VARIABLE.search, lines))
+        names = self.unpassed.keys() & _NAME.findall("\n".join(said))
+        return tuple(sorted(name for name in names if not _OF_THE_SESSION.fullmatch(name)))
+
     def _file(self, failure: TestResult, ran: Lines) -> str:
         if not (self._submodules or self._pointers):
             return ""

@@ -62,6 +62,8 @@ class Verifier:
         self._proven: list[tuple[Changes, Proven]] = []
         self._vetoes: dict[str, None] = {}
         """Tests that turned a patch down, and so are likely to turn down the next."""
+        self._checks = red.bug.checks
+        """With those of other jobs that turned a patch down, which the next may not silence."""
         self._is_first = True
         self._expect_proof()
 
@@ -132,7 +134,8 @@ class Verifier:
         return None
 
     def _refusal(self, patch: Patch) -> Rejection | None:
-        bug, policy = self._red.bug, replace(self.policy, edit_tests=patch.test_outdated)
+        bug = replace(self._red.bug, checks=self._checks)
+        policy = replace(self.policy, edit_tests=patch.test_outdated)
         if patch.author is Author.FIXERS:
             bug = replace(bug, before_change={})  # They keep the meaning, so they undo no intent.
         # A commit's message is its author's, and is not published by us.
@@ -198,6 +201,7 @@ class Verifier:
         return ruling
 
     def remember(self, verdict: Rejection) -> None:
+        self._checks += tuple(failure.id for failure in verdict.failures if failure.check)
         self._vetoes |= dict.fromkeys(sorted(verdict.tests & self._red.baseline.suite.passed))
 
     def quick_check(self, candidates: Sequence[Changes]) -> list[Group | Rejection]:

@@ -61,6 +61,14 @@ def test_what_only_the_users_checkout_has_is_named_and_costs_nothing(fix, model,
     assert "SHOP_ZONE" in record.message and "`env`" in record.message
 
 
+def test_a_test_that_is_skipped_for_want_of_a_variable_says_how_to_pass_it(fix, tmp_path):
+    tests = asserting("True", "os.getenv('SHOP_ZONE') or self.skipTest('no zone')")
+
+    record = fix(make_repo(tmp_path / "app", tests | workflow(t=[UNITTEST])), SHOP_ZONE="west")
+
+    assert all(part in record.message for part in ("no zone", "SHOP_ZONE", "`env`"))
+
+
 def test_a_file_that_the_wheel_lacks_is_missed_behind_tox(fix, model, tmp_path):
     packaging = '[tool.setuptools]\npackages = ["words"]\n'
     files = {

@@ -17,6 +17,7 @@ from packaging.utils import canonicalize_name
 from selfdebug.bot.diagnosis.bug import Bug
 from selfdebug.bot.diagnosis.roles import Readers, is_test, looks_like_test
 from selfdebug.bot.proof.guards.checks import only_tidies
+from selfdebug.bot.proof.guards.ci_scripts import judges_the_code
 from selfdebug.bot.proof.guards.edit import Edit, Policy, Refusal
 from selfdebug.bot.proof.guards.generated import is_generated
 from selfdebug.bot.proof.guards.python_source import Module
@@ -97,7 +98,7 @@ def why_protected(edit: Edit, bug: Bug, policy: Policy) -> str:
         edit.path in set(_run_by(bug.test_command)) or _runs_tests(edit)
     ):
         return "runs the tests"
-    return ""
+    return CONFIGURES_CHECKS if judges_the_code(edit.path, bug) else ""
 
 
 def is_unprotected(edit: Edit, policy: Policy) -> bool:
