@@ -73,8 +73,10 @@ class StepFixers:
             if fixer := _fixing_form(statement):
                 script = script.replace(statement, f"{fixer} || true")
         hidden = [] if script != step.script else self._fixers_behind(result)
-        if script == step.script and not hidden and result.kind != REWRITES:
-            return {}
+        if script == step.script and result.kind != REWRITES:
+            script = ":"  # As it is, it writes nothing.
+            if not hidden:
+                return {}
         tree = self.tree.changed(changes)
         named = {frame.path for frame in result.frames}
         wanted = tree.paths if result.kind == REWRITES or not named else named & tree.paths

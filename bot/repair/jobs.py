@@ -106,7 +106,8 @@ class Jobs:
                 raise
             own = []
         searched = list(self._search(task))
-        ran = [(p, p.baseline(task)) for p in self._tested if p.runs_its_steps] if own else []
+        tested = self.projects.tested if own else []
+        ran = [(project, project.baseline(task)) for project in tested if project.runs_its_steps]
         listed = [result_of(job, b.suite, {*b.lacking, *b.flaky}) for job, b in (*ran, *searched)]
         listed += self._left.values()
         listed += (job for job in self._further if isinstance(job, JobResult))
@@ -127,20 +128,16 @@ class Jobs:
         home = self.project_for(task)
         also_red = self.failed.also_red if self.failed else ()
         # What the search has built costs little more, and was seen to be green.
-        built = [p for p in (*self._tested, *self._made.values()) if p.has_baseline]
+        built = [p for p in (*self.projects.tested, *self._made.values()) if p.has_baseline]
         built = [p for p in built if p is not home and p not in self._left and p.runs_its_steps]
         others = [*built, *self._plan(self._one_of_each([home, *built], also_red))]
-        unusable = [p for p in self.projects.searched if not p.has_baseline]
+        unusable = [p for p in self.projects.searched if p not in self.projects.tested]
         but = built + (unusable if home not in self.projects.projects else [])
         return WholeCI(
             home, home.baseline(task), self.projects.besides(home, but), others, also_red
         )
 
     # The search, where no log names a job.
-
-    @property
-    def _tested(self) -> list[Project]:
-        return [project for project in self.projects.searched if project.has_baseline]
 
     def _red_job(self, task: Task) -> Project | None:
         return next((job for job, baseline in self._search(task) if targets(task, baseline)), None)
@@ -169,17 +166,17 @@ class Jobs:
         """Where the tests work another way, a job that cannot get going may lack something here."""
         if not failure.check:
             return not has_own_recipe(self.config)
-        return bool(failure.frames) or not (self._tested and is_before_the_work(failure))
+        return bool(failure.frames) or not (self.projects.tested and is_before_the_work(failure))
 
     @cached_property
     def _further(self) -> list[Project | JobResult]:
         """One leg of each other job, and then the oldest and newest Python of those that test."""
         if not self.may_search:
             return []
-        legs = self._one_of_each(self._tested, ())
+        legs = self._one_of_each(self.projects.tested, ())
         if has_own_recipe(self.config):
             return self._plan([leg for leg in legs if leg.skip or not _only_tests(leg)])
-        tried = [*legs, *(p.leg for p in self._tested if p.leg and p.runs_its_steps)]
+        tried = [*legs, *(p.leg for p in self.projects.tested if p.leg and p.runs_its_steps)]
         ends = [] if self.config.python else list(self._ends(tried))
         return self._plan([*legs, *ends], ends)
 

@@ -144,6 +144,11 @@ class Projects:
     _errors: dict[str, SandboxError] = field(default_factory=dict)
     """Of the projects whose tests cannot run, by folder."""
 
+    @property
+    def tested(self) -> list[Project]:
+        ran = (project for project in self.searched if project.has_baseline)
+        return [project for project in ran if project.config.directory not in self._errors]
+
     def project_for(self, task: Task) -> Project:
         """The first in which the task finds something red."""
         concerned = self._concerned(task)

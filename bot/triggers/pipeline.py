@@ -139,7 +139,7 @@ class Pipeline:
         result.secrets = workspace.secrets
         causes = (cause_item(as_cause(group)) for group in targets(order.task, baseline))
         result.items = [*with_unsteady(list(causes), order.unsteady, baseline), *order.issues]
-        fault = setup_fault(workspace, order.task) if order.ci and not result.items else None
+        fault = None if result.items or order.sweep else setup_fault(workspace, order.task)
         if fault and fault.failure and self._has_model(workspace.config):
             # What is red shows only once a repair has mended the set-up. That costs tokens too.
             item = cause_item(as_cause((fault.failure,)))
