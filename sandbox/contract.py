@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -354,30 +353,3 @@ class ResidentHost(Sandbox, Protocol):
         What it starts ends with the answer, unless the answer names it. With `importing`, the
         bytecode that it writes is kept, and the answer's `left_files` says if it wrote more.
         """
-
-
-class Environment(Protocol):
-    """A repo's installed dependencies, from which any number of sandboxes can be opened."""
-
-    @property
-    def isolation(self) -> Isolation: ...
-
-    @property
-    def toolchain(self) -> Toolchain: ...
-
-    @property
-    def python_version(self) -> str: ...
-
-    @property
-    def recipe(self) -> Recipe:
-        """The recipe in use, with its guesses filled in."""
-
-    @property
-    def limits(self) -> Limits: ...
-
-    @property
-    def site_packages(self) -> tuple[Path, ...]:
-        """The host's folders of installed Python packages, in the order of import."""
-
-    def open(self) -> AbstractContextManager[Sandbox]:
-        """Start a fresh sandbox, which shares nothing writable with any other."""

@@ -1,11 +1,11 @@
 """From a source tree and a recipe to an environment in which sandboxes can be opened."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
@@ -13,39 +13,36 @@ from typing import TYPE_CHECKING
 from selfdebug.sandbox import files
 from selfdebug.sandbox.checks import with_checks
 from selfdebug.sandbox.contract import (
-    Environment,
     Isolation,
     Limits,
     Recipe,
     SandboxError,
     SandboxOptions,
+    SetupStepError,
     Source,
     Toolchain,
 )
-from selfdebug.sandbox.environment import Installed
 from selfdebug.sandbox.folder import Folder, table
 from selfdebug.sandbox.install.access import open_access
-from selfdebug.sandbox.install.build import Builder, CachedInstall
 from selfdebug.sandbox.install.cache import READY, Cache, install_key
 from selfdebug.sandbox.install.index import Index, read_index
-from selfdebug.sandbox.install.store import Store
 from selfdebug.sandbox.isolation.choice import open_launcher
-from selfdebug.sandbox.isolation.launch import MEGABYTE, Launcher
+from selfdebug.sandbox.isolation.launch import Launcher
 from selfdebug.sandbox.isolation.mounts import Masks, host_mounts, masked_mounts
-from selfdebug.sandbox.job.environment import JobEnvironment
+from selfdebug.sandbox.job.environment import Environment
 from selfdebug.sandbox.job.first_run import Facts, FirstRun
-from selfdebug.sandbox.job.machine import Places
+from selfdebug.sandbox.job.machine import FOLDERS, Places
 from selfdebug.sandbox.job.recipe import (
+    all_steps,
     as_observed,
     needs_root,
     pythons_named,
     with_other_tools,
-    with_own_steps,
 )
 from selfdebug.sandbox.job.system_packages import with_packages
 from selfdebug.sandbox.languages.contract import Guess, Kit
 from selfdebug.sandbox.languages.host import Host
-from selfdebug.sandbox.languages.python.editable import ignored_products, locate_project
+from selfdebug.sandbox.languages.python.editable import LinkedVenv, ignored_products, locate_project
 from selfdebug.sandbox.languages.python.interpreters import (
     HostPythons,
     Interpreter,
@@ -83,7 +80,7 @@ def prepare(source: Source, recipe: Recipe, options: SandboxOptions) -> Iterator
     _check_directory(source.folder, recipe.directory)
     recipe = _with_uv_pin(source.folder, recipe)
     if recipe.steps:
-        recipe = with_own_steps(recipe)
+        recipe = replace(with_checks(source.folder, recipe), fixers=recipe.fixers)
         guess = guess_for_job(source.folder, recipe)
     else:
         recipe = with_checks(source.folder, recipe)
@@ -113,13 +110,9 @@ def prepare(source: Source, recipe: Recipe, options: SandboxOptions) -> Iterator
                 tools = with_other_tools(tools, host, source.folder, guess.recipe)
             kit = Kit(language=language, mirrors=language.mirrors(host), tools=tools)
             job = Preparation(
-                source, recipe, guess, options, launcher, pythons, cache, work, held, kit
+                source, recipe, guess, options, launcher, pythons, cache, work, held, kit, services
             )
-            environment: Environment = (
-                job.replayed(services)
-                if recipe.steps
-                else replace(job.environment(), services=services)
-            )
+            environment = job.by_steps() if recipe.steps else job.by_setup()
         except OSError as error:
             raise SandboxError(
                 f"Cannot set up the sandbox ({error}); check permissions and free space there."
@@ -139,72 +132,138 @@ class Preparation:
     work: Path
     held: ExitStack
     kit: Kit
+    services: "ServiceGroup | None"
 
-    def environment(self) -> Installed:
-        language, given = self.kit.language, self.given
-        if image := self._image():
-            stage = self._image_stage(image)
-        elif language.virtualenv:
-            env = self.options.host_env
-            if packages := existing_environment(self.source, given, self.guess, self.pythons, env):
-                return self._borrowed(packages)
-            wishes = given.python, self.guess.requires_python, self._pinned_version()
-            stage = self._host_stage(self.pythons.choose(*wishes))
-        else:
-            stage = self._host_stage(self.pythons.choose(""))  # Only the supervisor needs it.
-        own = {} if image or given.setup else _checkout_dependencies(self.kit, self.source)
-        if own:
-            self.options.say(f"Using the checkout's {language.installed_in}")
-        elif self.guess.recipe.setup or language.warm_up:
-            return self._built(stage)
-        store = self._store(files.make_folder(self.work / "store"))
-        return replace(self._bare(stage, own), store=store)
-
-    def replayed(self, services: "ServiceGroup | None") -> JobEnvironment:
+    def by_steps(self) -> Environment:
         recipe = replace(self.given, language=self.kit.language.name)
-        stage = self._job_stage()
-        if stage.is_isolated:
-            places = Places()
-            folder, facts = self._cached_first_run(stage, recipe, services)
-            if stage.image and facts.system_packages:
-                with open_access(self._index(), stage) as access:
-                    image = with_packages(stage, facts.system_packages, access, self.work)
-                if image != stage.image:
-                    stage = replace(stage, image=image)
-                    folder, facts = self._cached_first_run(stage, recipe, services)
-        else:
-            # Clear of the cache, whose parents may hold pytest config.
-            outside = self.held.enter_context(files.temporary_folder())
-            folder = files.make_folder(self.work / "job")
-            places = Places(
-                machine=f"{outside}/job",
-                exchange=str(files.make_folder(outside / "exchange")),
-                downloads=f"{folder}/downloads",
-                tmp=f"{outside}/job/tmp",
-            )
-            facts = Facts.parse(self._first_run(stage, recipe, places, services, folder))
-        return JobEnvironment(
+        stage, folder, facts = self._first_run(self._job_stage(), [recipe])
+        return Environment(
             stage=stage,
             source=self.source,
             recipe=as_observed(self.source.folder, recipe, facts),
-            places=places,
+            written=all_steps(recipe),
+            places=self._places(folder),
             folder=folder,
+            machine=folder / "machine",
             facts=facts,
             index=self._index().anonymous(),
             work=self.work,
-            services=services,
+            services=self.services,
         )
 
-    def _cached_first_run(
-        self, stage: Stage, recipe: Recipe, services: "ServiceGroup | None"
-    ) -> tuple[Path, Facts]:
-        key = install_key(stage, self.source, recipe, ())
-        build = partial(self._first_run, stage, recipe, Places(), services)
-        folder = self.held.enter_context(self.cache.environment(key, build))
-        facts = Facts.parse((folder / READY).read_bytes())
-        if facts.had_outage:
-            os.utime(folder / READY, (0, 0))  # The next run tries again.
-        return folder, facts
+    def by_setup(self) -> Environment:
+        """With what the user has installed, if that will do; else with what `setup` installs."""
+        language, given, guess = self.kit.language, self.given, self.guess
+        origin, env, image = self.source.origin, self.options.host_env, self._image()
+        if image:
+            stage = self._image_stage(image)
+        elif not language.virtualenv:
+            stage = self._host_stage(self.pythons.choose(""))  # Only the supervisor needs it.
+        elif packages := existing_environment(self.source, given, guess, self.pythons, env):
+            self.options.say(f"Using the Python environment in {packages.prefix}")
+            roots = [str(origin.absolute()), str(origin.resolve())] if origin else []
+            products = ignored_products(origin, self.source.folder) if origin else {}
+            return self._linked(self._host_stage(packages.interpreter), packages, products, roots)
+        else:
+            wishes = given.python, guess.requires_python, self._pinned_version()
+            stage = self._host_stage(self.pythons.choose(*wishes))
+        own = {} if image or given.setup else _checkout_dependencies(self.kit, self.source)
+        if own:
+            self.options.say(f"Using the checkout's {language.installed_in}")
+        if own or not (guess.recipe.setup or language.warm_up):
+            return self._linked(stage, Packages(interpreter=stage.interpreter, sites=()), own, [])
+        leaner = (replace(guess.recipe, setup=setup) for setup in guess.fallback_setups)
+        stage, folder, facts = self._first_run(stage, [guess.recipe, *leaner])
+        sites = venv_sites(folder / "venv", stage.interpreter)
+        packages = Packages(interpreter=stage.interpreter, sites=sites, prefix=folder / "venv")
+        products = {name: folder / "products" / name for name, _ in files.walk(folder / "products")}
+        linked = self._linked(stage, packages, products, [facts.root])
+        return replace(
+            linked, folder=folder, recipe=replace(guess.recipe, setup=tuple(facts.setup))
+        )
+
+    def _linked(
+        self, stage: Stage, packages: Packages, products: Mapping[str, Path], roots: list[str]
+    ) -> Environment:
+        """A machine for packages that were installed when the tree was at one of `roots`."""
+        recipe, machine = replace(self.guess.recipe, setup=()), self.work / "machine"
+        for name in FOLDERS:
+            files.make_folder(machine / name)
+        tree = machine / "repo"
+        files.copy_tree(self.source.folder, tree)
+        project = locate_project(packages, tree, roots, self.guess.project_name, recipe.directory)
+        for name, path in [*products.items(), *project.products.items()]:
+            files.add_file(path, tree, name)
+        stage.put_git(tree)
+        image_sites = stage.interpreter.sites if stage.image else ()
+        return Environment(
+            stage=stage,
+            source=self.source,
+            recipe=recipe,
+            written=all_steps(recipe),
+            places=Places(),
+            folder=self.work,
+            machine=machine,
+            venv=LinkedVenv(packages=packages, project=project, image_sites=image_sites),
+            facts=Facts(python=stage.interpreter.version),
+            index=self._index().anonymous(),
+            work=self.work,
+            services=self.services,
+        )
+
+    def _first_run(
+        self, stage: Stage, recipes: Sequence[Recipe], *, adds_packages: bool = True
+    ) -> tuple[Stage, Path, Facts]:
+        """By the first recipe that works, or from the cache."""
+        if stage.is_isolated or not self.given.steps:
+            key = install_key(stage, self.source, recipes[0], self.guess.dependency_files)
+            build = partial(self._build, stage, recipes)
+            folder = self.held.enter_context(self.cache.environment(key, build))
+            facts = Facts.parse((folder / READY).read_bytes())
+            if facts.had_outage:
+                os.utime(folder / READY, (0, 0))  # The next run tries again.
+        else:  # What its steps install names this run's folders.
+            folder = files.make_folder(self.work / "job")
+            facts = Facts.parse(self._build(stage, recipes, folder))
+        if adds_packages and stage.image and facts.system_packages:
+            with open_access(self._index(), stage) as access:
+                image = with_packages(stage, facts.system_packages, access, self.work)
+            if image != stage.image:
+                return self._first_run(replace(stage, image=image), recipes, adds_packages=False)
+        return stage, folder, facts
+
+    def _build(self, stage: Stage, recipes: Sequence[Recipe], target: Path) -> bytes:
+        errors, has_steps = [], bool(self.given.steps)
+        compiles = has_steps and self.kit.language.warm_up
+        with open_access(self._index(), stage) as access:
+            for recipe in recipes:
+                first_run = FirstRun(
+                    stage=stage,
+                    source=self.source,
+                    recipe=recipe,
+                    steps=all_steps(recipe) if has_steps else (),
+                    places=self._places(target),
+                    access=access,
+                    work=self.work,
+                    services=self.services if has_steps else None,
+                    fetch=self.guess.recipe.setup or () if compiles else (),
+                )
+                try:
+                    return first_run.build(target)
+                except SetupStepError as error:
+                    errors.append(error)
+                    for folder in list(target.iterdir()):
+                        files.remove_tree(folder)
+        raise errors[0]
+
+    def _places(self, kept: Path) -> Places:
+        if self.launcher.isolation != Isolation.NONE:
+            return Places()
+        return Places.below(str(self._outside), kept)
+
+    @cached_property
+    def _outside(self) -> Path:
+        return self.held.enter_context(files.temporary_folder())
 
     def _job_stage(self) -> Stage:
         wanted = self.given.python
@@ -228,93 +287,9 @@ class Preparation:
             return self.pythons.choose("", self.guess.requires_python, self._pinned_version())
         return self.pythons.choose("")
 
-    def _first_run(
-        self,
-        stage: Stage,
-        recipe: Recipe,
-        places: Places,
-        services: "ServiceGroup | None",
-        target: Path,
-    ) -> bytes:
-        with open_access(self._index(), stage) as access:
-            return FirstRun(
-                stage=stage,
-                source=self.source,
-                recipe=recipe,
-                places=places,
-                access=access,
-                work=self.work,
-                services=services,
-                fetch=self.guess.recipe.setup or () if self.kit.language.warm_up else (),
-            ).build(target)
-
     def _index(self) -> Index:
         index = read_index({**self.options.host_env, **self.kit.mirrors.proxies}, self.pythons.home)
         return index if self.options.index_credentials else index.anonymous()
-
-    def _store(self, folder: Path) -> Store | None:
-        return None if self.kit.language.virtualenv else Store(self.kit, folder)
-
-    def _borrowed(self, packages: Packages) -> Installed:
-        self.options.say(f"Using the Python environment in {packages.prefix}")
-        origin = self.source.origin
-        return self._assemble(
-            self._host_stage(packages.interpreter),
-            packages,
-            setup=(),
-            roots=[str(origin.absolute()), str(origin.resolve())] if origin else [],
-            products=ignored_products(origin, self.source.folder) if origin else {},
-        )
-
-    def _bare(self, stage: Stage, products: Mapping[str, Path]) -> Installed:
-        packages = Packages(interpreter=stage.interpreter, sites=())
-        return self._assemble(stage, packages, setup=(), roots=[], products=products)
-
-    def _built(self, stage: Stage) -> Installed:
-        recipe = self.guess.recipe
-        key = install_key(stage, self.source, recipe, self.guess.dependency_files)
-        build = partial(self._build, stage)
-        built = CachedInstall(self.held.enter_context(self.cache.environment(key, build)))
-        sites = venv_sites(built.venv, stage.interpreter)
-        packages = Packages(interpreter=stage.interpreter, sites=sites, prefix=built.venv)
-        installed = self._assemble(
-            stage, packages, setup=built.setup, roots=[built.root], products=built.products
-        )
-        return replace(installed, store=self._store(built.folder))
-
-    def _build(self, stage: Stage, target: Path) -> bytes:
-        recipe = self.guess.recipe
-        with open_access(self._index(), stage) as access:
-            builder = Builder(
-                stage=stage, source=self.source, recipe=recipe, access=access, work=self.work
-            )
-            return builder.build([recipe.setup or (), *self.guess.fallback_setups], target)
-
-    def _assemble(
-        self,
-        stage: Stage,
-        packages: Packages,
-        *,
-        setup: tuple[str, ...],
-        roots: list[str],
-        products: Mapping[str, Path],
-    ) -> Installed:
-        recipe, base = replace(self.guess.recipe, setup=setup), self.work / "base"
-        size = files.copy_tree(self.source.folder, base)
-        project = locate_project(packages, base, roots, self.guess.project_name, recipe.directory)
-        for name, path in [*products.items(), *project.products.items()]:
-            files.add_file(path, base, name)
-            size += path.lstat().st_size + 4096
-        stage.put_git(base)
-        return Installed(
-            stage=stage,
-            recipe=recipe,
-            packages=packages,
-            project=project,
-            base=base,
-            base_mb=size // MEGABYTE + 1,
-            work=self.work,
-        )
 
     def _host_stage(self, interpreter: Interpreter, more: Iterable[Interpreter] = ()) -> Stage:
         kit = self.kit
@@ -340,6 +315,7 @@ class Preparation:
             tools=tools,
             system=host_mounts((interpreter, *more), masks, others) if is_isolated else (),
             kit=kit,
+            repo=self.source.cache_scope,
             history=self._history(),
         )
 
@@ -359,6 +335,7 @@ class Preparation:
             masks=masks,
             system=(*bytecode, *masked_mounts(self.kit.mirrors.folders, masks)),
             kit=replace(self.kit, tools=None),
+            repo=self.source.cache_scope,
             history=self._history(),
         )
 

@@ -187,6 +187,7 @@ def joined(first: SuiteRun, later: SuiteRun) -> SuiteRun:
         other_step_failed=first.other_step_failed or later.other_step_failed,
         shared_lines=merged_lines(first.shared_lines, later.shared_lines),
         seeds={**later.seeds, **first.seeds},
+        reorderers=first.reorderers or later.reorderers,
         exit_code=first.exit_code or later.exit_code,
         output=f"{first.output}\n{later.output}",
         seconds=first.seconds + later.seconds,

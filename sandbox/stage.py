@@ -15,8 +15,7 @@ from selfdebug.sandbox.languages.python.interpreters import Interpreter
 from selfdebug.sandbox.languages.registry import LANGUAGES
 
 SCRATCH = "/sandbox"
-ROOT = "/sandbox/repo"
-HOME = "/sandbox/home"
+MACHINE = "/sandbox/job"
 VENV = "/opt/sandbox/venv"
 TOOLS = "/opt/sandbox/tools"
 BASE = "/opt/sandbox/base"
@@ -46,6 +45,7 @@ class Stage:
     kit: Kit
     pythons: dict[str, str] = field(default_factory=dict)
     """The programs of a job's `default` Python and its others, by version. Empty if not here."""
+    repo: str = ""
     history: Path | None = None
     """Our copy of the source's `.git`."""
 
@@ -67,27 +67,6 @@ class Stage:
     def program(self, package: str, tools: str) -> tuple[str, ...]:
         start = START.format(package)
         return (self.interpreter.executable, "-I", "-S", "-B", "-X", "utf8", "-c", start, tools)
-
-    def variables(self, *, venv: str, home: str, temp: str, extra_path: str = "") -> dict[str, str]:
-        own = self.image_env.get("PATH", SYSTEM_PATH)
-        if not self.is_isolated:
-            own = self.options.host_env.get("PATH", SYSTEM_PATH)
-        folders = [f"{venv}/bin", extra_path, str(Path(self.interpreter.executable).parent), own]
-        if self.kit.tools:
-            folders[1:1] = map(str, self.kit.tools.path)
-        return self.image_env | {
-            "PATH": os.pathsep.join(filter(None, folders)),
-            "VIRTUAL_ENV": venv,
-            "HOME": home,
-            "TMPDIR": temp,
-            "USER": "sandbox",
-            "LANG": "C.UTF-8",
-            **{k: v for k, v in self.options.host_env.items() if LOCALE.fullmatch(k)},
-            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-            "UV_PROJECT_ENVIRONMENT": venv,
-            "UV_PYTHON": f"{venv}/bin/python",
-            "UV_PYTHON_DOWNLOADS": "never",
-        }
 
 
 class Layout:
@@ -124,7 +103,8 @@ class Layout:
     def put_identity(self, folder: Path, user: User) -> None:
         """An /etc that knows the sandbox's user and none of the host's."""
         files = {
-            "passwd": f"sandbox:x:{user.uid}:{user.gid}::{HOME}:/bin/sh\nroot:x:0:0::/:/bin/sh\n",
+            "passwd": f"sandbox:x:{user.uid}:{user.gid}::{MACHINE}/home:/bin/sh\n"
+            "root:x:0:0::/:/bin/sh\n",
             "group": f"sandbox:x:{user.gid}:\nroot:x:0:\n",
             "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
             "hosts": "127.0.0.1 localhost sandbox\n::1 ip6-localhost\n",

@@ -14,14 +14,13 @@ from selfdebug.bot.ci.workflows.job import JobRecipe
 from selfdebug.bot.config import Config
 from selfdebug.bot.sanitize import single_line
 from selfdebug.sandbox.contract import (
-    Environment,
     Recipe,
     SandboxError,
     SandboxOptions,
     Source,
     Toolchain,
 )
-from selfdebug.sandbox.job.environment import JobEnvironment
+from selfdebug.sandbox.job.environment import Environment
 from selfdebug.sandbox.languages.python.interpreters import HostPythons
 from selfdebug.sandbox.languages.python.site_packages import existing_environment, repo_venvs
 from selfdebug.sandbox.languages.registry import guess_recipe
@@ -124,10 +123,9 @@ def _why_no_tests(
     environment: Environment, source: Source, resolved: Resolved, *, failed: bool
 ) -> str:
     """Empty unless a job did not get as far as its tests, and a guess may."""
-    if not isinstance(environment, JobEnvironment) or environment.processes:
+    if not environment.recipe.steps or environment.processes:
         return ""
-    steps = zip(environment.recipe.steps, environment.facts.steps, strict=True)
-    stopped = [(step, seen) for step, seen in steps if seen.failure]
+    stopped = [(step, seen) for step, seen in environment.steps if seen.failure]
     # Without a step that worked in CI, the job's own failure cannot be trusted to repeat.
     is_broken = any(not (step.was_red or seen.skip) for step, seen in stopped)
     if failed and (is_broken or not resolved.logged.get("test")):

@@ -112,7 +112,7 @@ def _age(folder: Path) -> float:
         return float("inf")
 
 
-FORMAT = 3
+FORMAT = 4
 BUILDS = re.compile(r"\b(?:run|make|just|tsc|generate)\b|(?:yarn|pnpm) build|\.sh\b")
 
 
@@ -155,7 +155,7 @@ def install_key(
     if recipe.steps:
         commits = _digest(source.history / "packed-refs") if source.history else ""
         locale = {k: v for k, v in stage.options.host_env.items() if LOCALE.fullmatch(k)}
-        facts += [repr((recipe.steps, recipe.services, stage.pythons)), recipe.python]
+        facts += [repr((recipe, stage.pythons))]
         facts += [commits, locale]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
 

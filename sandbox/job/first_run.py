@@ -16,10 +16,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from selfdebug.sandbox import files
-from selfdebug.sandbox.contract import Completed, Recipe, SandboxError, SetupStepError, Source, Step
+from selfdebug.sandbox.contract import (
+    Completed,
+    Limits,
+    Recipe,
+    SandboxError,
+    SetupStepError,
+    Source,
+    Step,
+)
 from selfdebug.sandbox.install import store
 from selfdebug.sandbox.install.access import Access
-from selfdebug.sandbox.install.build import OUTPUT_KEPT, PIN_UV, STAGING, install_limits
 from selfdebug.sandbox.isolation.launch import LaunchSpec
 from selfdebug.sandbox.isolation.session import SandboxPaths, Session, running
 from selfdebug.sandbox.job import machine
@@ -28,15 +35,33 @@ from selfdebug.sandbox.job.steps import Pass, Place, TestProcess, Told
 from selfdebug.sandbox.languages.python.site_packages import installed_copies
 from selfdebug.sandbox.languages.registry import framework_of, is_lock
 from selfdebug.sandbox.results import plain
-from selfdebug.sandbox.stage import Layout, Stage
+from selfdebug.sandbox.stage import VENV, Layout, Stage
 
 if TYPE_CHECKING:
     from selfdebug.sandbox.services import ServiceGroup
 
 MOST_PROCESSES = 20
+INSTALL_MEMORY_MB = 8192
+INSTALL_PROCESSES = 1024
+OUTPUT_KEPT = 8000
+_SETUP_ADVICE = "; give commands that work as `setup` in .github/selfdebug.yml"
+_STAGING = re.compile(r"(^|/)build/(lib|bdist|temp)[^/]*$")
 # A step makes these anew, and would trip over the old ones.
-_REBUILT = re.compile(rf"{STAGING.pattern}|(^|/)(dist|wheelhouse)/[^/]*\.(whl|tar\.gz)$")
+_REBUILT = re.compile(rf"{_STAGING.pattern}|(^|/)(dist|wheelhouse)/[^/]*\.(whl|tar\.gz)$")
 _ONLY_NOW = re.compile(r"^SELFDEBUG_|^UV_COMPILE_BYTECODE$|(?i:_proxy)$")
+# The same seeds as `python -m venv` gives, from the interpreter's own wheels where it has them.
+# Where our uv cannot run (another system's image, say), the slow way gets one that can.
+_MAKE_VENV = """
+if uv --version; then
+    uv venv --no-config --no-project --allow-existing --python "$1" $2 "$VIRTUAL_ENV" || exit
+    seed() { [ -f "$1" ] && uv pip install --no-config --no-index "$@"; }
+    seed "$3"/ensurepip/_bundled/*.whl || seed /usr/share/python-wheels/pip-*.whl ||
+        uv pip install pip
+else
+    "$1" -m venv $2 "$VIRTUAL_ENV" && { pip install uv || true; }
+fi
+"""
+_PIN_UV = 'uv pip install --no-config --python python --target "$HOME/.local/uv" "uv$1"'
 _FETCH_PYTHON = """
 UV_HTTP_RETRIES=0 uv --no-config python install --no-bin --install-dir "$1" "$2" >&2 &&
     ls -d "$1"/*/bin/python3 | head -n 1
@@ -67,11 +92,14 @@ class Seen:
 class Facts:
     """What the first run showed. The texts in it are untrusted."""
 
-    steps: tuple[Seen, ...]
     python: str
-    edits_tree: bool
+    steps: tuple[Seen, ...] = ()
+    setup: Sequence[str] = ()
+    """The commands that followed the steps."""
+    root: str = ""
+    edits_tree: bool = False
     """A step changed the repo's own files, so tests cannot run without the steps."""
-    had_outage: bool
+    had_outage: bool = False
     system_packages: Sequence[str] = ()
 
     @classmethod
@@ -89,6 +117,8 @@ class FirstRun:
     stage: Stage
     source: Source
     recipe: Recipe
+    steps: Sequence[Step]
+    """With none, `setup` fills a virtual environment, and only new files of the tree are kept."""
     places: Places
     access: Access
     work: Path
@@ -98,9 +128,10 @@ class FirstRun:
     _had_outage: bool = False
 
     def build(self, target: Path) -> bytes:
-        """Fills `target` with `machine` and `downloads`, and returns the facts."""
+        """Fills `target` with what later runs need, and returns the facts."""
         began, isolated = time.time(), self.stage.is_isolated
         folder = target / "machine" if isolated else Path(self.places.machine)
+        files.remove(folder)  # An earlier attempt's.
         for name in machine.FOLDERS:
             files.make_folder(folder / name)
         files.copy_tree(self.source.folder, folder / "repo")
@@ -110,7 +141,7 @@ class FirstRun:
         with ExitStack() as held:
             job = self._start(held, folder, target)
             python = self._provide_toolchains(job)
-            steps = tuple(self._run(job, step) for step in self.recipe.steps)
+            steps = tuple(self._run(job, step) for step in self.steps)
             self._finish(job)
         for built in {folder, *target.iterdir()}:
             files.reclaim_tree(built)
@@ -121,11 +152,16 @@ class FirstRun:
         facts = Facts(
             steps=steps,
             python=job.process.python or python if job.process else python,
-            edits_tree=self._restore_source(folder, began),
+            setup=self.recipe.setup or (),
+            root=self.places.root,
+            edits_tree=bool(steps) and self._restore_source(folder, began),
             had_outage=self._had_outage,
             system_packages=asked.split(),
         )
-        self._keep(folder, target, steps)
+        if self.steps:
+            self._keep(folder, target, steps)
+        else:
+            self._keep_new_files(folder, target)
         return json.dumps(asdict(facts)).encode()
 
     def _start(self, held: ExitStack, folder: Path, target: Path) -> Pass:
@@ -141,7 +177,11 @@ class FirstRun:
             places.exchange: files.make_folder(own / "exchange"),
         }
         programs = machine.put_programs(stage, layout, self.work)
-        env = machine.variables(stage, places, programs, self.source.cache_scope)
+        venv = ""
+        if not self.steps:
+            files.chown_tree(files.make_folder(target / "venv"), *user)
+            venv = layout.put(target / "venv", VENV, writable=True)
+        env = machine.variables(stage, places, programs, venv)
         env |= access.index.variables(folder / "home", places.home, layout.show)
         env |= store.authorities(stage.kit, folder / "home", places.home, env)
         if not stage.kit.language.virtualenv:
@@ -187,19 +227,32 @@ class FirstRun:
             make = [program, "-I", "-S", f"{place.tools}/selfdebug_python.py", places.python(name)]
             done = place.run([*make, places.machine, places.exchange, places.wheels])
             self._require(done, "Providing Python")
-        if stage.image:
+        if not self.steps:
+            self._make_venv(place)
+        elif stage.image:
             lines = "".join(
                 f"import site; site.addsitedir({s!a})\n" for s in stage.interpreter.sites
             )
             place.run(["python", "-c", _ADD_SITES, lines])
-        if stage.kit.language.virtualenv or wanted:
+        if self.steps and (stage.kit.language.virtualenv or wanted):
             place.run(["/bin/sh", "-c", _SEED_PYTHON])
         if uv_pin := self.recipe.toolchains.get("uv"):
             self._require(
-                place.run(["/bin/sh", "-c", PIN_UV, "sh", uv_pin]), f"Installing uv{uv_pin}"
+                place.run(["/bin/sh", "-c", _PIN_UV, "sh", uv_pin]), f"Installing uv{uv_pin}"
             )
         ask = "import sys; print('%d.%d.%d' % sys.version_info[:3])"
         return plain(place.run(["python", "-c", ask]).output.strip()[:20])
+
+    def _make_venv(self, place: Place) -> None:
+        stage, python = self.stage, self.stage.interpreter
+        shares_sites = "--system-site-packages" if stage.image else ""
+        library = f"{python.prefix}/lib/{python.site_name}"
+        made = place.run(["sh", "-c", _MAKE_VENV, "sh", python.executable, shares_sites, library])
+        if stage.kit.language.virtualenv:
+            self._require(made, "Making the virtual environment")
+        if any("--group" in command for command in self.recipe.setup or ()):
+            # Dependency groups are newer than the pip that most interpreters bring.
+            place.run(["uv", "pip", "install", "--no-config", "pip>=25.1"])
 
     def _fetch_python(self, place: Place, version: str) -> str:
         self.stage.options.say(f"Fetching Python {version}")
@@ -214,7 +267,7 @@ class FirstRun:
         if step is None or step.skip:
             return Seen(skip=step.skip if step else "")
         access, recipe = self.access, self.recipe
-        self.stage.options.say(f"Step: {' '.join(access.readable(step.name).split())[:200]}")
+        self.stage.options.say(f"Step: {self._shown(step.name)}")
         step = replace(step, script=access.localise(step.script), env=self._localised(step.env))
         access.begin_step()
         place = job.place(step)
@@ -252,20 +305,33 @@ class FirstRun:
                     yield replace(found, env=env)
 
     def _finish(self, job: Pass) -> None:
-        """Downloads for the tests, and then the recipe's `setup`, which changes their packages."""
-        place = job.at_end()
+        """The recipe's `setup`, and what the test runner would have downloaded and compiled."""
+        place, stage = job.at_end(), self.stage
         if self.fetch and job.process:
             place.run(["/bin/sh", "-c", "\n".join(self.fetch)])
-            store.warm_up(place, self.stage.kit, self.stage.options.say)
-        place = replace(place, env={**place.env, "UV_PYTHON": _python_of(place)})
+        env = {"UV_PYTHON": _python_of(place), "UV_COMPILE_BYTECODE": "1"}
         for command in self.recipe.setup or ():
-            self._require(place.run(["/bin/sh", "-ec", command]), f"`{command[:200]}`", command)
+            stage.options.say(f"Installing: {self._shown(command)}")
+            self.access.begin_step()
+            done = place.run(["/bin/sh", "-ec", self.access.localise(command)], env=env)
+            self._require(done, f"The setup step `{self._shown(command)}`", command)
+        if job.process or not self.steps:
+            store.warm_up(place, stage.kit, stage.options.say)
 
-    def _require(self, done: Completed, what: str, command: str = "") -> None:
-        if done.exit_code or done.stopped:
-            output = self.access.readable(done.output)[-OUTPUT_KEPT:]
-            cause = f"{what} failed: {self.access.network_problem(done.output) or 'see its output'}"
-            raise SetupStepError(f"{cause}.", output, command, cause)
+    def _require(self, done: Completed, step: str, command: str = "") -> None:
+        if done.exit_code == 0 and not done.stopped:
+            return
+        how = f"hit the {done.stopped} limit" if done.stopped else f"exited {done.exit_code}"
+        output = self.access.readable(done.output)[-OUTPUT_KEPT:]
+        cause, advice = f"{step} {how}", _SETUP_ADVICE
+        if problem := self.access.network_problem(done.output):
+            cause, advice = f"{cause}: {problem}", ""
+        if command:
+            raise SetupStepError(f"{cause}{advice}.", output, command, cause)
+        raise SandboxError(f"{cause}{advice}.", output)
+
+    def _shown(self, command: str) -> str:
+        return " ".join(self.access.readable(command).split())[:200]
 
     def _localised(self, env: Mapping[str, str]) -> dict[str, str]:
         return {name: self.access.localise(value) for name, value in env.items()}
@@ -303,6 +369,14 @@ class FirstRun:
         self.stage.put_git(tree)
         return is_edited
 
+    def _keep_new_files(self, folder: Path, target: Path) -> None:
+        """They serve any tree with the same dependencies."""
+        tree, products = folder / "repo", files.make_folder(target / "products")
+        for name, _ in files.walk(tree, lambda n: files.is_ignored(n) or bool(_STAGING.search(n))):
+            if not os.path.lexists(self.source.folder / name):
+                files.add_file(tree / name, products, name)
+        files.remove_tree(folder)
+
     def _keep(self, folder: Path, target: Path, steps: Sequence[Seen]) -> None:
         places = self.places
         # uv never changes a package that it has unpacked, so no sandbox needs its own copy.
@@ -332,6 +406,14 @@ import site, sys, os
 os.makedirs(site.getsitepackages()[0], exist_ok=True)
 open(site.getsitepackages()[0] + "/image.pth", "w").write(sys.argv[1])
 """
+
+
+def install_limits(limits: Limits) -> Limits:
+    return replace(
+        limits,
+        memory_mb=max(limits.memory_mb, INSTALL_MEMORY_MB),
+        processes=max(limits.processes, INSTALL_PROCESSES),
+    )
 
 
 def sites_of(processes: Sequence[TestProcess], folder: Path, places: Places) -> tuple[Path, ...]:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +10,8 @@ from pathlib import Path
 from selfdebug.sandbox import files
 from selfdebug.sandbox.contract import RUNNER_VARIABLES
 from selfdebug.sandbox.install.access import Access
-from selfdebug.sandbox.install.build import put_uv
-from selfdebug.sandbox.stage import EXCHANGE, LOCALE, SYSTEM_PATH, Layout, Stage
+from selfdebug.sandbox.stage import EXCHANGE, LOCALE, MACHINE, SYSTEM_PATH, Layout, Stage
 
-MACHINE = "/sandbox/job"
 DOWNLOADS = "/opt/sandbox/downloads"
 FOLDERS = ("repo", "home", "python", "temp", "tmp")
 SYSTEM_PACKAGES = "temp/system-packages"
@@ -41,7 +40,8 @@ _STAND_INS = {
     "rustup": ":",
     "uv": _UV,
     "uvx": 'exec "${0%/*}/uv" tool run "$@"',
-    "pipx": 'exec "${0%/*}/uvx" --no-config --python "$pythonLocation/bin/python" pipx "$@"',
+    "pipx": 'exec "${0%/*}/uvx" --no-config '
+    '--python "${pythonLocation:-$VIRTUAL_ENV}/bin/python" pipx "$@"',
 }
 
 
@@ -71,6 +71,11 @@ class Places:
     def wheels(self) -> str:
         return f"{self.downloads}/wheels"
 
+    @classmethod
+    def below(cls, folder: str, kept: Path) -> "Places":
+        """With no isolation. `folder` is outside the cache, whose parents may hold settings."""
+        return cls(f"{folder}/job", f"{folder}/exchange", f"{kept}/downloads", f"{folder}/job/tmp")
+
     def python(self, version: str = "default") -> str:
         return f"{self.machine}/python/{version}"
 
@@ -78,7 +83,7 @@ class Places:
 def put_programs(stage: Stage, layout: Layout, work: Path) -> str:
     """The folder of the programs that a runner has and a sandbox lacks."""
     folder = work / "programs"
-    uv = put_uv(stage, layout, work)
+    uv = _put_uv(stage, layout, work)
     if not folder.exists():
         for name, script in _STAND_INS.items():
             text = f"#!/bin/sh\n{script}\n".replace("OUR_UV", shlex.quote(uv))
@@ -86,38 +91,49 @@ def put_programs(stage: Stage, layout: Layout, work: Path) -> str:
     return layout.put(folder, "/opt/sandbox/programs")
 
 
-def variables(stage: Stage, places: Places, programs: str, scope: str) -> dict[str, str]:
-    """What every step starts with. `scope` names the repo."""
+def _put_uv(stage: Stage, layout: Layout, folder: Path) -> str:
+    """Where commands find the uv that we depend on."""
+    from uv import find_uv_bin
+
+    program = Path(find_uv_bin()).resolve()
+    if stage.image:
+        # If we run in a container ourselves, the engine sees none of our files but the cache.
+        program, original = folder / "uv", program
+        if not program.exists():
+            shutil.copy(original, program)
+    return layout.put(program, "/opt/sandbox/uv")
+
+
+def variables(stage: Stage, places: Places, programs: str, venv: str) -> dict[str, str]:
+    """What every command starts with. Steps have no `venv`, but Pythons of their own."""
     host_env = stage.options.host_env
-    system = (stage.image_env if stage.is_isolated else host_env).get("PATH", SYSTEM_PATH)
     pythons = map(places.python, stage.pythons)
     path = [
+        venv and f"{venv}/bin",
         # Debian's Python keeps its scripts in `local`.
         *(f"{python}/{part}" for python in pythons for part in ("bin", "local/bin")),
         f"{places.home}/.local/bin",
         programs,
         *map(str, stage.kit.tools.path if stage.kit.tools else ()),
-        system,
+        venv and str(Path(stage.interpreter.executable).parent),
+        (stage.image_env if stage.is_isolated else host_env).get("PATH", SYSTEM_PATH),
     ]
-    repository = scope if re.fullmatch(r"[\w.-]+/[\w.-]+", scope) else "local/repo"
+    active = {
+        "VIRTUAL_ENV": venv,
+        "UV_PROJECT_ENVIRONMENT": venv,
+        "UV_PYTHON": f"{venv}/bin/python",
+        "POETRY_VIRTUALENVS_CREATE": "false",
+    }
     return {
         **stage.image_env,
-        **RUNNER_VARIABLES,
-        **_commit(stage.history),
-        "PATH": ":".join(path),
+        **(active if venv else _runner_variables(stage, places)),
+        "PATH": ":".join(filter(None, path)),
         "HOME": places.home,
         "TMPDIR": places.tmp,
         "USER": "sandbox",
         "LANG": "C.UTF-8",
         **{name: value for name, value in host_env.items() if LOCALE.fullmatch(name)},
-        "GITHUB_REPOSITORY": repository,
-        "GITHUB_REPOSITORY_OWNER": repository.partition("/")[0],
-        "GITHUB_WORKSPACE": places.root,
-        "GITHUB_EVENT_PATH": f"{places.temp}/event.json",
-        **{f"GITHUB_{name}": f"{places.temp}/{name}" for name in STEP_FILES},
         "RUNNER_TEMP": places.temp,
-        "RUNNER_TOOL_CACHE": f"{places.machine}/python",
-        "pythonLocation": places.python(),
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         "PIP_NO_INPUT": "1",
         "PIP_NO_CACHE_DIR": "1",
@@ -125,6 +141,21 @@ def variables(stage: Stage, places: Places, programs: str, scope: str) -> dict[s
         "UV_NO_PROGRESS": "1",
         # A Python that uv got for itself would not report.
         "UV_PYTHON_DOWNLOADS": "manual",
+    }
+
+
+def _runner_variables(stage: Stage, places: Places) -> dict[str, str]:
+    repository = stage.repo if re.fullmatch(r"[\w.-]+/[\w.-]+", stage.repo) else "local/repo"
+    return {
+        **RUNNER_VARIABLES,
+        **_commit(stage.history),
+        "GITHUB_REPOSITORY": repository,
+        "GITHUB_REPOSITORY_OWNER": repository.partition("/")[0],
+        "GITHUB_WORKSPACE": places.root,
+        "GITHUB_EVENT_PATH": f"{places.temp}/event.json",
+        **{f"GITHUB_{name}": f"{places.temp}/{name}" for name in STEP_FILES},
+        "RUNNER_TOOL_CACHE": f"{places.machine}/python",
+        "pythonLocation": places.python(),
     }
 
 

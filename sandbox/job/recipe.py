@@ -7,7 +7,7 @@ from pathlib import Path
 from selfdebug.sandbox.checks import split_checks, with_checks
 from selfdebug.sandbox.contract import Recipe, Step
 from selfdebug.sandbox.job.first_run import Facts
-from selfdebug.sandbox.job.steps import OWN
+from selfdebug.sandbox.job.steps import OWN_CHECK, OWN_TEST
 from selfdebug.sandbox.languages.contract import Tools
 from selfdebug.sandbox.languages.host import Host
 from selfdebug.sandbox.languages.registry import LANGUAGES
@@ -27,18 +27,18 @@ def pythons_named(recipe: Recipe) -> set[str]:
     return in_steps.union(re.findall(r"3\.\d\d?", recipe.toolchains.get("Python", "")))
 
 
-def with_own_steps(recipe: Recipe) -> Recipe:
-    commands = filter(None, (recipe.test, *recipe.checks))
-    own = (Step(name=c, script=c, directory=recipe.directory, origin=OWN) for c in commands)
-    return replace(recipe, steps=(*recipe.steps, *own))
+def all_steps(recipe: Recipe) -> tuple[Step, ...]:
+    own = [(recipe.test, OWN_TEST), *((check, OWN_CHECK) for check in recipe.checks)]
+    steps = (Step(name=c, script=c, directory=recipe.directory, origin=key) for c, key in own if c)
+    return (*recipe.steps, *steps)
 
 
 def as_observed(folder: Path, recipe: Recipe, facts: Facts) -> Recipe:
     """With the scripts that ran tests as `test`, and the linters among the rest as `checks`."""
-    steps = list(zip(recipe.steps, facts.steps, strict=True))
+    steps = list(zip(recipe.steps, facts.steps, strict=False))
     tests = [step.script.strip() for step, seen in steps if seen.processes]
     ran = (step.script for step, seen in steps if not (step.skip or seen.skip))
-    checks = tuple(check for script in ran for check in split_checks(script)[0])
+    checks = (*recipe.checks, *(check for script in ran for check in split_checks(script)[0]))
     linted = with_checks(folder, replace(recipe, test="", checks=checks))
     return replace(linted, test=recipe.test or "\n".join(dict.fromkeys(tests)))
 

@@ -19,8 +19,8 @@ from selfdebug.sandbox.contract import (
 from selfdebug.sandbox.isolation.session import merge_env
 from selfdebug.sandbox.job.machine import Places
 
-OWN = "the config"
-"""The origin of the steps that `test` and `checks` add to a job."""
+OWN = OWN_TEST, OWN_CHECK = "the key `test`", "the key `checks`"
+"""The origins of the steps that end a job, whether or not a workflow gives others."""
 MAX_TOLD_BYTES = 1 << 18
 _ENTER = 'cd "$1" && shift && exec "$@"'
 _TOLD = f"""
@@ -113,15 +113,16 @@ class Pass:
         env = {**self.variables, **self.progress.env}
         env |= {name: self._here(value) for name, value in step.env.items()}
         env["PATH"] = ":".join([*self.progress.path, env["PATH"]])
-        if step.origin == OWN and self.process:
+        if step.origin in OWN and self.process:
             env = self.process.at_hand
-        env |= {**self.recipe.env, **self.forced, LINGER: "1"}
+        env = merge_env(env, self.recipe.env) | dict(self.forced)
+        env |= {LINGER: "1"} if self.recipe.steps else {}
         root = self.places.root
         return Place(self.sandbox, root, posixpath.join(root, self._here(step.directory)), env)
 
     def at_end(self) -> Place:
         """Where the tests ran; in a job without any, where a further step would."""
-        place = self.place(Step(name="", directory=self.recipe.directory, origin=OWN))
+        place = self.place(Step(name="", directory=self.recipe.directory, origin=OWN_TEST))
         return replace(place, env={k: v for k, v in place.env.items() if k != LINGER})
 
     def command(self, step: Step, *, again: bool = False) -> str:

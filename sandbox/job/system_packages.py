@@ -10,9 +10,9 @@ from pathlib import Path
 
 from selfdebug.sandbox import files
 from selfdebug.sandbox.install.access import Access
-from selfdebug.sandbox.install.build import install_limits
 from selfdebug.sandbox.isolation.launch import LaunchSpec, Mount, User
 from selfdebug.sandbox.isolation.session import SandboxPaths, Session, running
+from selfdebug.sandbox.job.first_run import install_limits
 from selfdebug.sandbox.stage import SYSTEM_PATH, TOOLS, Stage
 
 MOST_PACKAGES = 200

@@ -5,23 +5,18 @@ import json
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from selfdebug.sandbox.checks import last_call
 from selfdebug.sandbox.contract import (
-    Changes,
     CommandRunner,
     Completed,
-    Limits,
-    Recipe,
-    Sandbox,
-    SandboxError,
     Stop,
     check_id,
 )
 from selfdebug.sandbox.languages.python.tests import wrapped
-from selfdebug.sandbox.results import Frame, Status, SuiteRun, TestResult, plain
+from selfdebug.sandbox.results import Frame, Status, TestResult, plain
 
 # Finds the places in the repo that a check's output names.
 
@@ -217,49 +212,3 @@ def _tool_problem(watched: Watched, output: str, places: Sequence[Place], *, kno
             return "needs git and a network; list the commands of its hooks in the key `checks`"
         return f"cannot run ({printed}); fix the tool's own settings, or correct the key `checks`"
     return ""
-
-
-RunTests = Callable[[Collection[str] | None], SuiteRun]
-
-
-def run_with_checks(
-    sandbox: Sandbox,
-    recipe: Recipe,
-    limits: Limits,
-    run_tests: RunTests,
-    only: Collection[str] | None,
-    *,
-    fail_fast: bool,
-    changes: Changes,
-) -> SuiteRun:
-    """The tests and the checks among `only`, or all of them.
-
-    The sandbox has just been reset to `changes`. Without any, a check that cannot work raises
-    SandboxError; with some, they may be to blame, so it only fails.
-    """
-    if not recipe.checks:
-        return run_tests(only)
-    checks = {check_id(command, recipe.directory): command for command in recipe.checks}
-    tests = None if only is None else [name for name in only if name not in checks]
-    is_used = bool(recipe.test) and tests != []
-    run = SuiteRun(results={}, exit_code=0, output="", seconds=0, complete=True)
-    if is_used:
-        run = run_tests(tests)
-    for name, command in checks.items():
-        if (only is not None and name not in only) or (fail_fast and run.failed):
-            continue
-        if is_used:
-            sandbox.reset(changes)
-        is_used = True
-        watched = watch(sandbox, command)
-        result, problem = judge(command, watched, sandbox.root, recipe.directory)
-        if problem and not changes:
-            shown = " ".join(command.split())[:200]
-            raise SandboxError(f"the check `{shown}` {problem}", result.details[-4000:])
-        run = replace(
-            run,
-            results={**run.results, name: result},
-            exit_code=run.exit_code or int(result.status is Status.FAILED),
-            seconds=run.seconds + result.seconds,
-        )
-    return run

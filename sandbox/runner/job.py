@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from typing import Unpack
 
 from selfdebug.sandbox.checks import split_checks
-from selfdebug.sandbox.contract import Changes, Completed, Step
-from selfdebug.sandbox.job.environment import JobEnvironment, JobSandbox
+from selfdebug.sandbox.contract import Changes, Completed, SandboxError, Step
+from selfdebug.sandbox.job.environment import Environment, JobSandbox
 from selfdebug.sandbox.job.first_run import Seen
-from selfdebug.sandbox.job.steps import OWN, Pass, Place, TestProcess
+from selfdebug.sandbox.job.steps import OWN, OWN_TEST, Pass, Place, TestProcess
 from selfdebug.sandbox.languages.registry import framework_of
 from selfdebug.sandbox.results import InOrder, RunOptions, Status, SuiteRun, TestResult, joined
 from selfdebug.sandbox.runner.checks import Watched, judge, watch
@@ -30,8 +30,10 @@ _WARM = re.compile(
 )
 
 
-def needs_steps(job: JobEnvironment, changes: Changes) -> bool:
+def needs_steps(job: Environment, changes: Changes) -> bool:
     """Whether the tests may see `changes` only after the steps have built or installed them."""
+    if job.venv:
+        return False
     if not all(each.python for each in job.processes) or job.facts.edits_tree or job.services:
         return True
     if any(seen.left_running for seen in job.facts.steps):
@@ -49,12 +51,13 @@ def _folders_of(name: str) -> Iterator[str]:
         yield name
 
 
-def warm_command(job: JobEnvironment) -> str:
+def warm_command(job: Environment) -> str:
     """The job's one test process as a plain command, if a warm runner can stand in for it."""
-    processes = [p for step, seen in _steps(job) if _runs(job, step, seen) for p in seen.processes]
-    if len(processes) != 1 or job.copies or processes != job.processes or needs_steps(job, {}):
+    if job.venv:
+        return job.recipe.test
+    if len(job.processes) != 1 or job.copies or needs_steps(job, {}):
         return ""
-    words = shlex.join(processes[0].argv[1:])
+    words = shlex.join(job.processes[0].argv[1:])
     found = _WARM.match(words)
     return (f"python {found[1]}" if found[1] else "pytest") + words[found.end() :] if found else ""
 
@@ -67,13 +70,13 @@ def run_job(
 ) -> SuiteRun:
     """The sandbox has just been reset to `changes`. `only` takes ids of tests and of steps."""
     job = sandbox.job
-    ids = {step.id for step in job.recipe.steps}
+    ids = {step.id for step in job.written if step.origin != OWN_TEST}
     tests = None if only is None else [name for name in only if name not in ids]
     asked = ids if only is None else ids.intersection(only)
     if tests is not None and isinstance(only, InOrder):
         tests = InOrder(tests)
     follows_tests = False
-    for step, seen in _steps(job):
+    for step, seen in job.steps[: len(job.recipe.steps)]:
         if step.id in asked and (seen.processes or (follows_tests and seen.failure)):
             tests = None  # Its exit code speaks of all the tests, as a coverage gate's does.
         follows_tests |= bool(seen.processes)
@@ -91,7 +94,7 @@ def run_at_step(
     """A command in a step's place. What earlier steps installed is there, and they do not run."""
     job, steps = sandbox.job, sandbox.new_pass()
     _begin(steps, changes)
-    for written, seen in _steps(job):
+    for written, seen in job.steps:
         if written.id == step_id:
             step = steps.filled(written) or written
             script = steps.command(replace(step, script=command, shell=Step.shell))
@@ -100,14 +103,10 @@ def run_at_step(
     return watch(steps.at_end(), command, fetch, _files(job, changes))
 
 
-def _steps(job: JobEnvironment) -> Iterator[tuple[Step, Seen]]:
-    return zip(job.recipe.steps, job.facts.steps, strict=True)
-
-
-def _runs(job: JobEnvironment, step: Step, seen: Seen) -> bool:
+def _is_replaced(job: Environment, step: Step, seen: Seen) -> bool:
     """The config's own tests take the place of the job's."""
-    has_own = any(each.origin == OWN and did.processes for each, did in _steps(job))
-    return not (has_own and seen.processes and step.origin != OWN)
+    has_own = any(each.origin == OWN_TEST and did.processes for each, did in job.steps)
+    return has_own and bool(seen.processes) and step.origin not in OWN
 
 
 def _begin(steps: Pass, changes: Changes) -> None:
@@ -118,7 +117,7 @@ def _begin(steps: Pass, changes: Changes) -> None:
     )
 
 
-def _files(job: JobEnvironment, changes: Changes) -> list[str]:
+def _files(job: Environment, changes: Changes) -> list[str]:
     return sorted(job.source_files.union(changes))
 
 
@@ -137,18 +136,21 @@ class _Replay:
         is_quick = not (self.asked or needs_steps(job, self.changes))
         wanted = [
             number
-            for number, (step, seen) in enumerate(_steps(job))
-            if step.id in self.asked or (seen.processes and self.tests != [])
+            for number, (step, seen) in enumerate(job.steps)
+            if step.id in self.asked
+            or ((seen.processes or step.origin == OWN_TEST) and self.tests != [])
         ]
-        if not is_quick:
+        if not is_quick and job.recipe.steps:
             _begin(self.steps, self.changes)
-        for number, (written, seen) in enumerate(_steps(job)):
+        for number, (written, seen) in enumerate(job.steps):
             if number > max(wanted, default=-1) or (self.options.get("fail_fast") and run.failed):
                 break
             told, known = seen.told, len(job.runs_once)
             step = self.steps.filled(written)
-            if step is None or not _runs(job, step, seen):
+            if step is None or _is_replaced(job, step, seen):
                 part = _NOTHING
+            elif step.origin in OWN and not (is_quick and seen.processes):
+                part = self._own(step, run) if number in wanted else _NOTHING
             elif seen.processes and (is_quick or number in job.runs_once or number not in wanted):
                 part = self._processes(seen.processes) if number in wanted else _NOTHING
             elif why := step.skip or seen.skip or job.runs_once.get(number):
@@ -161,10 +163,27 @@ class _Replay:
             if len(job.runs_once) > known:
                 break
             self.steps.note(written, told, seen.processes)
-            results = {name: replace(r, step=written.id) for name, r in part.results.items()}
-            part = replace(part, results=results, out_of_time=run.out_of_time or part.out_of_time)
-            run = joined(run, part) if part.output or part.results or part.unrun else run
+            if written.origin not in OWN:
+                results = {name: replace(r, step=written.id) for name, r in part.results.items()}
+                part = replace(part, results=results)
+            if part != _NOTHING:
+                part = replace(part, out_of_time=run.out_of_time or part.out_of_time)
+                run = part if run is _NOTHING else joined(run, part)
         return run
+
+    def _own(self, step: Step, before: SuiteRun) -> SuiteRun:
+        """A check that cannot work raises SandboxError, unless a patch may be to blame."""
+        job, place = self.sandbox.job, self.steps.place(step)
+        if step.origin == OWN_TEST:
+            return self._suite(place, step.script)
+        if job.venv and before is not _NOTHING:
+            self.sandbox.reset(self.changes)
+        watched = watch(place, step.script, (), None if job.venv else _files(job, self.changes))
+        result, problem = judge(step.script, watched, self.sandbox.root, step.directory)
+        if problem and not self.changes:
+            shown = " ".join(step.script.split())[:200]
+            raise SandboxError(f"the check `{shown}` {problem}", result.details[-4000:])
+        return self._only(result, step)
 
     @property
     def _is_patched(self) -> bool:

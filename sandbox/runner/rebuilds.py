@@ -12,17 +12,15 @@ from selfdebug.sandbox import files
 from selfdebug.sandbox.checks import with_checks
 from selfdebug.sandbox.contract import (
     Changes,
-    Environment,
     File,
     Recipe,
-    Sandbox,
     SandboxError,
     SandboxOptions,
     SetupStepError,
     Source,
     Toolchain,
 )
-from selfdebug.sandbox.job.environment import JobEnvironment
+from selfdebug.sandbox.job.environment import Environment, JobSandbox
 from selfdebug.sandbox.languages.contract import Guess
 from selfdebug.sandbox.languages.registry import (
     guess_for_job,
@@ -61,7 +59,7 @@ class Rebuilds:
     """The one that `given` led to, if that is another."""
     _built: _Built = field(default_factory=_Built)
     _held: ExitStack = field(default_factory=ExitStack, init=False)
-    _sandboxes: dict[_Key, Sandbox] = field(default_factory=dict, init=False)
+    _sandboxes: dict[_Key, JobSandbox] = field(default_factory=dict, init=False)
 
     @property
     def is_possible(self) -> bool:
@@ -87,7 +85,7 @@ class Rebuilds:
         named = {posixpath.normpath(posixpath.join(self.given.directory, w)) for w in commands}
         return sorted(path for path in named.intersection(changes) if not self._is_input(path))
 
-    def sandbox_for(self, changes: Changes) -> Sandbox | None:
+    def sandbox_for(self, changes: Changes) -> JobSandbox | None:
         """None if the changes leave the environment as it is. Raises RebuildFailed."""
         if not (inputs := self._inputs(changes)):
             return None
@@ -156,10 +154,7 @@ class Rebuilds:
             same = () if self.given.steps else installing(versions_of(self.environment))
             setup = (*same, *self._setup_for(self._guess_in(folder)))
             with self._prepare(replace(self.source, folder=folder), setup, self.options) as built:
-                if isinstance(built, JobEnvironment) and isinstance(
-                    self.environment, JobEnvironment
-                ):
-                    built.runs_once |= self.environment.runs_once
+                built.runs_once |= self.environment.runs_once
                 yield built
 
     @cached_property

@@ -10,22 +10,20 @@ from typing import Unpack
 
 from selfdebug.sandbox.contract import (
     Changes,
-    Environment,
     Isolation,
-    Sandbox,
     SandboxError,
 )
-from selfdebug.sandbox.job.environment import JobEnvironment, JobSandbox
-from selfdebug.sandbox.languages.registry import framework_of, language_of
-from selfdebug.sandbox.results import InOrder, RunOptions, SuiteRun
-from selfdebug.sandbox.runner.checks import Watched, run_with_checks, watch
+from selfdebug.sandbox.job.environment import Environment, JobSandbox
+from selfdebug.sandbox.languages.registry import language_of
+from selfdebug.sandbox.results import RunOptions, SuiteRun
+from selfdebug.sandbox.runner.checks import Watched
 from selfdebug.sandbox.runner.job import needs_steps, run_at_step, run_job, warm_command
 from selfdebug.sandbox.runner.rebuilds import Rebuilds
 from selfdebug.sandbox.seeds import Seeds, seeded
 
 _THREADS = 4
 
-_Opening = Future[tuple[Sandbox, ExitStack]]
+_Opening = Future[tuple[JobSandbox, ExitStack]]
 
 
 def usable_cores() -> int:
@@ -56,7 +54,7 @@ class SandboxPool:
             self._stock.append(self._pool.submit(self._open))
 
     @contextmanager
-    def lend(self) -> Iterator[Sandbox]:
+    def lend(self) -> Iterator[JobSandbox]:
         self.stock(1)
         opening = self._stock.popleft()
         try:
@@ -72,7 +70,7 @@ class SandboxPool:
         self.release()
         self._pool.shutdown()
 
-    def _open(self) -> tuple[Sandbox, ExitStack]:
+    def _open(self) -> tuple[JobSandbox, ExitStack]:
         held = ExitStack()
         return held.enter_context(self._environment.open()), held
 
@@ -91,7 +89,7 @@ Run = Callable[["TestRunner"], SuiteRun]
 @dataclass(frozen=True)
 class TestRunner:
     environment: Environment
-    sandbox: Sandbox
+    sandbox: JobSandbox
     rebuilds: Rebuilds
     issue_test: Changes = field(default_factory=dict)
     """Part of the red tree: the test that reproduces an issue."""
@@ -112,37 +110,16 @@ class TestRunner:
         only: Collection[str] | None = None,
         **options: Unpack[RunOptions],
     ) -> SuiteRun:
-        sandbox = self.holding(changes)
-        recipe, limits = self.environment.recipe, self.environment.limits
         options.setdefault("seeds", self.seeds)
-        fail_fast = options.get("fail_fast", False)
-        if isinstance(sandbox, JobSandbox):
-            return run_job(sandbox, {**self.issue_test, **changes}, only, **options)
-
-        def tests(chosen: Collection[str] | None) -> SuiteRun:
-            if isinstance(only, InOrder) and chosen is not None:
-                chosen = InOrder(chosen)
-            return framework_of(recipe).run(sandbox, recipe, limits, chosen, **options)
-
-        return run_with_checks(
-            sandbox,
-            recipe,
-            limits,
-            tests,
-            only,
-            fail_fast=fail_fast,
-            changes={**self.issue_test, **changes},
-        )
+        return run_job(self.holding(changes), {**self.issue_test, **changes}, only, **options)
 
     @property
     def warm_command(self) -> str:
-        if isinstance(job := self.environment, JobEnvironment):
-            return seeded(warm_command(job), self.seeds)
-        return self.test_command
+        return seeded(warm_command(self.environment), self.seeds)
 
     def needs_steps(self, changes: Changes) -> bool:
         """Whether the tests see `changes` only after a job's earlier steps have run."""
-        return isinstance(job := self.environment, JobEnvironment) and needs_steps(job, changes)
+        return needs_steps(self.environment, changes)
 
     def at_step(
         self,
@@ -158,15 +135,13 @@ class TestRunner:
         Code in `changes` must not run `online`, where a job has the install proxy.
         """
         whole = {**self.issue_test, **changes}
-        if online and isinstance(self.environment, JobEnvironment):
+        if online:
             with self.environment.open(online=True) as connected:
                 connected.reset(whole)
                 return run_at_step(connected, step_id, whole, command, fetch)
-        if isinstance(sandbox := self.holding(changes), JobSandbox):
-            return run_at_step(sandbox, step_id, whole, command, fetch)
-        return watch(sandbox, command, fetch)
+        return run_at_step(self.holding(changes), step_id, whole, command, fetch)
 
-    def holding(self, changes: Changes) -> Sandbox:
+    def holding(self, changes: Changes) -> JobSandbox:
         """A sandbox just reset to the red tree plus `changes`, with the dependencies they name."""
         sandbox = self.rebuilds.sandbox_for(changes) or self.sandbox
         sandbox.reset({**self.issue_test, **changes})

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from selfdebug.sandbox.contract import Environment
+from selfdebug.sandbox.job.environment import Environment
 from selfdebug.sandbox.languages.python.site_packages import Distribution, distributions_in
 
 Versions = Mapping[str, Version]

@@ -16,7 +16,6 @@ from selfdebug.bot.settings import Settings
 from selfdebug.sandbox.contract import (
     START,
     Completed,
-    Environment,
     Recipe,
     ResidentHost,
     SandboxError,
@@ -25,6 +24,7 @@ from selfdebug.sandbox.contract import (
     Stop,
 )
 from selfdebug.sandbox.files import temporary_folder
+from selfdebug.sandbox.job.environment import Environment
 from selfdebug.sandbox.prepare import prepare
 
 _START_SECONDS = 60

@@ -173,15 +173,10 @@ DATA_FOLDERS = ("share", "include")
 class LinkedVenv:
     packages: Packages
     project: ProjectInstall
-    root: str
-    """Where commands see the tree."""
-    location: str
-    """Where commands see the view."""
-    show: Callable[[Path], str]
-    """Makes a folder of the host visible to commands, and says where."""
     image_sites: tuple[str, ...] = ()
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, root: str, location: str, show: Callable[[Path], str]) -> None:
+        """Commands see the tree at `root`, `folder` at `location`, and others where `show` says."""
         interpreter = self.packages.interpreter
         config = f"home = {PurePosixPath(interpreter.executable).parent}\n"
         config += f"include-system-site-packages = false\nversion = {interpreter.version}\n"
@@ -192,18 +187,18 @@ class LinkedVenv:
         write_file(scripts / "activate", b"# It is active already.\ndeactivate() { :; }\n")
         site = make_folder(folder / "lib" / interpreter.site_name / "site-packages")
         (folder / "lib64").symlink_to("lib")
-        self._write_packages(site)
+        self._write_packages(site, root, show)
         if prefix := self.packages.prefix:
-            self._write_scripts(prefix, scripts)
+            self._write_scripts(prefix, scripts, location)
             for data in (prefix / name for name in DATA_FOLDERS):
                 if (prefix / "pyvenv.cfg").exists() and is_folder(data):
-                    (folder / data.name).symlink_to(self.show(data))
+                    (folder / data.name).symlink_to(show(data))
 
-    def _write_packages(self, target: Path) -> None:
+    def _write_packages(self, target: Path, root: str, show: Callable[[Path], str]) -> None:
         replaced = self.project.hidden | self.project.linked.keys()
         opened = {str(parent) for name in replaced for parent in PurePosixPath(name).parents}
         for site in self.packages.sites:
-            shown = self.show(site)
+            shown = show(site)
             for name in _entries(site, opened):
                 path = target / name
                 if name in self.project.hidden or _is_taken(path, target):
@@ -211,35 +206,35 @@ class LinkedVenv:
                 if path.parent != target:
                     make_folder(path.parent)
                 if name in self.project.linked:
-                    path.symlink_to(f"{self.root}/{self.project.linked[name]}")
+                    path.symlink_to(f"{root}/{self.project.linked[name]}")
                 elif "/" not in name and IMPORT_HOOK.search(name):
-                    write_file(path, self._relocated(read_small(site / name)))
+                    write_file(path, self._relocated(read_small(site / name), root))
                 else:
                     path.symlink_to(f"{shown}/{name}")
-        lines = [str(PurePosixPath(self.root, name)) for name in self.project.import_folders]
+        lines = [str(PurePosixPath(root, name)) for name in self.project.import_folders]
         # A namespace package may be spread over several sites, and a link shows only one.
         if not replaced:
-            lines += [self.show(site) for site in self.packages.sites[1:]]
+            lines += [show(site) for site in self.packages.sites[1:]]
         lines += [f"import site; site.addsitedir({site!a})" for site in self.image_sites]
         own = target / "zz-selfdebug.pth"
         own.unlink(missing_ok=True)
         write_file(own, os.fsencode("".join(f"{line}\n" for line in dict.fromkeys(lines))))
 
-    def _relocated(self, hook: bytes) -> bytes:
+    def _relocated(self, hook: bytes, new: str) -> bytes:
         roots = sorted(self.project.former_roots, key=len, reverse=True)
         spellings = [os.fsencode(text) for root in roots for text in (root, ascii(root)[1:-1])]
         spellings = [spelling for spelling in spellings if spelling.strip(b"/")]
         if not spellings:
             return hook
         pattern = rb"(?<![\w/.])(%b)(?=[/'\"\r\n]|$)" % b"|".join(map(re.escape, spellings))
-        return re.sub(pattern, lambda _: os.fsencode(self.root), hook)
+        return re.sub(pattern, lambda _: os.fsencode(new), hook)
 
-    def _write_scripts(self, prefix: Path, target: Path) -> None:
+    def _write_scripts(self, prefix: Path, target: Path, location: str) -> None:
         folder = prefix / "bin"
         if not is_below(folder, prefix) or not is_folder(folder):
             return
         is_venv = (prefix / "pyvenv.cfg").exists()
-        python = shlex.quote(f"{self.location}/bin/python")
+        python = shlex.quote(f"{location}/bin/python")
         shebang = os.fsencode(f"#!/bin/sh\n'''exec' {python} \"$0\" \"$@\"\n' '''\n")
         for script in folder.iterdir():
             if NOT_A_TOOL.match(script.name) or not _is_readable_file(script):
