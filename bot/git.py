@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Mapping
@@ -98,3 +99,18 @@ class Git:
         for index, (key, value) in enumerate(pairs, first):
             variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
         return variables | {"GIT_CONFIG_COUNT": str(first + len(pairs))}
+
+
+_POINTER = re.compile(rb"version \S*git-lfs\S*\noid sha256:([0-9a-f]{64})\nsize (\d{1,15})\n")
+
+
+def lfs_pointer(path: Path) -> tuple[str, int] | None:
+    """The hash and size of the Git LFS content that the file stands for."""
+    if path.is_symlink() or not path.is_file() or path.stat().st_size > 1024:
+        return None
+    found = _POINTER.fullmatch(path.read_bytes())
+    return (found[1].decode(), int(found[2])) if found else None
+
+
+def lfs_object(git_folder: Path, oid: str) -> Path:
+    return git_folder / "lfs/objects" / oid[:2] / oid[2:4] / oid

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from selfdebug.bot.credentials import is_credential_file
 from selfdebug.bot.errors import SelfdebugError
-from selfdebug.bot.git import Git, GitError
+from selfdebug.bot.git import Git, GitError, lfs_object, lfs_pointer
 from selfdebug.bot.text import decode
 from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.contract import Changes, File
@@ -198,6 +198,8 @@ def take_snapshot(root: Path, *, untracked: bool = True, commit: str = "") -> It
             if commit:
                 git.run("checkout-index", "--all", f"--prefix={folder}/")
             files, opaque = _fill(folder, root, modes, copy=not commit)
+            if (root / ".git/lfs").is_dir():
+                _fill_lfs(folder, root / ".git", files)
         except OSError as error:
             raise SelfdebugError(
                 f"cannot copy {error.filename}: {error.strerror}; fix that or git-ignore the file"
@@ -308,3 +310,11 @@ def _fill(
             target.chmod(0o755 if mode == "100755" else 0o644)
             files.append(path)
     return files, opaque
+
+
+def _fill_lfs(folder: Path, git_folder: Path, files: list[str]) -> None:
+    """Pointers give way to the content that has been fetched for them."""
+    for path in files:
+        pointer = lfs_pointer(folder / path)
+        if pointer and (content := lfs_object(git_folder, pointer[0])).is_file():
+            shutil.copyfile(content, folder / path)

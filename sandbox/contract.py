@@ -235,6 +235,8 @@ class Recipe:
     """A CI job, which runs before `setup`. With `test`, that replaces the job's own tests."""
     toolchains: Mapping[str, str] = field(default_factory=dict)
     """The versions that a job names besides Python's: by the language's name, and `uv`."""
+    date: str = ""
+    """When CI ran the job, as in 2025-01-31T12:00:00Z. Its steps install nothing newer."""
     language: str = field(default="", compare=False)
     """The name of the project's language. It is always worked out, and never configured."""
 
@@ -250,6 +252,8 @@ class SandboxOptions:
     """The preferred kind. A recipe that names an image always gets that image."""
     index_credentials: bool = True
     """False installs without any login to an index or a proxy."""
+    known_hosts: tuple[str, ...] = ()
+    """If there are any, an install reaches no other outside host, but for the user's indexes."""
     limits: Limits = field(default_factory=Limits)
     cancelled: Callable[[], bool] = lambda: False
     """Polled while a command runs. True kills the command and raises Cancelled."""

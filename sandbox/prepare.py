@@ -78,7 +78,7 @@ def available_isolation(host_env: Mapping[str, str]) -> Isolation | None:
 @contextmanager
 def prepare(source: Source, recipe: Recipe, options: SandboxOptions) -> Iterator[Environment]:
     _check_directory(source.folder, recipe.directory)
-    recipe = _with_uv_pin(source.folder, recipe)
+    recipe = _with_uv_settings(source.folder, recipe)
     if recipe.steps:
         recipe = replace(with_checks(source.folder, recipe), fixers=recipe.fixers)
         guess = guess_for_job(source.folder, recipe)
@@ -178,9 +178,8 @@ class Preparation:
         packages = Packages(interpreter=stage.interpreter, sites=sites, prefix=folder / "venv")
         products = {name: folder / "products" / name for name, _ in files.walk(folder / "products")}
         linked = self._linked(stage, packages, products, [facts.root])
-        return replace(
-            linked, folder=folder, recipe=replace(guess.recipe, setup=tuple(facts.setup))
-        )
+        recipe = replace(guess.recipe, setup=tuple(facts.setup))
+        return replace(linked, folder=folder, recipe=recipe, facts=facts)
 
     def _linked(
         self, stage: Stage, packages: Packages, products: Mapping[str, Path], roots: list[str]
@@ -397,8 +396,8 @@ class Preparation:
         return pinned_version(self.source.folder / self.guess.recipe.directory, self.source.folder)
 
 
-def _with_uv_pin(folder: Path, recipe: Recipe) -> Recipe:
-    """uv refuses to work in a repo that requires another version of it."""
+def _with_uv_settings(folder: Path, recipe: Recipe) -> Recipe:
+    """uv refuses to work in a repo that requires another version of it. A repo's own date wins."""
     pin = recipe.toolchains.get("uv", "")
     with suppress(SandboxError):
         for place in (Folder(folder, recipe.directory), Folder(folder, "")):
@@ -407,6 +406,7 @@ def _with_uv_pin(folder: Path, recipe: Recipe) -> Recipe:
                 table(place.toml("pyproject.toml"), "tool", "uv"),
             ):
                 pin = pin or str(settings.get("required-version", ""))
+                recipe = replace(recipe, date="") if "exclude-newer" in settings else recipe
     pin = f"=={pin}" if pin[:1].isdigit() else pin
     others = {name: wanted for name, wanted in recipe.toolchains.items() if name != "uv"}
     is_met = not pin.startswith(tuple("<>=!~")) or satisfies(version("uv"), pin)

@@ -21,6 +21,7 @@ from selfdebug.sandbox.contract import (
     Toolchain,
 )
 from selfdebug.sandbox.job.environment import Environment
+from selfdebug.sandbox.job.recipe import with_setup_as_steps
 from selfdebug.sandbox.languages.python.interpreters import HostPythons
 from selfdebug.sandbox.languages.python.site_packages import existing_environment, repo_venvs
 from selfdebug.sandbox.languages.registry import guess_recipe
@@ -55,6 +56,8 @@ def prepare_like_ci(
     for gap in resolved.gaps[:_MAX_GAPS_SHOWN] if failed or resolved.origins else ():
         options.say(f"Unlike CI: {single_line(gap)}")
     with ExitStack() as held:
+        if job and resolved.replayed:
+            resolved.replayed["date"] = job.started
         yield _first_that_works(held, source, resolved, options, failed=failed)
 
 
@@ -87,7 +90,8 @@ def _has_environment(
 def _first_that_works(
     held: ExitStack, source: Source, resolved: Resolved, options: SandboxOptions, *, failed: bool
 ) -> Prepared:
-    recipe, given = resolved.recipe, resolved.without_workflow
+    recipe, given = with_setup_as_steps(source.folder, resolved.recipe), resolved.without_workflow
+    given = with_setup_as_steps(source.folder, given)
     errors, no_services = [], None
     while True:
         try:
@@ -123,7 +127,7 @@ def _why_no_tests(
     environment: Environment, source: Source, resolved: Resolved, *, failed: bool
 ) -> str:
     """Empty unless a job did not get as far as its tests, and a guess may."""
-    if not environment.recipe.steps or environment.processes:
+    if not (resolved.replayed and environment.recipe.steps) or environment.processes:
         return ""
     stopped = [(step, seen) for step, seen in environment.steps if seen.failure]
     # Without a step that worked in CI, the job's own failure cannot be trusted to repeat.

@@ -30,6 +30,8 @@ class CIJob:
     name: str = ""
     """As GitHub shows it, matrix values included."""
     event: str = "push"
+    started: str = ""
+    """When its run began, as GitHub writes it."""
     script: str = ""
     """The script of the step that failed; empty in a replay."""
     command: str = ""

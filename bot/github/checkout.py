@@ -13,6 +13,7 @@ from selfdebug.bot.github.addresses import repo_name
 from selfdebug.bot.github.client import GitHubClient
 from selfdebug.bot.github.commits import Conflict, Merge, merge_commit
 from selfdebug.bot.github.errors import one_line
+from selfdebug.bot.github.lfs import fetch_lfs
 from selfdebug.bot.github.remote import Remote, full_sha
 from selfdebug.bot.yamlfile import MAX_BYTES
 
@@ -63,6 +64,7 @@ def check_out(
     if (folder / ".gitmodules").is_file():
         # A fork could name any private repo that the token can read, and print it from a test.
         _add_submodules(remote, with_token=not fork_pull)
+    notes += fetch_lfs(remote)
     return Checkout(folder, tested, None if tested == commit else Merge(commit, merge_into), notes)
 
 

@@ -145,6 +145,7 @@ def open_access(index: Index, stage: Stage) -> Iterator[Access]:
                 *mirrors.env.values(),
                 *mirrors.files.values(),
             ]
-            proxy = Proxy(read_policy(stage.options.host_env, settings), index)
+            policy = read_policy(stage.options.host_env, settings)
+            proxy = Proxy(replace(policy, known=stage.options.known_hosts), index)
             access = replace(access, index=access.index.without_proxies(), proxy=proxy)
         yield access

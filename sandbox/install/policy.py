@@ -24,9 +24,13 @@ class Policy:
     named: Collection[Address]
     """What the user chose, which is allowed wherever it is."""
     allows_outside: bool
+    known: Collection[str] = ()
+    """If there are any, the only outside hosts."""
 
     def refusal(self, addresses: Iterable[str]) -> str:
         names = ", ".join(addresses)
+        if self.allows_outside and self.known:
+            return f"a patched tree may not reach {names}, as the unpatched one did not"
         if self.allows_outside:
             return (
                 f"installs may not reach {names}, on this machine or a private network; "

@@ -131,6 +131,7 @@ class Proxy:
         self.trouble = ""
         """Which connection last failed, and the remedy."""
         self.was_used = False
+        self.reached: set[str] = set()
         self._room = threading.Semaphore(2 * CONNECTIONS)
         self._resolved: dict[str, list[IP]] = {}
 
@@ -164,6 +165,7 @@ class Proxy:
             addresses = [] if upstream else resolve(origin.host)
         else:
             addresses = self._checked_addresses(origin, upstream)
+        self.reached.add(origin.host)
         try:
             if upstream:
                 return _connect_through(upstream, origin, self._index)
@@ -184,7 +186,7 @@ class Proxy:
 
     def _checked_addresses(self, origin: Origin, upstream: str) -> list[IP]:
         # Under a list of hosts no other name is looked up, so DNS carries nothing out either.
-        if self.policy.allows_outside:
+        if self.policy.allows_outside and origin.host in (self.policy.known or [origin.host]):
             addresses, own = self._look_up(origin.host, upstream), own_addresses()
             if all(is_outside(address, own) for address in addresses):
                 return addresses

@@ -19,6 +19,7 @@ from selfdebug.sandbox.contract import (
     Limits,
     Recipe,
     Sandbox,
+    SandboxOptions,
     Source,
     Step,
     Toolchain,
@@ -87,6 +88,11 @@ class Environment:
             return self.venv.packages.sites
         return sites_of(self.processes[:1], self.machine, self.places)
 
+    @property
+    def for_patches(self) -> SandboxOptions:
+        """A patched tree installs only from where the unpatched one did."""
+        return replace(self.stage.options, known_hosts=tuple(self.facts.hosts))
+
     @cached_property
     def steps(self) -> list[tuple[Step, Seen]]:
         """Each with what the first run saw of it, if it ran there."""
@@ -133,7 +139,9 @@ class Environment:
                 scratch = (places.tmp,)
             access = Access(self.index.without_proxies())
             if online:
-                access = held.enter_context(open_access(self.index, stage))
+                access = held.enter_context(
+                    open_access(self.index, replace(stage, options=self.for_patches))
+                )
             services = self.services and held.enter_context(self.services.start(stage, self.work))
             layout = Layout(stage)
             env, forced = self._variables(layout, places, own, access)
@@ -175,7 +183,7 @@ class Environment:
         programs = machine.put_programs(self.stage, layout, self.work)
         if self.venv:
             venv = layout.put(own / "venv", VENV)
-            self.venv.write(own / "venv", places.root, venv, layout.show)
+            self.venv.write(own / "venv", places.root, venv, layout.tools, layout.show)
             env = machine.variables(self.stage, places, programs, venv)
             folders = [posixpath.join(places.root, n) for n in self.venv.project.import_folders]
             if self.stage.image and folders and not self.recipe.setup:
@@ -186,7 +194,7 @@ class Environment:
         env = machine.variables(self.stage, places, programs, "")
         # The files that these name are in the machine already.
         env |= access.index.variables(files.make_folder(own / "home"), places.home, layout.show)
-        return env, machine.offline(places, env)
+        return env | {machine.DATE: self.facts.date}, machine.offline(places, env)
 
     def _spec(
         self,

@@ -48,7 +48,10 @@ _SETUP_ADVICE = "; give commands that work as `setup` in .github/selfdebug.yml"
 _STAGING = re.compile(r"(^|/)build/(lib|bdist|temp)[^/]*$")
 # A step makes these anew, and would trip over the old ones.
 _REBUILT = re.compile(rf"{_STAGING.pattern}|(^|/)(dist|wheelhouse)/[^/]*\.(whl|tar\.gz)$")
-_ONLY_NOW = re.compile(r"^SELFDEBUG_|^UV_COMPILE_BYTECODE$|(?i:_proxy)$")
+_PIP_DATE = "PIP_UPLOADED_PRIOR_TO"
+_ONLY_NOW = re.compile(rf"^SELFDEBUG_|^UV_COMPILE_BYTECODE$|^{_PIP_DATE}$|(?i:_proxy)$")
+_LACKS_DATES = re.compile(r"missing an upload date|has no publish time|upload-time metadata")
+_FINDS_NOTHING = re.compile(r"No solution found|No matching distribution|ResolutionImpossible")
 # The same seeds as `python -m venv` gives, from the interpreter's own wheels where it has them.
 # Where our uv cannot run (another system's image, say), the slow way gets one that can.
 _MAKE_VENV = """
@@ -97,6 +100,10 @@ class Facts:
     setup: Sequence[str] = ()
     """The commands that followed the steps."""
     root: str = ""
+    hosts: Sequence[str] = ()
+    """Those that it downloaded from. None if a step failed, which may have wanted more."""
+    date: str = ""
+    """The recipe's, unless an index or a step could not keep to it."""
     edits_tree: bool = False
     """A step changed the repo's own files, so tests cannot run without the steps."""
     had_outage: bool = False
@@ -126,6 +133,7 @@ class FirstRun:
     fetch: Sequence[str]
     """Commands that download what the test runner would, had it run."""
     _had_outage: bool = False
+    _date: str = ""
 
     def build(self, target: Path) -> bytes:
         """Fills `target` with what later runs need, and returns the facts."""
@@ -141,6 +149,7 @@ class FirstRun:
         with ExitStack() as held:
             job = self._start(held, folder, target)
             python = self._provide_toolchains(job)
+            self._date = self.recipe.date
             steps = tuple(self._run(job, step) for step in self.steps)
             self._finish(job)
         for built in {folder, *target.iterdir()}:
@@ -149,11 +158,15 @@ class FirstRun:
             raise SandboxError("A step removed one of the runner's own folders; set `setup`.")
         store.backdate(files.make_folder(target / "cache"))
         asked = files.read_small(folder / machine.SYSTEM_PACKAGES).decode(errors="replace")
+        proxy = self.access.proxy
+        is_whole = all(seen.processes or seen.skip or not seen.failure for seen in steps)
         facts = Facts(
             steps=steps,
             python=job.process.python or python if job.process else python,
             setup=self.recipe.setup or (),
             root=self.places.root,
+            hosts=sorted(proxy.reached) if proxy and is_whole else (),
+            date=self._date,
             edits_tree=bool(steps) and self._restore_source(folder, began),
             had_outage=self._had_outage,
             system_packages=asked.split(),
@@ -262,7 +275,7 @@ class FirstRun:
         self._had_outage |= bool(done.exit_code)
         return program if not done.exit_code and program.startswith(folder) else ""
 
-    def _run(self, job: Pass, written: Step) -> Seen:
+    def _run(self, job: Pass, written: Step, *, again: bool = False) -> Seen:
         step = job.filled(written)
         if step is None or step.skip:
             return Seen(skip=step.skip if step else "")
@@ -271,10 +284,19 @@ class FirstRun:
         step = replace(step, script=access.localise(step.script), env=self._localised(step.env))
         access.begin_step()
         place = job.place(step)
-        place = replace(place, env={"UV_COMPILE_BYTECODE": "1", **place.env})
-        done = framework_of(recipe).observe(place, replace(recipe, test=job.command(step)))
+        dated = dict.fromkeys((machine.DATE, _PIP_DATE), self._date) if self._date else {}
+        place = replace(place, env={"UV_COMPILE_BYTECODE": "1", **dated, **place.env})
+        command = job.command(step, again=again)
+        done = framework_of(recipe).observe(place, replace(recipe, test=command))
         processes = tuple(self._processes(done.report, job))
         told = job.listen()
+        blames_date = _LACKS_DATES.search(done.output) or (
+            not step.was_red and _FINDS_NOTHING.search(done.output)
+        )
+        if dated and done.exit_code and blames_date:
+            self.stage.options.say(f"Unlike CI: packages newer than {self._date} may be installed")
+            self._date = ""
+            return self._run(job, written, again=True)
         job.note(step, told, processes)
         seen = Seen(
             told=told,

@@ -14,6 +14,7 @@ from selfdebug.sandbox.stage import EXCHANGE, LOCALE, MACHINE, SYSTEM_PATH, Layo
 
 DOWNLOADS = "/opt/sandbox/downloads"
 FOLDERS = ("repo", "home", "python", "temp", "tmp")
+DATE = "SELFDEBUG_DATE"
 SYSTEM_PACKAGES = "temp/system-packages"
 
 _INSTALLS_NOTHING = """
@@ -29,6 +30,13 @@ for word; do
     case $word in --managed-python) ;; *only-managed) set -- "$@" "${word%only-managed}system" ;;
     *) set -- "$@" "$word"; esac
 done
+# As a variable, the date would reach `uv sync` and `uv lock`, and so the lock file.
+case "$SELFDEBUG_DATE $1 $2" in ?*" pip install" | ?*" tool run" | ?*" tool install")
+    one=$1 two=$2
+    case "$*" in *--exclude-newer*) ;; *) [ "$UV_EXCLUDE_NEWER" ] || {
+        shift 2; set -- "$one" "$two" --exclude-newer "$SELFDEBUG_DATE" "$@"; }
+    esac
+esac
 [ -x "$HOME/.local/uv/bin/uv" ] && exec "$HOME/.local/uv/bin/uv" "$@"
 exec OUR_UV "$@"
 """

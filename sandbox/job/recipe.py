@@ -10,10 +10,31 @@ from selfdebug.sandbox.job.first_run import Facts
 from selfdebug.sandbox.job.steps import OWN_CHECK, OWN_TEST
 from selfdebug.sandbox.languages.contract import Tools
 from selfdebug.sandbox.languages.host import Host
-from selfdebug.sandbox.languages.registry import LANGUAGES
+from selfdebug.sandbox.languages.registry import LANGUAGES, guess_recipe
 
 _NAMES_PYTHON = re.compile(r"(?:(?:\bpy(?:thon)?|(?:python|install|-[pe])[ =][\"']?)3\.?)(\d\d?)\b")
 _INSTALLS_SYSTEM_PACKAGES = re.compile(r"\bapt(?:-get)? .*\binstall\b")
+_TASK_RUNNER = re.compile(r"(?m)(?:^|[;&|] ?|(?:-m|uvx|run) )(tox|nox|hatch|pre-commit)(?!\S)")
+_ACTIVATES = """
+[ -d "$HOME/venv" ] || python -m venv "$HOME/venv"
+printf '%s\\n' {VIRTUAL_ENV,UV_PROJECT_ENVIRONMENT}="$HOME/venv" >>"$GITHUB_ENV"
+echo "$HOME/venv/bin" >>"$GITHUB_PATH"
+"""
+
+
+def with_setup_as_steps(folder: Path, recipe: Recipe) -> Recipe:
+    """tox and its like install as they run, so they need all that a workflow's steps have."""
+    tools = dict.fromkeys(_TASK_RUNNER.findall("\n".join([recipe.test, *recipe.checks])))
+    if recipe.steps or recipe.setup == () or not tools:
+        return recipe
+    guessed = guess_recipe(folder, with_checks(folder, recipe)).recipe
+    is_all = recipe.setup is None and not guessed.checks and _TASK_RUNNER.match(guessed.test)
+    setup = [*(() if is_all else guessed.setup or ())]
+    setup += (f"command -v {tool} || uv pip install {tool}" for tool in tools)
+    steps = (Step(name=each, script=each, directory=recipe.directory) for each in setup)
+    venv = Step(name="Make a virtual environment", script=_ACTIVATES)
+    env = recipe.env if is_all else guessed.env
+    return replace(guessed, steps=(venv, *steps), setup=None, env=env, fixers=recipe.fixers)
 
 
 def needs_root(recipe: Recipe) -> bool:

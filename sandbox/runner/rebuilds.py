@@ -153,7 +153,8 @@ class Rebuilds:
             # Only the patch may move a version, or a newer release could pass for its work.
             same = () if self.given.steps else installing(versions_of(self.environment))
             setup = (*same, *self._setup_for(self._guess_in(folder)))
-            with self._prepare(replace(self.source, folder=folder), setup, self.options) as built:
+            patched = replace(self.source, folder=folder)
+            with self._prepare(patched, setup, self.original.for_patches) as built:
                 built.runs_once |= self.environment.runs_once
                 yield built
 

@@ -1,4 +1,5 @@
 import base64
+import hashlib
 from threading import Event
 
 import pytest
@@ -7,8 +8,9 @@ from selfdebug.bot.errors import ConfigError, EnvironmentFault
 from selfdebug.bot.github import checkout, commits
 from selfdebug.bot.github.checkout import check_out, read_config
 from selfdebug.bot.github.commits import Conflict
+from selfdebug.bot.snapshot import take_snapshot
 from tests.support.records import FIX, OTHER_FIX
-from tests.support.repos import git, make_repo
+from tests.support.repos import git, make_repo, write_files
 
 
 def test_only_our_token_is_sent_and_none_is_stored(github, calc, gh, tmp_path, monkeypatch):
@@ -119,3 +121,28 @@ def test_config_comes_from_the_default_branch(calc, gh):
     calc.push("main", {".github/selfdebug.yml": b"#" * 2**20 + b"\nrounds: 3"})
     with pytest.raises(ConfigError, match="larger than"):
         read_config(gh, "acme/calc")
+
+
+@pytest.mark.parametrize(
+    ("in_ci", "stored", "note"),
+    [
+        ("true", b"\0large", ""),
+        ("false", b"\0large", ""),
+        ("true", b"forged", "other content"),
+        ("true", None, "does not have"),
+    ],
+)
+def test_lfs_content_is_fetched_where_ci_fetches_it(calc, gh, tmp_path, in_ci, stored, note):
+    oid = hashlib.sha256(b"\0large").hexdigest()
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize 6\n"
+    files = {".gitattributes": "*.bin filter=lfs", "a.bin": pointer}
+    calc.push("main", files | {".github/workflows/ci.yml": f"with: {{lfs: {in_ci}}}"})
+    write_files(calc.git_dir, {f"lfs/{oid}": stored} if stored else {})
+
+    done = check_out(gh, "acme/calc", tmp_path / "clone", calc.head())
+
+    with take_snapshot(done.folder) as snapshot:
+        is_fetched = in_ci == "true" and not note
+        wanted = stored if is_fetched else pointer.encode()
+        assert (snapshot.folder / "a.bin").read_bytes() == wanted and not snapshot.uncommitted
+    assert note in done.notes[0] if note else not done.notes

@@ -73,7 +73,6 @@ def test_fixers_follow_the_checks_and_the_repos_settings(tmp_path, checks, files
     assert with_checks(tmp_path, Recipe(checks=tuple(checks), fixers=())).fixers == ()
 
 
-HOOK = "repos:\n- repo: https://example.invalid/astral-sh/ruff-pre-commit\n  rev: v0.5.7\n"
 LOCK = '[[package]]\nname = "ruff"\nversion = "0.6.2"\n'
 
 
@@ -82,13 +81,8 @@ LOCK = '[[package]]\nname = "ruff"\nversion = "0.6.2"\n'
     [
         ("ruff check", {}, ["ruff"]),
         ("uvx ruff@0.4.0 check", {"uv.lock": LOCK}, ["ruff==0.4.0"]),
-        ("ruff check", {"uv.lock": LOCK, ".pre-commit-config.yaml": HOOK}, ["ruff==0.6.2"]),
-        ("ruff check", {".pre-commit-config.yaml": HOOK}, ["ruff==0.5.7"]),
-        (
-            "ruff check",
-            {".pre-commit-config.yaml": HOOK, "requirements-dev.txt": "ruff>=0.6\nblack"},
-            ["ruff>=0.6"],
-        ),
+        ("ruff check", {"uv.lock": LOCK, "requirements-dev.txt": "ruff"}, ["ruff==0.6.2"]),
+        ("ruff check", {"requirements-dev.txt": "ruff>=0.6\nblack"}, ["ruff>=0.6"]),
         (
             "mypy .",
             {"requirements/lint.txt": "mypy==1.8\ntypes-six\npylint", "ruff.toml": ""},

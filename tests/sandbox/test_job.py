@@ -1,5 +1,6 @@
 """A job's steps, run for real: once with the install proxy, and then offline."""
 
+import json
 import os
 import socket
 from contextlib import closing, contextmanager
@@ -10,6 +11,7 @@ from selfdebug.bot.ci.workflows.job import Known
 from selfdebug.bot.ci.workflows.reader import read_job
 from selfdebug.bot.snapshot import take_snapshot
 from selfdebug.sandbox.contract import File, Isolation, Recipe, SandboxOptions, Source
+from selfdebug.sandbox.job.recipe import with_setup_as_steps
 from selfdebug.sandbox.languages.registry import language_named
 from selfdebug.sandbox.prepare import prepare
 from selfdebug.sandbox.results import Status
@@ -19,7 +21,7 @@ from selfdebug.sandbox.runner.warm import Way
 from selfdebug.sandbox.runner.warm_pool import Job, WarmPool
 from tests.sandbox.install.test_build import PROJECT
 from tests.support.images import base_image
-from tests.support.indexes import index_server
+from tests.support.indexes import index_server, release
 from tests.support.repos import make_repo, write_files
 from tests.support.sandboxes import BUBBLEWRAP, EVERY, make_wheel, says
 
@@ -53,9 +55,10 @@ TELLS = """
 @contextmanager
 def running(kind, folder, steps, files, host_env=None, **recipe):
     repo = make_repo(folder / "repo", files)
-    indented = steps.replace("\n", "\n    ")
-    job = read_job(f"jobs:\n  a:\n    steps:{indented}".encode(), "ci.yml", Known())
-    recipe = Recipe(steps=job.steps, image=base_image() if kind == "image" else "", **recipe)
+    if isinstance(steps, str):
+        indented = steps.replace("\n", "\n    ")
+        steps = read_job(f"jobs:\n  a:\n    steps:{indented}".encode(), "ci.yml", Known()).steps
+    recipe = Recipe(steps=steps, image=base_image() if kind == "image" else "", **recipe)
     options = SandboxOptions(
         cache=folder / "cache",
         host_env=os.environ | (host_env or {"PIP_NO_INDEX": "1"}),
@@ -148,6 +151,42 @@ def test_later_runs_get_only_what_the_first_downloaded(kind, tmp_path):
     assert list(statuses(red).values()) == [Status.SKIPPED, Status.PASSED, Status.FAILED]
     assert "cannot run again offline" in red.results["check: Download"].message
     assert trial.run.passed == {ADD} and trial.way is not Way.COLD, trial.why
+
+
+@pytest.mark.parametrize("kind", [BUBBLEWRAP])
+@pytest.mark.parametrize(("has_dates", "version"), [(True, "1"), (False, "2")])
+def test_packages_are_as_old_as_the_red_run_and_no_lock_says_so(kind, tmp_path, has_dates, version):
+    steps = """
+- run: uv pip install --system --reinstall helper
+- run: uv lock && ! grep exclude-newer uv.lock
+"""
+    files = {"pyproject.toml": "[project]\nname = 'a'\nversion = '1'"}
+    with index_server(is_private=False) as server:
+        listed = []
+        for number in "12":
+            release(server, "helper", number, f"print({number})")
+            name = f"helper-{number}-py3-none-any.whl"
+            date = {"upload-time": f"202{number}-06-01T00:00:00Z"} if has_dates else {}
+            listed.append({"filename": name, "url": f"/files/{name}", "hashes": {}, **date})
+        page = json.dumps({"meta": {"api-version": "1.1"}, "name": "helper", "files": listed})
+        server.serve("/simple/helper/", page, Content_Type="application/vnd.pypi.simple.v1+json")
+        index = {"PIP_INDEX_URL": f"{server.url}/simple", "UV_INDEX_URL": f"{server.url}/simple"}
+        with running(kind, tmp_path, steps, files, index, date="2022-01-01T00:00:00Z") as runner:
+            run = runner.run({})
+
+            assert set(statuses(run).values()) == {Status.PASSED}, run.results
+            assert says(runner.sandbox, "python -c 'import helper'") == version
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("kind", [BUBBLEWRAP])
+def test_the_configs_test_may_be_tox(kind, tmp_path):
+    tox = "[testenv]\nskip_install = true\ncommands = python -m unittest"
+    files = {"calc.py": RED, "test_calc.py": TEST_ADD, "tox.ini": tox}
+    recipe = with_setup_as_steps(write_files(tmp_path / "seen", files), Recipe(test="tox -e py"))
+    with running(kind, tmp_path, recipe.steps, files, {"A": ""}, test=recipe.test) as runner:
+        assert runner.run({}).failed == {ADD}
+        assert ADD in runner.run({"calc.py": File(FIXED.encode())}).passed
 
 
 @pytest.mark.parametrize("kind", EVERY[1:])

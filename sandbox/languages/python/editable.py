@@ -166,6 +166,11 @@ PYTHON_SHEBANG = re.compile(
     rb"#![^\n]{0,4096}(python|pypy)[^\n/]{0,64}\n|#!/bin/sh\n'''exec' [^\n]{0,4096}\n' '''\n"
 )
 NOT_A_TOOL = re.compile(r"(de)?activate|Activate|python[\d.]*$|pypy[\d.]*$")
+# PYTHONPATH, which brings the reporter otherwise, means nothing to `python -I`.
+REPORTER = (
+    "import os, sys; sys.flags.ignore_environment and 'SELFDEBUG_REQUEST' in os.environ and "
+    "(sys.path.append({!a}), __import__('selfdebug_runner.hooks').hooks.install(), sys.path.pop())"
+)
 DATA_FOLDERS = ("share", "include")
 
 
@@ -175,7 +180,9 @@ class LinkedVenv:
     project: ProjectInstall
     image_sites: tuple[str, ...] = ()
 
-    def write(self, folder: Path, root: str, location: str, show: Callable[[Path], str]) -> None:
+    def write(
+        self, folder: Path, root: str, location: str, tools: str, show: Callable[[Path], str]
+    ) -> None:
         """Commands see the tree at `root`, `folder` at `location`, and others where `show` says."""
         interpreter = self.packages.interpreter
         config = f"home = {PurePosixPath(interpreter.executable).parent}\n"
@@ -187,6 +194,7 @@ class LinkedVenv:
         write_file(scripts / "activate", b"# It is active already.\ndeactivate() { :; }\n")
         site = make_folder(folder / "lib" / interpreter.site_name / "site-packages")
         (folder / "lib64").symlink_to("lib")
+        write_file(site / "selfdebug-reporter.pth", REPORTER.format(tools).encode())
         self._write_packages(site, root, show)
         if prefix := self.packages.prefix:
             self._write_scripts(prefix, scripts, location)

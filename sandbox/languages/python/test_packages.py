@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -299,13 +299,12 @@ _COMPANIONS = {
 _LINT_FILE = re.compile(
     r"(?=.*requirements)(?=.*(?:lint|style|typing|types|mypy|check|format|quality|qa)).*\.txt"
 )
-_REVISION = re.compile(r"""\brev: *+['"]?v?(\d[\w.]{0,30})(?![\w.])|# frozen: v?(\d[\w.]{0,30})""")
 
 
 def tool_needs(
     folder: Folder, project: Project, declared: DeclaredNeeds, commands: Iterable[str]
 ) -> Needs:
-    """A lock file decides, then the repo's requirements, then the revision of a pre-commit hook."""
+    """The command decides the version, then a lock file, then the repo's requirements."""
     parts = (text for c in commands if c not in USUAL_FIXERS for text, _ in steps_of(c))
     versions: dict[str, str] = {}
     for call in map(call_in, parts):
@@ -319,35 +318,9 @@ def tool_needs(
     first = {name_of(requirement): requirement for requirement in reversed(listed)}
     lines = []
     for package, version in versions.items():
-        own = first.get(package)
-        is_pinned = own is not None and "==" in str(own.specifier)
-        if version:
-            lines.append(f"{package}=={version}")
-        elif locked := _locked(folder, package):
-            lines += locked
-        else:
-            fitting = (
-                f"{package}=={revision}"
-                for revision in ([] if is_pinned else _hook_versions(folder, package))
-                if own is None or own.specifier.contains(revision)
-            )
-            lines.append(next(fitting, str(own or package)))
+        locked = [p for p in locked_versions(folder, [package]) if p.startswith(f"{package}==")]
+        declared_as = locked or [str(first.get(package, package))]
+        lines += [f"{package}=={version}"] if version else declared_as
         companions = _COMPANIONS.get(package, "")
         lines += [str(first[name]) for name in sorted(first) if re.fullmatch(companions, name)]
     return named(lines)
-
-
-def _locked(folder: Folder, package: str) -> list[str]:
-    return [pin for pin in locked_versions(folder, [package]) if pin.startswith(f"{package}==")]
-
-
-def _hook_versions(folder: Folder, package: str) -> Iterator[str]:
-    for block in folder.text(".pre-commit-config.yaml").split("repo:")[1:]:
-        address = block.partition("\n")[0].lower()
-        found = _REVISION.findall(block)
-        version = next((frozen or rev for rev, frozen in reversed(found)), "")
-        is_its_hook = re.search(
-            rf"/(?:mirrors-)?{package}(?:-(?:pre-commit|python)\S*|\W|$)", address
-        )
-        if is_its_hook and "." in version and named([f"{package}=={version}"]):
-            yield version

@@ -198,3 +198,13 @@ def test_a_package_managers_own_proxy_is_followed_and_stays_on_the_host(tmp_path
 
     assert mirrors.proxies["https_proxy"] == "http://me:pw@gate.invalid:3128"
     assert "gate.invalid" not in repr(mirrors)
+
+
+def test_a_patched_tree_reaches_only_the_hosts_that_the_unpatched_one_did(server):
+    first = make_proxy(http_proxy=server.url)
+    assert status(first, "GET", "http://index.invalid/") == 200
+    later = Proxy(Policy((), True, known=first.reached), Index({"http_proxy": server.url}))
+
+    assert status(later, "GET", "http://index.invalid/") == 200
+    assert status(later, "GET", "http://other.invalid/") == 403
+    assert "a patched tree may not reach other.invalid" in later.policy.refusal(later.refused)

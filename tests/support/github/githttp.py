@@ -5,7 +5,7 @@ import subprocess
 
 import flask
 
-from tests.support.github import access
+from tests.support.github import access, storage
 from tests.support.github.store import NO_COMMIT, GitFailed, git_env
 
 FLUSH = b"0000"
@@ -29,6 +29,22 @@ def serve(github, request, owner, name):
         reply = _reject(repo, token, body) or _backend(repo, service, body)
         repo.refs_moved(token.login)
     return reply
+
+
+def serve_lfs(github, request, owner, name):
+    """The batch API, for downloads. A repo's objects are the files in its `lfs` folder."""
+    repo = github.repos.get(f"{owner}/{name.removesuffix('.git')}".lower())
+    token = github.tokens.get(request.token)
+    if refused := _turn_away(repo, request, token, False, github.clock.now()):
+        return refused
+
+    def answer(asked):
+        if not (file := repo.git_dir / "lfs" / asked["oid"]).exists():
+            return asked | {"error": {"code": 404, "message": "Object does not exist"}}
+        link = storage.redirect(github, file, "application/octet-stream").location
+        return asked | {"actions": {"download": {"href": link}}}
+
+    return flask.jsonify(objects=[answer(each) for each in flask.request.get_json()["objects"]])
 
 
 def _turn_away(repo, request, token, pushing, now):

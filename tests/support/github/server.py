@@ -67,6 +67,7 @@ def _app():
     add("/<owner>/<name>/info/refs", "GET", githttp.serve)
     add("/<owner>/<name>/git-upload-pack", "POST", githttp.serve)
     add("/<owner>/<name>/git-receive-pack", "POST", githttp.serve)
+    add("/<owner>/<name>/info/lfs/objects/batch", "POST", githttp.serve_lfs)
     add("/storage/<key>", "GET", storage.serve)
     for page in web.PAGES:
         add(*page)
