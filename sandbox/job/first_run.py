@@ -49,7 +49,7 @@ _STAGING = re.compile(r"(^|/)build/(lib|bdist|temp)[^/]*$")
 # A step makes these anew, and would trip over the old ones.
 _REBUILT = re.compile(rf"{_STAGING.pattern}|(^|/)(dist|wheelhouse)/[^/]*\.(whl|tar\.gz)$")
 _PIP_DATE = "PIP_UPLOADED_PRIOR_TO"
-_ONLY_NOW = re.compile(rf"^SELFDEBUG_|^UV_COMPILE_BYTECODE$|^{_PIP_DATE}$|(?i:_proxy)$")
+_ONLY_NOW = re.compile(rf"^SELFDEBUG_|^{_PIP_DATE}$|(?i:_proxy)$")
 _LACKS_DATES = re.compile(r"missing an upload date|has no publish time|upload-time metadata")
 _FINDS_NOTHING = re.compile(r"No solution found|No matching distribution|ResolutionImpossible")
 # The same seeds as `python -m venv` gives, from the interpreter's own wheels where it has them.
@@ -285,7 +285,7 @@ class FirstRun:
         access.begin_step()
         place = job.place(step)
         dated = dict.fromkeys((machine.DATE, _PIP_DATE), self._date) if self._date else {}
-        place = replace(place, env={"UV_COMPILE_BYTECODE": "1", **dated, **place.env})
+        place = replace(place, env={**dated, **place.env})
         command = job.command(step, again=again)
         done = framework_of(recipe).observe(place, replace(recipe, test=command))
         processes = tuple(self._processes(done.report, job))
@@ -331,6 +331,10 @@ class FirstRun:
         place, stage = job.at_end(), self.stage
         if self.fetch and job.process:
             place.run(["/bin/sh", "-c", "\n".join(self.fetch)])
+        # Only what tests import: whole tools, such as Poetry, take longer to compile than to run.
+        if (process := job.process) and process.python:
+            own = [site for site in process.sites if site.startswith(self.places.machine)]
+            place.run([process.argv[0], "-m", "compileall", "-qq", "-j0", *(own or [os.devnull])])
         env = {"UV_PYTHON": _python_of(place), "UV_COMPILE_BYTECODE": "1"}
         for command in self.recipe.setup or ():
             stage.options.say(f"Installing: {self._shown(command)}")

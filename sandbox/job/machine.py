@@ -164,6 +164,7 @@ def _runner_variables(stage: Stage, places: Places) -> dict[str, str]:
         **{f"GITHUB_{name}": f"{places.temp}/{name}" for name in STEP_FILES},
         "RUNNER_TOOL_CACHE": f"{places.machine}/python",
         "pythonLocation": places.python(),
+        "PIP_COMPILE": "0",
     }
 
 

@@ -127,8 +127,6 @@ class InCI:
     """Is found in the name of an action that installs its toolchain."""
     version_input: str = ""
     """That action's input which names the version."""
-    compiler_variables: tuple[str, ...] = ()
-    """They suit CI's compiler, and with another may stop the build."""
     log_runners: tuple[str, ...] = ()
     """The runners, as `bot/ci/logs` names them, whose failed command can be run again here."""
     plain_test_name: Callable[[str], str] = lambda name: name

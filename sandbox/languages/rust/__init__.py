@@ -190,7 +190,6 @@ _IN_CI = InCI(
     test=r"cargo(?: \+\S+)? (?:test|nextest)",
     setup_action=r"(?:rust|actions-rs)[-/]toolchain",
     version_input="toolchain",
-    compiler_variables=("RUSTFLAGS", "RUSTDOCFLAGS"),
     log_runners=("cargo",),
     # A doc test's line shifts with any patch.
     plain_test_name=lambda name: _DOC_TEST_LINE.sub("", name),
