@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import click
@@ -34,6 +35,15 @@ _PATH = re.compile(
     r"[\w.~:@+-]*+(?:[/\\][\w.~:@+-]*+)++|[\w.~@+-]*\.[A-Za-z]\w{0,7}"
     r"|(?:[\w.~:-]*+[/\\][^\n]*|[\w-]++ [\w()-]++)\.(?i:md|markdown|txt|rst|log|docx?)"
 )
+_CLASHES = {
+    "--issue": ("--run", "--log"),
+    "--log": ("--run",),
+    "--last-green": ("--issue", "--run"),
+    "--only": ("--issue", "--run", "--resume"),
+    "--flaky": ("--issue", "--run", "--log", "--last-green", "--only", "--resume"),
+    "--resume": ("--run",),
+    "--job": ("--run",),
+}
 
 
 @click.command("fix")
@@ -111,15 +121,7 @@ def command(
     Your files change only with --apply. The exit code is 0 if fixed or already green, 1 if not
     fixed, flaky or not reproduced, and 2 on an error.
     """
-    _require_one_job(issue, run, log, last_green)
-    if only and (issue, run, resume) != (None, None, None):
-        raise click.UsageError("--only does not go with --issue, --run or --resume; leave it out.")
-    if flaky and (only or last_green or (issue, run, log, resume) != (None,) * 4):
-        raise click.UsageError("--flaky is a job of its own; name no other test, log or run.")
-    if resume is not None and run is not None:
-        raise click.UsageError("--resume needs a checkout; leave out --run.")
-    if job_name is not None and run is not None:
-        raise click.UsageError("--job does not go with --run; give that job's own URL.")
+    _refuse_clashes(click.get_current_context())
     settings = options.settings_from(sandbox, model, base_url)
     if agent is not None:
         _check_agent(agent, overrides["programmer"])
@@ -162,14 +164,15 @@ def command(
     return options.run_and_report(str(path), as_json, work if run is None else work_on_run)
 
 
-def _require_one_job(
-    issue: str | None, run: str | None, log: Path | None, last_green: tuple[str, ...]
-) -> None:
-    jobs = {"--issue": issue, "--run": run, "--log": log}
-    if len(given := [flag for flag, value in jobs.items() if value is not None]) > 1:
-        raise click.UsageError(f"{' and '.join(given)} are different jobs; give one.")
-    if last_green and (issue, run) != (None, None):
-        raise click.UsageError(f"--last-green does not go with {given[0]}; leave it out.")
+def _refuse_clashes(context: click.Context) -> None:
+    given = [
+        option.opts[0]
+        for option in context.command.params
+        if context.params.get(option.name or "") not in (None, ())
+    ]
+    for flag, other in product(given, given):
+        if other in _CLASHES.get(flag, ()):
+            raise click.UsageError(f"{flag} does not go with {other}; leave one out.")
 
 
 def _job_and_task(issue: str | None, log: Path | None) -> tuple[CIJob | None, Task]:
