@@ -183,6 +183,10 @@ class Step:
         is_short = 0 < len(self.script) <= 200 and "\n" not in self.script.strip()
         return check_id(self.script if is_short else self.name, self.directory)
 
+    @property
+    def needs_root(self) -> bool:
+        return bool(re.search(r"\bapt(?:-get)? .*\binstall\b", self.script))
+
 
 WORKSPACE = "/github/workspace"
 RUNNER_TEMP = "/github/temp"

@@ -35,7 +35,6 @@ from selfdebug.sandbox.job.machine import FOLDERS, Places
 from selfdebug.sandbox.job.recipe import (
     all_steps,
     as_observed,
-    needs_root,
     pythons_named,
     with_other_tools,
 )
@@ -366,7 +365,8 @@ class Preparation:
         host_can_serve = engine.runs_host_programs and self.kit.tools is not None
         wanted = language.version_for(self.source.folder, self.given)
         # In a repo with no job, a version in its files is no reason to leave the user's own.
-        prefers_image = self.given.steps and (needs_root(self.given) or self._other_version())
+        needs_root = any(step.needs_root for step in self.given.steps)
+        prefers_image = self.given.steps and (needs_root or self._other_version())
         if (
             not (named or prefers_image)
             and host_can_serve

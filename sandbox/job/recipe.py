@@ -13,7 +13,6 @@ from selfdebug.sandbox.languages.host import Host
 from selfdebug.sandbox.languages.registry import LANGUAGES, guess_recipe
 
 _NAMES_PYTHON = re.compile(r"(?:(?:\bpy(?:thon)?|(?:python|install|-[pe])[ =][\"']?)3\.?)(\d\d?)\b")
-_INSTALLS_SYSTEM_PACKAGES = re.compile(r"\bapt(?:-get)? .*\binstall\b")
 _TASK_RUNNER = re.compile(r"(?m)(?:^|[;&|] ?|(?:-m|uvx|run) )(tox|nox|hatch|pre-commit)(?!\S)")
 _ACTIVATES = """
 [ -d "$HOME/venv" ] || python -m venv "$HOME/venv"
@@ -35,10 +34,6 @@ def with_setup_as_steps(folder: Path, recipe: Recipe) -> Recipe:
     venv = Step(name="Make a virtual environment", script=_ACTIVATES)
     env = recipe.env if is_all else guessed.env
     return replace(guessed, steps=(venv, *steps), setup=None, env=env, fixers=recipe.fixers)
-
-
-def needs_root(recipe: Recipe) -> bool:
-    return any(_INSTALLS_SYSTEM_PACKAGES.search(step.script) for step in recipe.steps)
 
 
 def pythons_named(recipe: Recipe) -> set[str]:

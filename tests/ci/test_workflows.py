@@ -224,6 +224,8 @@ def test_a_called_workflow_gets_its_inputs(here):
         ("run: 'notify ${{ secrets.HOOK }}'", "notify", "it needs secrets.HOOK"),
         ("{run: notify, env: {A: '${{ github.token }}'}}", "notify", "it needs github.token"),
         ("{run: pytest, env: {A: '${{ secrets.A }}'}}", "pytest", ""),
+        ("{run: uv sync, env: {A: '${{ secrets.A }}'}}", "uv sync", ""),
+        ("{run: rclone sync a b, env: {A: '${{ secrets.A }}'}}", "rclone", "it needs secrets.A"),
         ("{run: dir, shell: pwsh}", "dir", "its shell is pwsh"),
         ("{run: uv publish, if: github.ref == 'a'}", "uv publish", "it publishes or deploys"),
     ],
@@ -241,10 +243,54 @@ def test_a_step_is_run_or_skipped_with_a_reason(step, script, skip):
         ("run: pytest, uses: pypa/gh-action-pypi-publish@release/v1", ""),
         ("run: ./ship.sh", "environment: production, "),
         ("run: ./ship.sh", "name: Deploy the site, "),
+        ("run: ./ship.sh", "name: deploy-after-tests, "),
+        ("run: pytest, run: ./ship.sh", "name: Test and deploy, "),
+        ("run: pytest, run: ./ship.sh", "name: release, "),
+        ("{name: Deploy to production, run: ./ship.sh}", ""),
+        ("{name: Build and publish, run: ./ship.sh}", ""),
+        ("run: make deploy", ""),
+        ("run: cd site && npm run deploy:prod", ""),
+        ("run: scripts/publish.sh", ""),
+        ("{run: aws s3 sync site s3://site, env: {KEY: '${{ secrets.KEY }}'}}", ""),
     ],
 )
 def test_a_job_that_publishes_or_deploys_is_never_run(listed, more):
     assert steps(listed, more).skip == "it publishes or deploys"
+
+
+@pytest.mark.parametrize(
+    ("listed", "more"),
+    [
+        ("{name: Release build, run: cargo test --release}", "name: build-release, "),
+        ("uses: robinraju/release-downloader@v1, run: pytest", ""),
+        ("run: gh release download v1, run: make release", "name: With pre-releases, "),
+        ("run: pytest, {name: Publish coverage, run: coverage xml}", ""),
+        ("run: mypy deploy, run: make check-deploy", "name: Lint the deploy scripts, "),
+        ("{name: Publish (dry run), run: cargo publish --dry-run}", ""),
+        ("run: pytest, {run: ./ship.sh, if: github.ref_type == 'tag'}", "name: test-and-deploy, "),
+    ],
+)
+def test_a_job_that_only_speaks_of_releases_is_run(listed, more):
+    job = steps(listed, more)
+
+    assert not job.skip and not any("publishes" in step.skip for step in job.steps)
+
+
+def test_a_workflow_that_is_called_to_deploy_is_never_run(tmp_path):
+    known = workflows(
+        tmp_path,
+        ship="{on: workflow_call, jobs: {go: {steps: [run: ./go.sh]}}}",
+        ci="""
+        on: push
+        jobs:
+          deploy: {uses: ./.github/workflows/ship.yml}
+          try: {uses: ./.github/workflows/ship.yml}
+        """,
+    )
+
+    listed = {job.name: job.skip for job in all_jobs(tmp_path, known)}
+
+    assert listed == {"deploy / go": "it publishes or deploys", "try / go": ""}
 
 
 def test_the_set_up_actions_name_the_toolchains():
@@ -307,6 +353,19 @@ def test_parts_that_multiply_are_refused(name):
 
     with pytest.raises(ConfigError, match=r"expands past|operations to expand"):
         read_job(MULTIPLIED[name].encode(), "ci.yml", Known(read=lambda path: action))
+
+
+def test_a_workflow_that_is_not_read_is_listed_with_the_reason(tmp_path):
+    plain = "{on: push, jobs: {lint: {steps: [run: make]}}}"
+    more = {f"z{n:02}": plain for n in range(38)}
+    large = "on: push\n" + MULTIPLIED["matrices"]
+    known = workflows(tmp_path, a=plain, broken="jobs: [", large=large, **more)
+
+    listed = {job.name.rpartition("/")[2]: job.skip for job in all_jobs(tmp_path, known)}
+
+    assert len(listed) == 41 and listed["lint"] == "" and "line 1" in listed["broken.yml"]
+    assert "operations to expand" in listed["large.yml"]
+    assert listed["z37.yml"] == "only 40 workflows are read"
 
 
 # Model-labelled: the job, its Python, and a part of the step that tests.

@@ -4,7 +4,6 @@ import math
 import re
 import shlex
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice, product
 from operator import itemgetter
@@ -45,6 +44,7 @@ from selfdebug.bot.ci.workflows.job import (
     Origin,
     looks_like_tests,
 )
+from selfdebug.bot.ci.workflows.publishing import job_publishes
 from selfdebug.bot.ci.workflows.steps import PUBLISHES, Walk
 from selfdebug.bot.errors import ConfigError
 from selfdebug.bot.sanitize import single_line
@@ -287,8 +287,6 @@ _LIKELY_FILE = re.compile(r"test|\bci\b|python|build|main")
 _DOES_THE_WORK = re.compile(r"cibuildwheel|maturin-action|build-push-action|codeql-action|codspeed")
 """The steps around these actions only prepare for them."""
 _ONLY_TALKS = re.compile(r"\s*+(?:#.*|(?:echo|exit) [^(`]*)?")
-_DEPLOYS = re.compile(r"publish|deploy|releas")
-_CHECKS = re.compile(r"test(?!.?pypi)|check|lint")
 _PYTHON_KEY = re.compile(r"py(?:thon)?(?:[-_]?v(?:er(?:sion)?)?)?")
 _SYSTEMS = {"windows": "Windows", "macos": "macOS"}
 _UNUSUAL = re.compile(
@@ -350,14 +348,22 @@ def find_test_job(root: Path, known: Known, caveats: list[str]) -> JobRecipe | N
 
 @work_limit()
 def all_jobs(root: Path, known: Known) -> list[JobRecipe]:
-    """The legs of the jobs that run on a change. Of each, the likeliest to run here is first."""
+    """The legs of the jobs that run on a change. Of each, the likeliest to run here is first.
+
+    A workflow that is not read stands for its jobs, and says why.
+    """
     jobs: list[JobRecipe] = []
-    for path in workflow_paths(root)[:MAX_SEARCHED]:
-        with suppress(ConfigError):
+    for place, path in enumerate(workflow_paths(root)):
+        try:
+            if place >= MAX_SEARCHED:
+                raise ConfigError(f"only {MAX_SEARCHED} workflows are read")
             data = read_file(root, path)
             if keys := _run_on_changes(read_document(data, path)):
                 ranked = _ranked(data, path, known, None, MAX_LEGS)
                 jobs += (job for _, job in ranked if job.origin.job in keys)
+        except ConfigError as error:
+            why = single_line(str(error).partition("; ")[0], 200)
+            jobs.append(JobRecipe(origin=Origin(path, path), name=path, skip=why))
     return [replace(job, skip=_why_not_here(job)) for job in jobs]
 
 
@@ -434,7 +440,7 @@ def _ranked(
                 name = known.job or f"{choice.name} / {job.name}"
                 origin = Origin(path, choice.key)
                 job = replace(job, name=name, origin=origin, called=job.origin.job)
-                ranked.append((rank._replace(is_rare=is_rare), job))
+                ranked.append((rank._replace(is_rare=is_rare), _barred(job, choice)))
             continue
         recipe = _read(document, path, choice, scope, known)
         ranked.append((_rank(recipe, choice, known, is_rare), recipe))
@@ -535,9 +541,9 @@ def _read(document: Table, path: str, choice: _Choice, scope: Scope, known: Know
         # Unless a step says otherwise.
         python=next((as_text(v) for k, v in leg.values.items() if _PYTHON_KEY.fullmatch(k)), ""),
     )
-    recipe = Walk(document, job, scope, origin, known).into(bare)
-    title = f"{choice.key} {text(job.get('name'))}".lower()
-    is_named_so = _DEPLOYS.search(title) and not _CHECKS.search(title)
-    if is_named_so or ("environment" in job and not (recipe.tests and _CHECKS.search(title))):
-        return replace(recipe, skip=PUBLISHES)
-    return recipe
+    return _barred(Walk(document, job, scope, origin, known).into(bare), choice)
+
+
+def _barred(recipe: JobRecipe, choice: _Choice) -> JobRecipe:
+    publishes = job_publishes(choice.key, choice.job, tests=recipe.tests)
+    return replace(recipe, skip=PUBLISHES) if publishes else recipe

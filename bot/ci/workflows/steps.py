@@ -27,6 +27,7 @@ from selfdebug.bot.ci.workflows.expressions import (
     unknown_in,
 )
 from selfdebug.bot.ci.workflows.job import Gap, JobRecipe, Known, Origin, looks_like_tests
+from selfdebug.bot.ci.workflows.publishing import step_publishes
 from selfdebug.bot.sanitize import single_line
 from selfdebug.bot.yamlfile import Value, read_yaml
 from selfdebug.sandbox.contract import WORKSPACE, Progress, Step
@@ -40,16 +41,9 @@ _SHELLS = {
     "sh": "sh -e {0}",
     "python": "python {0}",
 }
-_PUBLISHES = re.compile(
-    r"(?m)^(?![ \t]*+#|.*--dry-run).*\b(?:(?:uv|poetry|pdm|hatch|flit|npm|yarn|pnpm|cargo|maturin)"
-    r" publish|twine upload|gh release|(?:git|docker|gem|helm) push|gh-deploy|semantic-release"
-    r"|(?:terraform|kubectl) apply|(?:mvn|mike|firebase|flyctl|netlify|wrangler) deploy)\b"
-)
-_PUBLISHING_ACTION = re.compile(r"publish(?!-(?:unit-)?test)|deploy|release|gh-pages")
 _SECRET = re.compile(r"\$\{\{ (secrets\.[^ }]*|github\.token)")
 _HAS_VARIABLE = re.compile(r"\$\{\{ github\.(sha|ref|ref_name|repository|run_id|run_number) \}\}")
-_INSTALLS = re.compile(r"\b(?:install|sync)\b")
-_SYSTEM_PACKAGES = re.compile(r"\bapt(?:-get)? .*\binstall\b")
+_INSTALLS = re.compile(r"\binstall\b|\b(?:uv|pip|pdm|poetry|pipenv|rye)[ -]sync\b")
 
 
 @dataclass
@@ -146,13 +140,13 @@ class Walk:
             return
         origin = replace(self._origin, step=single_line(step.name, 60))
         action = uses.partition("@")[0] if effect.skip else ""
-        if _PUBLISHES.search(step.script) or _PUBLISHING_ACTION.search(action):
+        if step_publishes(text(raw.get("name")), action, step.script):
             step = replace(step, skip=PUBLISHES)
             # With a condition, it may be a job of tests that only sometimes goes on to publish.
             self._skip = self._skip if "if" in raw else step.skip
         if "download-artifact" in uses and step.skip:
             self._missing = "it may need what another job built"
-        if _SYSTEM_PACKAGES.search(step.script):
+        if step.needs_root:
             self._gaps.append(Gap("system packages are installed only in an image", origin))
         self._gaps += [Gap(step.skip, origin)] if step.skip else []
         self._steps.append(replace(step, origin=str(origin), at_run_time=None if step.skip else at))
