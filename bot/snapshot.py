@@ -44,7 +44,8 @@ class PatchMaker:
         """For reading: decoded, with LF endings."""
         old = self.tree_hash(on_top_of) if on_top_of else self.base
         new = self.tree_hash({**(on_top_of or {}), **changes})
-        return "".join(decode(self._diff(old, new, path, context)) for path in sorted(changes))
+        diffs = (self._diff(old, new, path, "--patch", context) for path in sorted(changes))
+        return "".join(map(decode, diffs))
 
     def diff_since(self, commit: str, path: str) -> str:
         """For reading: how the file came to be as it is in the red tree."""

@@ -65,6 +65,9 @@ class Reviewer:
         self._raised: Sequence[Doubt] = ()
         self._doubts: list[str] = []
         self._cleared: dict[str, str] = {}
+        self._has_worked = False
+        """It has written a case, or judged a signal or the patch."""
+        self._cannot_review = False
         self._failure = ""
         self._is_unread = False
         """A case has failed since the model last replied."""
@@ -76,6 +79,8 @@ class Reviewer:
         """Never raises for the model or the budget: what was observed by then stands."""
         is_same, self._changes = patch.changes == self._changes, patch.changes
         earlier, self._doubts = self._doubts, []
+        if not is_same:  # The same words may now point at other code.
+            self._cleared = {}
         self._raised = [doubt for doubt in raised if doubt.text not in self._cleared]
         advice = ""
         try:
@@ -84,10 +89,11 @@ class Reviewer:
                 for number, case in self._cases.items():
                     self._cases[number] = self._runs.run(case.name, case.command, patch.changes)
             # A model that gave no review at all is not paid to fail again.
-            if self._numbered or not self._failure:
+            if not self._cannot_review:
                 self._failure = ""
                 advice = self._converse(patch, differences, is_same)
         except (_NoReview, ModelError, OutOfBudget, SandboxError) as error:
+            self._cannot_review = isinstance(error, _NoReview) and not self._has_worked
             self._red.meter.say(f"The review did not finish: {error}")
             # The note is published, and such an error may name the operator's server.
             is_private = isinstance(error, ModelError | SandboxError)
@@ -234,6 +240,7 @@ class Reviewer:
             raise ToolError(f"{MOST_CASES} cases are the limit; withdraw one, or finish.")
         if not number:
             number = self._numbered = self._numbered + 1
+        self._has_worked = True
         self._red.meter.say(f"Trying a case: {name}")
         self._cases[number] = self._runs.run(name, command, self._changes)
         self._is_unread |= not self._cases[number].result.passes
@@ -254,17 +261,19 @@ class Reviewer:
         if not reason.strip():
             raise ToolError("Give the reason.")
         self._cleared[doubt.text] = single_line(reason, 300)
+        self._has_worked = True
         return "Cleared."
 
     def _doubt(self, text: str) -> str:
         if not text.strip():
             raise ToolError("Say what the doubt is.")
         self._doubts.append(f"The reviewer, a model, objects: {single_line(text, 400)}")
+        self._has_worked = True
         return "Noted."
 
     def _read_text(self, text: str) -> _Finished | Stuck:
         """After real work, a reply with no call is its summary."""
-        return _Finished(text) if self._numbered else Stuck("the reply was no review")
+        return _Finished(text) if self._has_worked else Stuck("the reply was no review")
 
     def _on_message(self) -> None:
         assert self._conversation

@@ -1,6 +1,7 @@
 """Which of the workflow's keys are dropped, and in which order, when an environment fails."""
 
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 
@@ -26,10 +27,10 @@ def prepare_after(tmp_path, monkeypatch):
     def run(*errors, job=None):
         pending = list(errors)
 
-        def prepare(*_):
+        def prepare(source, recipe, options):
             if pending:
                 raise pending.pop(0)
-            return nullcontext()
+            return nullcontext(SimpleNamespace(recipe=recipe, processes=["pytest"]))
 
         monkeypatch.setattr(environment, "prepare", prepare)
         write_files(tmp_path / "repo", FILES)

@@ -173,6 +173,15 @@ def test_an_objection_stays_unless_a_later_look_ends_without_it(repair, model, s
     assert " <b>" not in body and " @all" not in body
 
 
+def test_an_objection_that_ends_in_prose_does_not_stick_to_the_next_patch(repair, model, sizes):
+    model.will_reply(NARROW, WHOLE)
+    model.will_review(call("doubt", text="It hides an error."), "That is all.", FINISH)
+
+    record = repair(sizes)
+
+    assert (record.outcome, record.review.note, model.reviewer.unused) == ("fixed", "", 0)
+
+
 @pytest.mark.parametrize("reply", [NARROW, "DECLINE: no", call("submit", title="", explanation="")])
 def test_a_review_that_cannot_be_read_costs_one_call_and_is_noted(repair, model, sizes, reply):
     model.will_reply(NARROW).will_review(reply, reply)
@@ -208,6 +217,20 @@ def test_a_reviewer_may_clear_a_doubt_about_values(repair, model, watched):
 
     assert record.outcome == "fixed"
     assert record.review.cleared[0].endswith("now gives `5`. The reviewer: Sizes are unsigned.")
+
+
+def test_what_was_cleared_for_one_patch_is_asked_again_for_the_next(repair, model, watched):
+    model.will_reply(UNSIGNED, UNSIGNED + edit("sizes.py", ALL, "    return []", ""), "DECLINE: no")
+    model.will_review(
+        call("clear", number=1, reason="Sizes are unsigned.") + SIBLING, FINISH, FINISH
+    )
+
+    repair(watched)
+
+    assert (
+        "1. A call that a passing test makes"
+        in model.reviewer.requests[2]["messages"][-1]["content"]
+    )
 
 
 def test_a_module_that_ci_loads_and_that_did_not_load_here_is_a_doubt(repair, model, tmp_path):
