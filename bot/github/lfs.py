@@ -19,7 +19,7 @@ def fetch_lfs(remote: Remote) -> tuple[str, ...]:
     git = remote.git
     if not git.maybe("grep", "-lE", r"lfs: *.?true|git[ -]lfs", "--", ".github"):
         return ()
-    paths = git.entries("ls-files", "-z", ":(attr:filter=lfs)")
+    paths = git.entries("ls-files", "-z")
     sizes = dict(filter(None, (lfs_pointer(git.folder / path) for path in paths)))
     if sum(sizes.values()) > MAX_BYTES:
         return (f"The Git LFS files are left out, as they are over {MAX_BYTES >> 30} GiB.",)

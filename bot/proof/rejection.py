@@ -63,9 +63,10 @@ def unfinished(next_red: Sequence[TestResult]) -> str:
     )
 
 
-def never_red() -> Rejection:
+def never_red(what_ran: str) -> Rejection:
     summary = "no test fails steadily without the patch"
-    return Rejection(Verdict.NOT_REPRODUCED, summary, "Add a test that fails without it.")
+    advice = f"Add a test that fails without it. Before the patch: {what_ran}"
+    return Rejection(Verdict.NOT_REPRODUCED, summary, advice)
 
 
 def still_failing(run: SuiteRun, red: Sequence[TestResult]) -> Rejection:

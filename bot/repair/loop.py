@@ -11,7 +11,7 @@ from selfdebug.bot.diagnosis.history.regression import find_regression, label_pi
 from selfdebug.bot.diagnosis.reproduction import Reproduction
 from selfdebug.bot.diagnosis.suspects import rank_suspects
 from selfdebug.bot.errors import ModelError
-from selfdebug.bot.patch import Patch
+from selfdebug.bot.patch import Author, Patch
 from selfdebug.bot.programmers.choose import choose_programmer, open_programmer
 from selfdebug.bot.programmers.contract import Declined, Programmer, Unusable
 from selfdebug.bot.programmers.model.checkpoint import Checkpoints
@@ -97,7 +97,7 @@ def repair(
         if choice.adviser and config.review:
             reviewer = resources.enter_context(workspace.reviewer(choice.adviser, red, config))
         look = SecondLook(red, reviewer, listens=choice.kind != "search")
-        look.best = begun
+        look.best = _kept_patch(checkpoints, verifier) or begun
         try:
             ending = _rounds(programmer, red, verifier, look, recorder, config)
         except OutOfBudget as spent:
@@ -106,6 +106,8 @@ def repair(
             if not look.best:
                 raise
             recorder.warn(f"Keeping the patch that passed: {error}")
+        finally:
+            _keep(checkpoints, look.best)
         if look.best:
             return record_patch(recorder, red, look.best)
 
@@ -115,6 +117,22 @@ def repair(
             return record_patch(recorder, red, passed)
         _give_up(recorder, red, ending)
     return recorder.record
+
+
+def _keep(checkpoints: Checkpoints | None, best: Passed | None) -> None:
+    if checkpoints and best and best.patch.author is Author.PROGRAMMER:
+        checkpoints.keep(best.patch, best.doubts, best.review)
+
+
+def _kept_patch(checkpoints: Checkpoints | None, verifier: Verifier) -> Passed | None:
+    """What passed before the run was stopped. It is proven again, but not reviewed again."""
+    if not (kept := checkpoints and checkpoints.kept):
+        return None
+    [ruling] = verifier.verify([kept.patch])
+    if isinstance(ruling.result, Rejection):
+        return None
+    doubts = tuple(dict.fromkeys((*kept.doubts, *ruling.result.doubts)))
+    return Passed(patch=kept.patch, proven=ruling.result, doubts=doubts, review=kept.review)
 
 
 def _aimed_at(failures: Group, red: Reproduction) -> Reproduction:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from selfdebug.bot.ci.failed_job import CIJob
 from selfdebug.bot.config import Config
+from selfdebug.bot.diagnosis.baseline import nothing_to_repair
 from selfdebug.bot.diagnosis.reproduction import Reproduction
 from selfdebug.bot.diagnosis.roles import is_test
 from selfdebug.bot.errors import SelfdebugError
@@ -71,7 +72,10 @@ def _verify(workspace: Workspace, task: Task, patch: Patch, recorder: Recorder) 
     if not patch.changes:
         return rejection.unusable("no file has changed\nFor a commit, run `selfdebug verify HEAD`.")
     red = workspace.reproduce(task, recorder)
-    failure = _prove(workspace, red, patch, recorder) if red.bug.failures else rejection.never_red()
+    if red.bug.failures:
+        failure = _prove(workspace, red, patch, recorder)
+    else:
+        failure = rejection.never_red(nothing_to_repair(task, red.baseline)[2])
     if not failure or failure.verdict not in (Verdict.STILL_FAILING, Verdict.NOT_REPRODUCED):
         return failure
     # A fix for an issue brings the test that is red without it.

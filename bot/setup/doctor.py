@@ -437,12 +437,11 @@ def check_run(root: Path, config: Config, settings: Settings) -> Finding:
         for job in baseline.jobs
     ]
     parts += (Part("amended", line, "by the model") for line in amendment.splitlines())
-    has_tests = any(not result.check for result in baseline.suite.results.values())
     if baseline.problems:
         status, said = Status.PROBLEM, baseline.problems[0]
     elif baseline.red:
         first = baseline.red[0]
-        status = Status.WARNING if has_tests or first.frames else Status.PROBLEM
+        status = Status.PROBLEM if first.check and not first.frames else Status.WARNING
         remedy = "run `selfdebug fix`" if status is Status.WARNING else f"if CI passes it, {SET_UP}"
         said = f"it runs, and {shown(first.id)} is red ({cause_of(first)}); {remedy}"
     else:

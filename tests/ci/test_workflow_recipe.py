@@ -13,7 +13,7 @@ from selfdebug.bot.repair.loop import repair
 from selfdebug.bot.repair.workspace import Workspace
 from selfdebug.bot.triggers.conditions import config_under
 from selfdebug.sandbox.contract import Isolation
-from tests.support.model import edit
+from tests.support.model import call, edit
 from tests.support.repos import make_repo, write_files
 
 CI = ".github/workflows/ci.yml"
@@ -111,14 +111,17 @@ def test_the_failed_job_is_the_recipe_now_and_for_later_proofs(
         assert tuple(test.id for test in later.baseline().red) == marker.tests
 
 
-def test_a_failing_step_that_worked_in_ci_costs_no_token(github, model, bot):
+def test_a_failing_step_that_worked_in_ci_reaches_no_programmer(github, model, bot):
     repo = github.create_repo("acme/shop", SHOP | {CI: BROKEN})
     records = []
+    model.will_reply(call("decline", reason="The script is gone."))
 
     handover = bot.run(repo, repo.fail_ci(RED, **JOB), observer=Observer(saved=records.append))
 
     record = records[-1]
-    assert (handover.outcome, model.requests) == ("not_reproduced", []), record.message
+    assert (handover.outcome, record.rounds) == ("not_reproduced", ()), record.message
+    [to_mend_the_set_up] = model.prompts
+    assert "tools/gone.py" in to_mend_the_set_up
 
 
 @pytest.mark.bubblewrap
@@ -167,10 +170,11 @@ def test_doctor_says_where_each_part_comes_from(selfdebug, tmp_path):
 
 
 def test_a_failed_linter_is_repaired_in_its_steps_folder(github, model, bot):
-    lint = "jobs: {lint: {steps: [{run: ruff check --select F821 ., working-directory: shop}]}}"
+    step = "{run: ruff check --select F821 ., working-directory: shop}"
+    lint = f"jobs: {{lint: {{steps: [run: uv pip install --system ruff, {step}]}}}}"
     files = {CI: lint, "shop/a.py": "TOTAL = COUNT\n", "other/b.py": "LEFT = ALONE\n"}
     files["shop/test_b.py"] = "def test_red_only_here():\n    assert 0\n"
-    repo = github.create_repo("acme/shop", files | {".github/selfdebug.yml": "setup: []"})
+    repo = github.create_repo("acme/shop", files)
     model.will_reply(edit("shop/a.py", "TOTAL = COUNT", "TOTAL = 0", "COUNT is never set."))
     output = "a.py:1:9: F821 Undefined name `COUNT`"
 

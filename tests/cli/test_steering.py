@@ -40,6 +40,17 @@ def test_a_stopped_run_goes_on_with_its_conversation_and_files(selfdebug, model,
     assert model.requests[2]["messages"] == model.requests[1]["messages"]
 
 
+def test_a_patch_that_passed_outlasts_the_stop_with_its_review(selfdebug, model, stats):
+    model.will_reply(FIX, "DECLINE: It is right as it is.")
+    model.will_review(call("doubt", text="It hides an error.") + call("finish"))
+    stopped = selfdebug.record(stats, "--rounds", "1")
+
+    record = selfdebug.record(stats, "--resume", stopped["id"])
+
+    assert record["unreviewed_patch"] == stopped["unreviewed_patch"] != ""
+    assert record["doubts"] == stopped["doubts"] and len(model.reviewer.requests) == 1
+
+
 def test_an_issue_goes_on_with_its_test_the_last_feedback_and_a_hint(selfdebug, model, stats):
     commit(stats, {"tests/test_stats.py": "def test_nothing():\n    assert 1\n"})
     test = "from stats import mean\n\n\ndef test_one():\n    assert mean([4, 8]) == 6\n"

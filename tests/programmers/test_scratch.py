@@ -101,7 +101,7 @@ def test_a_command_that_breaks_the_sandbox_loses_no_earlier_work(shell, command)
 
 def test_a_lost_supervisor_loses_no_earlier_work(shell):
     shell.run("echo work >new.py")
-    os.killpg(shell._sandbox._channel._process.pid, signal.SIGKILL)
+    os.killpg(shell._sandbox._inner._channel._process.pid, signal.SIGKILL)
 
     assert "broke the sandbox" in shell.run("true")
     assert shell.run("cat new.py") == "work"

@@ -220,17 +220,14 @@ def test_a_reviewer_may_clear_a_doubt_about_values(repair, model, watched):
 
 
 def test_what_was_cleared_for_one_patch_is_asked_again_for_the_next(repair, model, watched):
-    model.will_reply(UNSIGNED, UNSIGNED + edit("sizes.py", ALL, "    return []", ""), "DECLINE: no")
-    model.will_review(
-        call("clear", number=1, reason="Sizes are unsigned.") + SIBLING, FINISH, FINISH
-    )
+    later = UNSIGNED + edit("sizes.py", ALL, "    return [parse(text) for text in texts]", "")
+    clear = call("clear", number=1, reason="Sizes are unsigned.")
+    model.will_reply(UNSIGNED, later, "DECLINE: no").will_review(clear + SIBLING, FINISH, FINISH)
 
     repair(watched)
 
-    assert (
-        "1. A call that a passing test makes"
-        in model.reviewer.requests[2]["messages"][-1]["content"]
-    )
+    follow_up = model.reviewer.requests[2]["messages"][-1]["content"]
+    assert "A call that a passing test makes" in follow_up, follow_up
 
 
 def test_a_module_that_ci_loads_and_that_did_not_load_here_is_a_doubt(repair, model, tmp_path):
@@ -262,8 +259,9 @@ def test_added_tests_must_pass_and_are_labelled(repair, model, sizes):
 
 def test_an_added_test_may_not_be_what_turns_the_red_one_green(repair, model, sizes):
     hook = edit("sizes.py", ONE, "    return int(text.replace(parse.__doc__ or ' ', ''))")
-    setter = "sizes.parse.__doc__ = ','\n\n\ndef test_more():\n    assert sizes.parse('7') == 7\n"
-    model.will_reply(hook + regression_test(setter))
+    setter = new_file("commas.py", "import sizes\n\nsizes.parse.__doc__ = ','\n", "")
+    test = "import commas\n\n\ndef test_more():\n    assert sizes.parse('7') == 7\n"
+    model.will_reply(hook + setter + regression_test(test))
 
     record = repair(sizes, rounds=1)
 

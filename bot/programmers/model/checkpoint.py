@@ -10,7 +10,8 @@ from typing import Literal
 from pydantic import TypeAdapter
 
 from selfdebug.bot.errors import SelfdebugError
-from selfdebug.bot.records.run import Message
+from selfdebug.bot.patch import Patch
+from selfdebug.bot.records.run import Message, Review
 from selfdebug.bot.records.store import writing
 from selfdebug.sandbox.contract import Changes, File
 
@@ -37,6 +38,21 @@ class Checkpoint:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Kept:
+    """The best patch that passed, which a stop must not lose."""
+
+    files: _Files
+    rest: Patch
+    """Without its files, which JSON cannot carry as they are."""
+    doubts: tuple[str, ...]
+    review: Review | None
+
+    @property
+    def patch(self) -> Patch:
+        return replace(self.rest, changes=_decoded(self.files))
+
+
+@dataclass(frozen=True, kw_only=True)
 class _Stored:
     tree: str
     goal: Goal
@@ -44,6 +60,7 @@ class _Stored:
     messages: tuple[Message, ...]
     changes: _Files
     issue_test: _Files
+    kept: Kept | None
 
 
 @dataclass(kw_only=True)
@@ -56,6 +73,8 @@ class Checkpoints:
     """The git hash of the unpatched tree."""
     issue_test: Changes = field(default_factory=dict)
     resumed: Checkpoint | None = None
+    kept: Kept | None = None
+    _last: Checkpoint | None = None
 
     @property
     def finished_test(self) -> Changes:
@@ -69,7 +88,14 @@ class Checkpoints:
         taken, self.resumed = self.resumed, None
         return taken
 
+    def keep(self, patch: Patch, doubts: tuple[str, ...], review: Review | None) -> None:
+        rest = replace(patch, changes={}, alternatives=())
+        self.kept = Kept(files=_encoded(patch.changes), rest=rest, doubts=doubts, review=review)
+        if self._last:
+            self.save(self._last)
+
     def save(self, checkpoint: Checkpoint) -> None:
+        self._last = checkpoint
         stored = _Stored(
             tree=self.tree(),
             goal=checkpoint.goal,
@@ -77,6 +103,7 @@ class Checkpoints:
             messages=checkpoint.progress.messages,
             changes=_encoded(checkpoint.progress.changes),
             issue_test=_encoded(self.issue_test),
+            kept=self.kept,
         )
         # A full disk must not stop the run. The recorder warns of it.
         with suppress(SelfdebugError), writing(self._path(self.run_id())) as draft:
@@ -98,7 +125,7 @@ class Checkpoints:
             )
         progress = Progress(messages=stored.messages, changes=changes)
         resumed = Checkpoint(goal=stored.goal, model=stored.model, progress=progress, news=news)
-        return replace(self, issue_test=issue_test, resumed=resumed)
+        return replace(self, issue_test=issue_test, resumed=resumed, kept=stored.kept)
 
     def holds(self, run_id: str) -> bool:
         return self._path(run_id).exists()

@@ -9,7 +9,7 @@ from selfdebug.bot.records.store import from_json
 from selfdebug.sandbox.isolation.engine import OWNER_LABEL
 from tests.support.github import PUSH
 from tests.support.images import base_image
-from tests.support.model import edit
+from tests.support.model import call, edit
 from tests.support.red_ci import RED, RIGHT_ADD, failing
 from tests.support.sweeps import ADD, CONFIG, FIX_ADD, ONE_BUG
 
@@ -41,7 +41,7 @@ def engine_table(site, name):
 def test_killing_the_server_and_then_the_worker_at_each_step(site, github, model, held):
     repo = github.create_repo("acme/calc", TWO_ROUNDS, private=True)
     second_round = held(WRONG)
-    model.will_reply(WRONG, second_round, FIX_ADD)
+    model.will_reply(WRONG, second_round, FIX_ADD).will_review(call("finish"))
 
     server = site.serve()
     assert site.deliver(repo.fail_ci(RED)).status == 202
@@ -76,9 +76,9 @@ def test_killing_the_server_and_then_the_worker_at_each_step(site, github, model
 
     record = assert_one_fix(site, repo, rounds=2)
     # The first round was not asked for again; the call that the kill cut off was.
-    assert (len(model.requests), record.usage.calls) == (3, 2)
-    first, cut_off, last = sorted(site.rows("calls"))
-    assert first.tokens + last.tokens == record.usage.tokens == model.usage.tokens
+    assert (len(model.requests), len(model.reviewer.requests), record.usage.calls) == (3, 1, 3)
+    first, cut_off, last, review = sorted(site.rows("calls"))
+    assert first.tokens + last.tokens + review.tokens == record.usage.tokens == model.usage.tokens
     assert cut_off.tokens > 0
     assert not list((site.settings.home / "runs").iterdir())
     with site.database.read() as connection:
