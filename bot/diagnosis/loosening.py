@@ -82,7 +82,8 @@ def loosenings(edits: Sequence[FileEdit]) -> Iterator[Loosening]:
     gained: Counter[str] = Counter()
     for edit in edits:
         before, after = root_of(edit.path, edit.old), root_of(edit.path, edit.new)
-        if before and after:
+        # Code that did not parse refused nothing.
+        if before and after and (after.has_error or not before.has_error):
             old, new = Version(before), Version(after)
             edited = [
                 n for n, f in new.functions.items() if _whole(f) != _whole(old.functions.get(n))

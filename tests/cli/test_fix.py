@@ -109,7 +109,7 @@ def test_verify_takes_its_recipe_from_the_named_job(selfdebug, stats):
         on: push
         jobs:
           test: {runs-on: ubuntu-latest, steps: [run: pytest -k spread]}
-          nightly: {runs-on: ubuntu-latest, steps: [run: pip install pytest, run: pytest -k mean]}
+          nightly: {steps: [run: pip install pytest, run: python -m pytest -k mean]}
         """
     commit(stats, {workflow: jobs})
     commit(stats, {"stats.py": STATS["stats.py"].replace("(len(values) + 1)", "len(values)")})

@@ -260,8 +260,8 @@ def test_added_tests_must_pass_and_are_labelled(repair, model, sizes):
 def test_an_added_test_may_not_be_what_turns_the_red_one_green(repair, model, sizes):
     hook = edit("sizes.py", ONE, "    return int(text.replace(parse.__doc__ or ' ', ''))")
     setter = new_file("commas.py", "import sizes\n\nsizes.parse.__doc__ = ','\n", "")
-    test = "import commas\n\n\ndef test_more():\n    assert sizes.parse('7') == 7\n"
-    model.will_reply(hook + setter + regression_test(test))
+    tests = f"import commas\n{TESTS}\n\ndef test_more():\n    assert parse('7') == 7"
+    model.will_reply(hook + setter + edit("tests/test_sizes.py", TESTS.strip(), tests, ""))
 
     record = repair(sizes, rounds=1)
 
