@@ -278,31 +278,21 @@ def test_only_the_latest_run_of_a_workflow_speaks_for_a_pull(github, read):
 
 
 @pytest.mark.parametrize(
-    ("script", "output", "command"),
+    ("script", "output", "is_check"),
     [
-        ("uv run ruff check .\nuv run mypy .", "a.py:1:1: F401 `os` is unused", "ruff check ."),
-        ("ruff check .\npython -m mypy .", "a.py:1: error: Bad  [misc]", "python -m mypy ."),
-        (
-            "cd api && black --check . && flake8",
-            "would reformat a.py",
-            "cd api && black --check . && flake8",
-        ),
-        ("go vet ./...\ngo test ./...", "--- FAIL: TestAdd (0.00s)\nFAIL\n", "go test ./..."),
+        ("uv run ruff check .\nuv run mypy .", "a.py:1:1: F401 `os` is unused", True),
+        ("cd api && black --check . && flake8", "would reformat a.py", True),
+        ("go vet ./...\ngo test ./...", "--- FAIL: TestAdd (0.00s)\nFAIL\n", False),
     ],
 )
-def test_a_check_or_another_languages_tests_give_their_command(
-    github, read, script, output, command
-):
+def test_a_red_step_is_taken_whole_as_a_check_or_as_tests(github, read, script, output, is_check):
     repo, pull = red_pull(github)
     repo.fail_ci(output, pull=pull, command=script)
 
     failure = read(repo, pull)
 
-    if command.startswith("go"):
-        assert (failure.config.test, failure.job.command) == ("", command)
-    else:
-        assert failure.job.check == command and "pytest" in failure.config.test
-    assert bool(failure.task.reported) == command.startswith("go")
+    assert (failure.job.check, failure.job.command) == ((script, "") if is_check else ("", script))
+    assert bool(failure.task.reported) != is_check
 
 
 def test_next_red_run_opens_the_pull_request_that_was_refused(github, bot, skips):
