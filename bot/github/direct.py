@@ -25,6 +25,8 @@ def may_commit(record: RunRecord, config: Config) -> bool:
         return False
     if record.doubts or record.caveats or proof.edited_tests or record.remedy is not Remedy.FIX:
         return False
+    if record.review and record.review.note:  # A review that broke off may have missed a doubt.
+        return False
     return _is_of_listed_kind(proof.files, record, config)
 
 

@@ -120,3 +120,9 @@ def app(github, model, tmp_path, isolation):
 @pytest.fixture(params=["action", "app"])
 def host(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["action", pytest.param("app", marks=pytest.mark.extended)])
+def slow_host(request):
+    """For a story that takes too long to tell twice in every run."""
+    return request.getfixturevalue(request.param)

@@ -4,10 +4,10 @@ import pytest
 
 from selfdebug.bot.github.commits import Merge
 from selfdebug.bot.github.delivery import Target
-from selfdebug.bot.records.run import Outcome, Remedy
+from selfdebug.bot.records.run import Outcome, Reason, Remedy, Review
 from selfdebug.bot.triggers.handover import Handover, Thread, step_for
 from tests.support.github import PUSH
-from tests.support.model import edit
+from tests.support.model import call, edit
 from tests.support.records import FIX, fixed_record
 from tests.support.red_ci import RED, red_main, red_pull
 from tests.support.sweeps import ADD
@@ -15,6 +15,12 @@ from tests.support.sweeps import ADD
 COMMIT = "deliver: commit\n"
 ALL = COMMIT + "commit_kinds: all\n"
 LOCK = {"uv.lock": "version = 1\n"}
+MEND = edit("calc.py", "    return a - b", "    return b + a")
+NEGATIVES = call(
+    "case",
+    name="Negative numbers add up",
+    command="python -c 'from calc import add; assert add(-1, -2) == -3'",
+)
 
 
 def handed(repo, pull, files=FIX, merge=None, **fields):
@@ -39,27 +45,29 @@ def handed(repo, pull, files=FIX, merge=None, **fields):
         (COMMIT + "commit_kinds: [lock_files]\n", {"programmer": "fixers"}, False),
         (ALL, {}, True),
         (ALL, {"caveats": ("It edits a test.",)}, False),
+        (ALL, {"review": Review(note="The review did not finish.")}, False),
         (ALL, {"remedy": Remedy.PIN}, False),
         (ALL + "branches: [top*]\n", {}, False),
     ],
 )
 def test_only_what_the_default_branchs_config_lists_is_committed(
-    github, action, config, fix, is_committed
+    github, slow_host, config, fix, is_committed
 ):
     repo, pull = red_pull(github, config)
     head = repo.push("topic", {".github/selfdebug.yml": ALL})
 
-    action.publish(repo, handed(repo, pull, **fix))
+    slow_host.publish(repo, handed(repo, pull, **fix))
 
     assert (pull.head_sha != head, len(repo.pulls)) == (is_committed, 1 if is_committed else 2)
 
 
-def test_a_patch_that_needs_review_is_not_committed(github, action):
+def test_a_patch_that_needs_review_is_not_committed(github, host):
     repo, pull = red_pull(github, ALL)
     head, patch = pull.head_sha, handed(repo, pull).records[0].patch
     doubted = {"patch": "", "unreviewed_patch": patch, "doubts": ("It swallows an error.",)}
+    ending = {"outcome": Outcome.NOT_FIXED, "reason": Reason.NEEDS_REVIEW}
 
-    action.publish(repo, handed(repo, pull, outcome=Outcome.NOT_FIXED, **doubted))
+    host.publish(repo, handed(repo, pull, **doubted, **ending))
 
     assert pull.head_sha == head and repo.pulls[1].draft
 
@@ -75,7 +83,7 @@ def test_the_default_branch_is_never_committed_to(github, host):
 
 
 @pytest.mark.parametrize("when", ["before", "during"])
-def test_a_head_that_has_moved_gets_no_commit(github, action, when):
+def test_a_head_that_has_moved_gets_no_commit(github, host, when):
     repo, pull = red_pull(github, ALL)
     handover, pushed = handed(repo, pull), []
 
@@ -83,7 +91,7 @@ def test_a_head_that_has_moved_gets_no_commit(github, action, when):
         pushed[:] = pushed or [repo.push("topic", {"more.txt": "more"})]
 
     push() if when == "before" else github.on("POST", PUSH, push)
-    action.publish(repo, handover)
+    host.publish(repo, handover)
 
     assert [pull.head_sha] == pushed and "has moved" in repo.pulls[1].body
 
@@ -124,15 +132,38 @@ def test_no_commit_follows_ours_and_one_that_was_undone_is_not_made_again(github
 
 
 @pytest.mark.slow
-def test_a_red_pull_request_gets_one_commit_and_its_proof(github, model, host):
+def test_a_red_pull_request_gets_one_reviewed_commit_in_whatever_order_we_hear(github, model, host):
     repo, pull = red_pull(github, ALL)
-    head, red = pull.head_sha, repo.fail_ci(RED, pull=pull)
-    model.will_reply(edit("calc.py", "    return a - b", "    return b + a"))
+    outdated = repo.fail_ci(RED, pull=pull)
+    head = repo.push("topic", {"more.txt": "more"})
+    red = repo.fail_ci(RED, pull=pull)
+    model.will_reply(MEND).will_review(NEGATIVES, call("finish"))
 
-    host.tell(repo, red)
+    for event in (outdated, red, red, outdated):
+        host.tell(repo, event)
+    host.tell(repo, repo.fail_ci(pull=pull, conclusion="success"))
     host.tell(repo, red)
 
     [comment] = pull.comments
     assert "b + a" in repo.read("topic", "calc.py") and repo.log("topic")[1].sha == head
     assert pull.head_sha[:7] in comment.body and "It was red" in comment.body
+    assert "Now passes: Negative numbers add up" in comment.body
     assert (repo.pulls, len(model.requests)) == ([pull], 1)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("objects", [False, True])
+def test_a_review_that_objects_or_does_not_finish_leaves_the_branch_alone(
+    github, model, host, objects
+):
+    repo, pull = red_pull(github, ALL)
+    head = pull.head_sha
+    model.will_reply(MEND)
+    if objects:
+        model.will_review(call("doubt", text="It only swaps the names.") + call("finish"))
+
+    host.tell(repo, repo.fail_ci(RED, pull=pull))
+
+    _, fix = repo.pulls
+    assert (pull.head_sha, fix.base, fix.draft) == (head, "topic", objects)
+    assert ("only swaps the names" if objects else "The review did not finish") in fix.body

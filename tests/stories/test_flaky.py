@@ -21,15 +21,19 @@ def sweep(host, repo):
 
 
 def red_then_green(repo, *tests, **options):
-    repo.fail_ci(failing(*tests), **options)
-    repo.fail_ci(conclusion="success", rerun=repo.runs[-1])
+    red = repo.fail_ci(failing(*tests), **options)
+    return red, repo.fail_ci(conclusion="success", rerun=repo.runs[-1])
 
 
 @pytest.mark.slow
 def test_a_flaky_test_gets_one_pull_request_which_stays_until_it_is_merged(github, model, host):
     repo = red_main(github, files=flaky.SET_ORDER)
-    red_then_green(repo, flaky.TEST)
+    red, green = red_then_green(repo, flaky.TEST)
     model.will_reply(flaky.KEEP_ORDER)
+
+    for event in (green, red, red):
+        host.tell(repo, event)
+    assert (model.requests, len(repo.runs[0].attempts)) == ([], 2)
 
     sweep(host, repo)
     sweep(host, repo)
@@ -46,6 +50,29 @@ def test_a_flaky_test_gets_one_pull_request_which_stays_until_it_is_merged(githu
 
     [board] = repo.issues
     assert flaky.TEST not in board.body and not board.comments and len(repo.pulls) == 1
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("may_edit", [True, False])
+def test_a_cause_in_the_test_comes_as_a_draft_or_else_as_a_suggestion(
+    github, model, host, may_edit
+):
+    repo = red_main(github, "edit_tests: true\n" * may_edit, flaky.LEAK)
+    red_then_green(repo, flaky.TEST)
+    model.will_reply(flaky.RESTORE)
+
+    sweep(host, repo)
+    sweep(host, repo)
+
+    [board] = repo.issues
+    [told] = [*repo.pulls, *board.comments]
+    assert flaky.TEST in board.body and "failed in 0 of 30" in told.body
+    assert len(model.requests) == 1
+    if may_edit:
+        assert told.draft and "monkeypatch.setitem" in repo.read(told.head, "test_it.py")
+    else:
+        assert not repo.pulls and "+    monkeypatch.setitem" in told.body
+        assert "edit_tests: true" in told.body
 
 
 def test_only_red_and_then_green_on_the_same_code_counts(github, bot):

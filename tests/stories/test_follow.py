@@ -91,11 +91,11 @@ def test_a_persons_commit_is_left_alone(github, model, host):
     assert "Someone else has pushed" in said(pull)
 
 
-def test_a_revision_waits_for_the_daily_cap(github, model, action):
+def test_a_revision_waits_for_the_daily_cap(github, model, host):
     repo = red_main(github, "daily: {tokens: 100}\n")
-    pull = action.open_fix(repo, started=github.clock.now(), usage=Usage(prompt_tokens=100))
+    pull = host.open_fix(repo, started=github.clock.now(), usage=Usage(prompt_tokens=100))
 
-    action.tell(repo, repo.fail_ci(RED, pull=pull))
+    host.tell(repo, repo.fail_ci(RED, pull=pull))
 
     assert "daily.tokens" in said(pull) and ADD_TEST in said(pull) and not model.requests
 
@@ -125,46 +125,46 @@ def test_red_is_revised_on_top_and_then_is_green(github, model, host):
 
 
 @pytest.mark.slow
-def test_two_revisions_are_all_even_if_the_comments_are_deleted(github, model, action):
+def test_two_revisions_are_all_even_if_the_comments_are_deleted(github, model, slow_host):
     names = ("one", "two", "three")
     files = {f"{name}.py": SHOUT for name in names}
     test = "from {0} import shout\n\n\ndef test_{0}():\n    assert shout('a') == 'A'\n"
     files |= {f"test_{name}.py": test.format(name) for name in names}
     repo = red_main(github, files=ONE_BUG | files)
-    pull = action.open_fix(repo)
+    pull = slow_host.open_fix(repo)
 
     for name in names:
         model.will_reply(edit(f"{name}.py", "    return text.lower()", "    return text.upper()"))
         pull.comments.clear()
-        action.tell(repo, repo.fail_ci(failing(f"test_{name}.py::test_{name}"), pull=pull))
+        slow_host.tell(repo, repo.fail_ci(failing(f"test_{name}.py::test_{name}"), pull=pull))
 
     assert (len(repo.log(f"main..{pull.head}")), model.unused) == (3, 1)
     assert "test_three.py::test_three" in said(pull) and "used up" in said(pull)
 
 
 @pytest.mark.extended
-def test_revisions_that_find_nothing_count_too(github, model, action):
+def test_revisions_that_find_nothing_count_too(github, model, host):
     repo = red_main(github, files=TWO_BUGS)
-    pull = action.open_fix(repo)
+    pull = host.open_fix(repo)
     head = pull.head_sha
     model.will_reply(NO_FIX, NO_FIX, FIX_SHOUT)
 
     for _ in range(3):
         red = repo.fail_ci(SHOUTS, pull=pull)
-        action.tell(repo, red)
-        action.tell(repo, red)
+        host.tell(repo, red)
+        host.tell(repo, red)
 
     assert (pull.head_sha, model.unused) == (head, 1) and "used up" in said(pull)
 
 
 @pytest.mark.extended
-def test_a_push_during_the_revision_is_not_overwritten(github, model, action):
+def test_a_push_during_the_revision_is_not_overwritten(github, model, host):
     repo = red_main(github, files=TWO_BUGS)
-    pull = action.open_fix(repo)
+    pull = host.open_fix(repo)
     pushed = []
     model.will_reply(lambda _: pushed.append(repo.push(pull.head, {"a.txt": "a"})) or FIX_SHOUT)
 
-    action.tell(repo, repo.fail_ci(SHOUTS, pull=pull))
+    host.tell(repo, repo.fail_ci(SHOUTS, pull=pull))
 
     assert [pull.head_sha] == pushed
     assert "text.upper()" in pull.comments[-1].body

@@ -71,14 +71,23 @@ def test_an_error_on_github_stops_no_repair(github, bot):
 
 
 @pytest.mark.slow
-def test_the_programmer_is_shown_them(github, model, host):
+def test_the_programmer_is_shown_them_once_in_whatever_order_we_hear(github, model, host):
     repo = red_main(github)
+    outdated = repo.fail_ci(RED)
     repo.merge(earlier(host.publish, repo, "test_calc.py::test_divide", "Guard the divisor").number)
     closed = earlier(host.publish, repo, "test_calc.py::test_negate", "Clamp")
-    repo.comment(closed.number, "Never clamp money.")
+    of_closed = repo.fail_ci(RED, pull=closed)
+    remark = repo.comment(closed.number, "Never clamp money.")
     repo.close(closed.number)
+    red = repo.fail_ci(RED)
     model.will_reply(FIX_ADD)
 
-    host.tell(repo, repo.fail_ci(RED))
+    for event in (of_closed, red, remark, outdated, red, remark):
+        host.tell(repo, event)
 
-    assert "Guard the divisor" in model.prompts[0] and "Never clamp money." in model.prompts[0]
+    [prompt] = model.prompts
+    assert (prompt.count("Merged #1: Guard the divisor"), prompt.count("Never clamp money.")) == (
+        1,
+        1,
+    )
+    assert [pull.state for pull in repo.pulls] == ["closed", "closed", "open"]

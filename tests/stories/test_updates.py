@@ -67,12 +67,14 @@ def update(github, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_the_code_is_adapted_with_both_versions_in_view(update, model, host):
-    repo, red = update
+    repo, outdated = update
+    repo.push(BRANCH, {"NEWS": "Rates 2.\n"}, author="dependabot[bot]")
+    red = repo.fail_ci(RED, pull=repo.pulls[0], command="python -m unittest")
     look = 'cat "$TMPDIR"/before-update/rates-1.0/rates.py; python -m pydoc rates'
     model.will_reply(call("shell", command=look), UNDO, ADAPT)
 
-    host.tell(repo, red)
-    host.tell(repo, red)
+    for event in (red, outdated, red):
+        host.tell(repo, event)
 
     opening, looked, refused = model.prompts
     assert "rates from 1.0 to 2.0" in opening and "before-update/rates-1.0" in opening
@@ -81,6 +83,12 @@ def test_the_code_is_adapted_with_both_versions_in_view(update, model, host):
     _, fix = repo.pulls
     assert (fix.base, repo.read(fix.head, "requirements.txt")) == (BRANCH, "rates==2.0\n")
     assert "rates.vat()" in repo.read(fix.head, "shop.py")
+
+    merged = repo.merge(fix.number)
+    for late in (red, outdated):
+        host.tell(repo, late)
+
+    assert (repo.head(BRANCH), len(repo.pulls), len(model.requests)) == (merged, 2, 3)
 
 
 @pytest.mark.slow

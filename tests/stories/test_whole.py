@@ -4,7 +4,7 @@ import pytest
 
 from selfdebug.bot.github import markers
 from selfdebug.bot.github.workflow import render_workflow
-from tests.support.model import edit
+from tests.support.model import call, edit
 from tests.support.runner import Runner
 from tests.support.server import Deployment
 from tests.support.sweeps import ADD, FIX_ADD, FIX_SHOUT, SHOUT
@@ -44,6 +44,7 @@ def red(repo, module, **where):
 
 
 def story(repo, model, tell):
+    model.will_review(*[call("finish")] * 3)
     repo.merge(see_a_fix_through(repo, model, tell).number)
     mend_an_update(repo, model, tell)
 

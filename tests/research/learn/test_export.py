@@ -22,9 +22,11 @@ from selfdebug.bot.research.learn.samples import Fate, read_samples, write_sampl
 from selfdebug.bot.server.database import tables
 from selfdebug.bot.server.database.engine import open_database
 from selfdebug.bot.server.settings import ServerSettings
+from tests.support.formats import V1
 from tests.support.learning_tasks import rows
 from tests.support.model import call
 from tests.support.records import make_record
+from tests.support.repos import write_files
 from tests.support.runs import FIX, RIGHT, WRONG
 
 
@@ -53,6 +55,19 @@ def test_a_run_gives_the_bots_own_prompts_and_replies_once(learn, repair, model,
     assert chat["messages"][2].pop("weight") == 1
     assert chat["messages"][:-1] == model.requests[-1]["messages"]
     assert "torn.json is not valid JSON" in learn.said
+
+
+def test_a_record_of_the_first_format_is_exported(learn, tmp_path):
+    frozen = (V1 / "record.json").read_text()
+    # The sample's rounds were never judged, so as it is, it opens and gives nothing.
+    judged = frozen.replace('"interrupted"', '"proven"').replace('"the role"', '"user"')
+    write_files(tmp_path / "runs", {"frozen.json": frozen, "judged.json": judged})
+
+    learn("export", tmp_path / "runs", "--out", tmp_path / "data", "--test-share", 0)
+
+    [sample] = read_samples(tmp_path / "data", "train")
+    assert [turn.content for turn in sample.messages] == ["the content", "the reply"]
+    assert (sample.passed, sample.author) == (1, "the model") and "frozen" not in learn.said
 
 
 def test_each_candidate_of_a_round_gets_its_own_verdict():

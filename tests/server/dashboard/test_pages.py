@@ -5,6 +5,7 @@ from selfdebug.bot.server.dashboard import queries
 from selfdebug.bot.server.dashboard.pages import MAX_LINES, diff_lines
 from selfdebug.bot.server.database.tables import jobs, runs
 from tests.support.dashboard import DIFF, MARKUP, TODAY, hostile_record, marked
+from tests.support.formats import V1
 from tests.support.records import make_record
 
 
@@ -136,6 +137,10 @@ def test_a_run_shows_its_patch_proof_cost_and_fate(site):
         assert said in page.text
     assert '<span class="added">+    return a + b' in page.source
     assert page.find("script") == page.find("noscript") == []
+    site.change(runs.update().values(record=(V1 / "record.json").read_text()))
+    first = bob.get(f"/jobs/{job}")
+    for said in ("the title", "the diff", "the caveats", "the feedback", "the reply"):
+        assert said in first.text
     site.change(runs.update().values(record='{"format_version": 99}'))
     assert "upgrade selfdebug" in bob.get(f"/jobs/{job}").text
 
