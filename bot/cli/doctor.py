@@ -18,7 +18,7 @@ from selfdebug.bot.cli.options import (
     settings_from,
 )
 from selfdebug.bot.sanitize import counted
-from selfdebug.bot.setup.doctor import Finding, Status, examine
+from selfdebug.bot.setup.doctor import NOT_CHECKED, Finding, Status, examine
 
 _COLOURS = {Status.OK: "green", Status.WARNING: "yellow", Status.PROBLEM: "bold red"}
 
@@ -39,11 +39,12 @@ def command(
     console, findings = make_console(), {}
     for name, finding in examine(path, settings_from(sandbox, model, base_url), run=run):
         findings[name] = finding
-        if not as_json:
+        if not as_json and finding.detail != NOT_CHECKED:
             console.print(_line(name, finding), soft_wrap=True)
             for line in _details(finding):
                 console.print(line, soft_wrap=True)
-    counts = Counter(finding.status for finding in findings.values())
+    unchecked = [name for name, finding in findings.items() if finding.detail == NOT_CHECKED]
+    counts = Counter(finding.status for name, finding in findings.items() if name not in unchecked)
     problems, warnings = counts[Status.PROBLEM], counts[Status.WARNING]
     if as_json:
         checks = [{"name": name, **asdict(finding)} for name, finding in findings.items()]
@@ -51,7 +52,8 @@ def command(
     else:
         untried = "" if run else ". The recipe was only read; --run tries it"
         total = f"{counted(problems, 'problem')}, {counted(warnings, 'warning')}"
-        console.print(plain(f"\n{total}{untried}"))
+        left = f". Not checked: {', '.join(unchecked)}" if unchecked else ""
+        console.print(plain(f"\n{total}{left}{untried}"), soft_wrap=True)
     return 1 if problems else 0
 
 

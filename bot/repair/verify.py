@@ -106,6 +106,8 @@ def resolve(root: Path, name: str) -> str:
     commit = Git(root).maybe("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
     if not commit:
         remedy = "commit the code that fails" if name == "HEAD" else "fetch it first"
+        if name in (".", "..") or name.startswith(("./", "../", "/")):
+            remedy = "to judge a folder, run `selfdebug verify` in it"
         raise SelfdebugError(f"{name} is not a commit in this repo; {remedy}")
     return commit
 

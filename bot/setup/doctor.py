@@ -456,8 +456,9 @@ def check_run(root: Path, config: Config, settings: Settings) -> Finding:
 
 Named = tuple[str, Finding]
 
-_NO_REPO = warning("not checked", "fix `repo` first")
-_NO_GITHUB = warning("not checked", "see `token`")
+NOT_CHECKED = "not checked"
+_NO_REPO = warning(NOT_CHECKED, "fix `repo` first")
+_NO_GITHUB = warning(NOT_CHECKED, "see `token`")
 
 
 def examine(path: Path, settings: Settings, *, run: bool = False) -> Iterator[Named]:

@@ -102,6 +102,9 @@ def test_every_problem_gets_its_line_and_no_secret_is_shown(
     }
     assert (done.returncode, lines.keys()) == (1, remedies.keys()), done.stdout
     assert all(remedy in lines[name] for name, remedy in remedies.items())
+    assert (
+        "Not checked: default branch, archived" in done.stdout and "see `token`" not in done.stdout
+    )
     assert not any(s in done.stdout + done.stderr for s in (KEY, environ["GITHUB_TOKEN"]))
 
 

@@ -56,6 +56,7 @@ def test_no_change_and_an_edited_test_are_not_fixed(selfdebug, stats):
     edited = verify(selfdebug, stats)
 
     assert {(code, record["outcome"]) for code, record in (unchanged, edited)} == {(1, "not_fixed")}
+    assert "run `selfdebug verify` in it" in selfdebug("verify", ".", cwd=stats).stderr
     assert "no file has changed" in unchanged[1]["message"]
     assert "refused" in edited[1]["details"] and "tests/test_stats.py" in edited[1]["message"]
 
