@@ -10,6 +10,7 @@ from selfdebug.action import artifact
 from selfdebug.bot.github.checkout import read_config
 from selfdebug.bot.github.delivery import Target
 from selfdebug.bot.github.workflow import render_workflow
+from selfdebug.bot.server.database.tables import calls, jobs, now
 from selfdebug.bot.server.github_app.app import load_app
 from selfdebug.bot.server.jobs.engine import JobWorkflow
 from selfdebug.bot.server.jobs.lease import WorkerContext
@@ -89,6 +90,17 @@ class App(Host):
         job = self.site.job(taken["job"])
         assert job.state == "done" and job.outcome != "error", job.summary
         return job.summary
+
+    def open_fix(self, repo, **fields):
+        """The app reads the day's spend from its own tables, where the repair would have put it."""
+        if usage := fields.get("usage"):
+            job = {"id": "earlier", "repo": repo.full_name, "repo_id": repo.id, "private": False}
+            job |= {"installation": 1, "event": "workflow_run", "payload": {}, "state": "done"}
+            call = {"job_id": "earlier", "repo_id": repo.id, "subject": "", "tokens": usage.tokens}
+            with self.site.database.write() as connection:
+                connection.execute(jobs.insert(), job)
+                connection.execute(calls.insert(), call | {"day": now().date().isoformat()})
+        return super().open_fix(repo, **fields)
 
     def publish(self, repo, handover):
         installation = self.site.app.installation_of(repo).id
