@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from rich.console import Console, Group, RenderableType
@@ -15,7 +16,7 @@ from rich.text import Text
 from selfdebug.bot.recorder import Observer
 from selfdebug.bot.records.run import Outcome, Proof, RunRecord
 from selfdebug.bot.records.store import RunStore
-from selfdebug.bot.records.wording import cost, proof_rows, review_lists
+from selfdebug.bot.records.wording import CI_JOBS, cost, proof_rows, review_lists
 from selfdebug.bot.sanitize import counted, printable, single_line
 from selfdebug.bot.settings import data_folder
 
@@ -52,8 +53,12 @@ def progress(
         elif logs():
             console.print(plain(f"· {single_line(message)}"))
 
+    @cache  # Several jobs may give the same warning.
+    def warn(message: str) -> None:
+        console.print(plain(message, "yellow"))
+
     with console.status(first) as spinner:
-        yield Observer(say=say, on_warning=lambda message: console.print(plain(message, "yellow")))
+        yield Observer(say=say, on_warning=warn)
 
 
 def show_record(console: Console, record: RunRecord, *, in_full: bool = False) -> None:
@@ -106,7 +111,9 @@ def coloured_diff(diff: str) -> Text:
 def _proof(proof: Proof) -> Table:
     table = Table.grid(padding=(0, 2))
     for claim, evidence in proof_rows(proof):
-        table.add_row(Text.assemble(("✓ ", "green"), claim), plain(evidence))
+        is_open = claim == CI_JOBS and not all(job.passed for job in proof.jobs)
+        mark = ("· ", "yellow") if is_open else ("✓ ", "green")
+        table.add_row(Text.assemble(mark, claim), plain(evidence))
     return table
 
 

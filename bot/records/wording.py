@@ -6,6 +6,8 @@ from math import ceil
 from selfdebug.bot.records.run import CaseResult, JobResult, Proof, Rates, Review, Usage
 from selfdebug.bot.sanitize import counted, single_line
 
+CI_JOBS = "CI's jobs"
+
 
 def _is_of_checks(proof: Proof) -> bool:
     return set(proof.tests) <= set(proof.checks)
@@ -53,7 +55,7 @@ def proof_rows(proof: Proof) -> list[tuple[str, str]]:
     return [
         *(rate_rows(proof.rates) if proof.rates else runs),
         ("Nothing that ran broke" if proof.suite_unrun else "Nothing else broke", suite),
-        *([("CI's jobs", jobs_in_brief(proof.jobs))] if proof.jobs else []),
+        *([(CI_JOBS, jobs_in_brief(proof.jobs))] if proof.jobs else []),
         ("Tests untouched", touched),
         ("Tests cover part of it" if proof.hunks_unneeded else "Tests cover it", size),
         ("No rule refused it", "none found a secret, or code that games the test runner"),
