@@ -224,7 +224,7 @@ class Reviewer:
             Action(
                 "finish",
                 "End the review. It may follow other calls in one reply.",
-                {"notes": "For the programmer, who sees only failing cases: their cause, everywhere"},
+                {"notes": "For the programmer, who sees only failing cases: cause and places"},
                 self._finish,
                 ends=True,
                 optional=["notes"],

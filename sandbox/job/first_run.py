@@ -222,7 +222,9 @@ class FirstRun:
         session = Session(stage.launcher, spec, paths, {}, stage.options.cancelled, access.channel)
         held.enter_context(running(session))
         recipe = replace(self.recipe, env=self._localised(self.recipe.env))
-        return Pass(session, places, recipe, env, machine.online(access))
+        # `setup` starts no servers, so there a loopback address means the user's machine.
+        online = machine.online(access) if self.steps else access.with_proxy({})
+        return Pass(session, places, recipe, env, online)
 
     def _provide_toolchains(self, job: Pass) -> str:
         """Returns the version of the job's Python."""

@@ -145,7 +145,7 @@ def test_runs_that_start_together_keep_their_folders(tmp_path):
 
 def test_a_restarted_sandbox_is_not_taken_for_abandoned(tmp_path):
     with prepared("none", tmp_path, {"calc.py": "1"}) as environment, environment.open() as sandbox:
-        sandbox.close()
-        sandbox.start()
+        sandbox._inner.close()
+        sandbox._inner.start()
         next_run()
         assert says(sandbox, "cat calc.py") == "1"
