@@ -14,7 +14,7 @@ from selfdebug.sandbox.stage import CACHE, STORE, Layout
 
 SEED = "/opt/sandbox/seed"
 # With their times, by which cargo tells what is up to date.
-_COPY_SEED = 'mkdir -p "$BUILD_CACHE" && cp -Rp "$1"/. "$BUILD_CACHE"'
+_COPY_SEED = 'mkdir -p "$2" && cp -Rp "$1"/. "$2"'
 _HOUR_NS = 3600 * 10**9
 
 
@@ -62,16 +62,15 @@ class Store:
         return sum(status.st_size + 4096 for _, status in entries) // MEGABYTE
 
     def for_tests(self, layout: Layout, cache: str) -> dict[str, str]:
-        language = self.kit.language
         store = layout.put(files.make_folder(self.folder / "store"), STORE)
         layout.put(files.make_folder(self.folder / "cache"), SEED)
-        return {**language.variables(store, cache), **language.offline, "BUILD_CACHE": cache}
+        return self.kit.language.variables(store, cache)
 
-    def seed(self, sandbox: CommandRunner, *, isolated: bool) -> None:
+    def seed(self, sandbox: CommandRunner, cache: str, *, isolated: bool) -> None:
         """If this fails, the first run only takes longer."""
         if self.kit.language.warm_up:
             seed = SEED if isolated else str(self.folder / "cache")
-            sandbox.run(["/bin/sh", "-c", _COPY_SEED, "sh", seed])
+            sandbox.run(["/bin/sh", "-c", _COPY_SEED, "sh", seed, cache])
 
 
 def backdate(cache: Path) -> None:

@@ -145,11 +145,9 @@ class Environment:
             services = self.services and held.enter_context(self.services.start(stage, self.work))
             layout = Layout(stage)
             env, forced = self._variables(layout, places, own, access)
-            if store:
-                env |= store.for_tests(layout, CACHE if stage.is_isolated else str(own / "cache"))
-            if online:
-                env = {k: v for k, v in env.items() if k not in stage.kit.language.offline}
-                forced = machine.online(access)
+            cache = CACHE if stage.is_isolated else str(own / "cache")
+            env |= store.for_tests(layout, cache) if store else {}
+            forced = machine.online(access) if online else {**forced, **stage.kit.language.offline}
             paths = SandboxPaths(
                 root=places.machine,
                 home=f"{SCRATCH}/home" if stage.is_isolated else str(own / "unused"),
@@ -173,7 +171,7 @@ class Environment:
                 inner = StatefulSandbox(session, services or None, self.machine if store else None)
             sandbox = JobSandbox(self, places, inner, env, forced, take_turn)
             if store:
-                store.seed(sandbox, isolated=stage.is_isolated)
+                store.seed(sandbox, cache, isolated=stage.is_isolated)
             yield sandbox
 
     def _variables(

@@ -22,3 +22,5 @@ def test_the_first_run_compiles_for_the_later_ones(kind, tmp_path):
     files = {"Cargo.toml": '[package]\nname = "a"\nversion = "0.1.0"\n', "src/lib.rs": ""}
     with running(kind, tmp_path, "\n- run: cargo test", files) as runner:
         assert list((runner.environment.folder / "cache").rglob("*.rmeta"))
+        look = 'echo $CARGO_NET_OFFLINE; find "$CARGO_TARGET_DIR" -name "*.rmeta"'
+        assert runner.sandbox.run(["sh", "-c", look]).output.startswith("true\n/")
