@@ -258,6 +258,8 @@ class SandboxOptions:
     """False installs without any login to an index or a proxy."""
     known_hosts: tuple[str, ...] = ()
     """If there are any, an install reaches no other outside host, but for the user's indexes."""
+    needs_its_python: bool = False
+    """If the recipe's Python cannot be had, that is an error, and no other stands in."""
     limits: Limits = field(default_factory=Limits)
     cancelled: Callable[[], bool] = lambda: False
     """Polled while a command runs. True kills the command and raises Cancelled."""

@@ -92,6 +92,7 @@ def _first_that_works(
 ) -> Prepared:
     recipe, given = with_setup_as_steps(source.folder, resolved.recipe), resolved.without_workflow
     given = with_setup_as_steps(source.folder, given)
+    given = replace(given, python=recipe.python) if options.needs_its_python else given
     errors, no_services = [], None
     while True:
         try:

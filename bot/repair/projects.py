@@ -91,7 +91,8 @@ class Project:
 
     @cached_property
     def runner(self) -> TestRunner:
-        config, job, options = self.config, self.job, self.options
+        config, job = self.config, self.job
+        options = replace(self.options, needs_its_python=self.needs_its_python)
         if self.source.origin:
             test = config.test or (job.command if job else "")
             test, environ = portable(test, self.source.origin, config.directory, options.host_env)
@@ -103,9 +104,6 @@ class Project:
         enter = self.resources.enter_context
         prepared = enter(prepare_like_ci(self.source, config, job, options))
         environment, recipe = prepared.environment, prepared.recipe
-        wanted = self.leg.python if self.needs_its_python and self.leg else ""
-        if wanted and not satisfies(environment.python_version, wanted):
-            raise SandboxError(f"Python {wanted} cannot be had here; install it")
         self._no_services = prepared.no_services
         rebuilds = enter(closing(Rebuilds(self.source, recipe, options, environment)))
         spares = enter(closing(SandboxPool(environment))) if can_spare(environment) else None

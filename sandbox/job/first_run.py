@@ -237,6 +237,8 @@ class FirstRun:
             if not program and name != "default":
                 continue
             if not program:
+                if stage.options.needs_its_python:
+                    raise SandboxError(f"Python {wanted} cannot be had here; install it")
                 program, used = stage.interpreter.executable, stage.interpreter.version
                 stage.options.warn(f"Python {wanted} cannot be had here, so {used} is used")
             make = [program, "-I", "-S", f"{place.tools}/selfdebug_python.py", places.python(name)]

@@ -1,10 +1,16 @@
 """Habits of real workflows that once got in the way."""
 
+import os
 import shutil
 
 import pytest
 
+from selfdebug.bot.ci.environment import prepare_like_ci
+from selfdebug.bot.ci.failed_job import CIJob
+from selfdebug.bot.config import Config
+from selfdebug.sandbox.contract import Isolation, SandboxError, SandboxOptions, Source
 from tests.sandbox.test_job import ADD, RED, TEST_ADD, running
+from tests.support.repos import write_files
 from tests.support.sandboxes import BUBBLEWRAP
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("kind", [BUBBLEWRAP])]
@@ -24,3 +30,22 @@ def test_the_first_run_compiles_for_the_later_ones(kind, tmp_path):
         assert list((runner.environment.folder / "cache").rglob("*.rmeta"))
         look = 'echo $CARGO_NET_OFFLINE; find "$CARGO_TARGET_DIR" -name "*.rmeta"'
         assert runner.sandbox.run(["sh", "-c", look]).output.startswith("true\n/")
+
+
+def test_a_leg_that_needs_a_missing_python_installs_nothing(kind, tmp_path):
+    steps = "[{uses: actions/setup-python@v5, with: {python-version: '3.99'}}, run: pytest]"
+    job, said = CIJob(workflow=".github/workflows/ci.yml", name="test"), []
+    repo = write_files(tmp_path / "repo", {job.workflow: f"jobs: {{test: {{steps: {steps}}}}}"})
+    options = SandboxOptions(
+        cache=tmp_path / "cache",
+        host_env=os.environ,
+        isolation=Isolation(kind),
+        needs_its_python=True,
+        say=said.append,
+    )
+    with (
+        pytest.raises(SandboxError, match=r"Python 3\.99 cannot be had"),
+        prepare_like_ci(Source(folder=repo), Config(), job, options),
+    ):
+        pass
+    assert said[-1] == "Fetching Python 3.99"
