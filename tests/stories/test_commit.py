@@ -7,15 +7,14 @@ from selfdebug.bot.github.delivery import Target
 from selfdebug.bot.records.run import Outcome, Reason, Remedy, Review
 from selfdebug.bot.triggers.handover import Handover, Thread, step_for
 from tests.support.github import PUSH
-from tests.support.model import call, edit
+from tests.support.model import call
 from tests.support.records import FIX, fixed_record
-from tests.support.red_ci import RED, red_main, red_pull
+from tests.support.red_ci import MEND_SLIP, RED, red_main, red_pull
 from tests.support.sweeps import ADD
 
 COMMIT = "deliver: commit\n"
 ALL = COMMIT + "commit_kinds: all\n"
 LOCK = {"uv.lock": "version = 1\n"}
-MEND = edit("calc.py", "    return a - b", "    return b + a")
 NEGATIVES = call(
     "case",
     name="Negative numbers add up",
@@ -137,7 +136,7 @@ def test_a_red_pull_request_gets_one_reviewed_commit_in_whatever_order_we_hear(g
     outdated = repo.fail_ci(RED, pull=pull)
     head = repo.push("topic", {"more.txt": "more"})
     red = repo.fail_ci(RED, pull=pull)
-    model.will_reply(MEND).will_review(NEGATIVES, call("finish"))
+    model.will_reply(MEND_SLIP).will_review(NEGATIVES, call("finish"))
 
     for event in (outdated, red, red, outdated):
         host.tell(repo, event)
@@ -158,7 +157,7 @@ def test_a_review_that_objects_or_does_not_finish_leaves_the_branch_alone(
 ):
     repo, pull = red_pull(github, ALL)
     head = pull.head_sha
-    model.will_reply(MEND)
+    model.will_reply(MEND_SLIP)
     if objects:
         model.will_review(call("doubt", text="It only swaps the names.") + call("finish"))
 

@@ -349,9 +349,9 @@ def test_a_run_that_is_overtaken_before_publishing_is_not_rerun(github, bot):
     handover = bot.handle(repo, repo.fail_ci(OUTAGE))
     repo.push("main", {"more.txt": "more"})
 
-    [delivery] = bot.deliver(repo, handover)
+    rerun, _ = bot.deliver(repo, handover)
 
-    assert len(repo.runs[0].attempts) == 1 and "moved on" in delivery.message
+    assert len(repo.runs[0].attempts) == 1 and "moved on" in rerun.message
 
 
 def test_a_token_that_may_not_rerun_says_what_it_needs(github, host):

@@ -120,7 +120,7 @@ def test_a_sweep_finds_the_invalid_workflow_that_started_nothing(github, host):
     sweep(host, repo)
     sweep(host, repo)
 
-    assert f"did not accept {PATH}" in said(pull) and "line 3" in said(pull)
+    assert f"did not accept {PATH}" in said(pull) and "line 2" in said(pull)
 
 
 @pytest.mark.slow

@@ -96,7 +96,8 @@ def test_the_code_is_adapted_with_both_versions_in_view(update, model, host):
 def test_a_revision_does_not_undo_the_update_either(update, model, action, is_asked):
     repo, _ = update
     record = fixed_record(repo.git_dir, {"NEWS": "Rates 2.\n"}, at=BRANCH)
-    record = replace(record, proof=replace(record.proof, tests=(GROSS,)))
+    setting = replace(record.setting, test_command="python -m unittest")
+    record = replace(record, proof=replace(record.proof, tests=(GROSS,)), setting=setting)
     target = Target(repo=repo.full_name, base=BRANCH, source=repo.pulls[0].number)
     action.publish(repo, Handover.skipped("", Propose(record=record, target=target)))
     fix = repo.pulls[1]

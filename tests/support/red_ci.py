@@ -1,5 +1,6 @@
 """What CI prints for the bugs of `sweeps`, and repos in which they are red."""
 
+from tests.support.model import edit
 from tests.support.sweeps import ADD, ONE_BUG, configured
 
 ADD_TEST, SHOUT_TEST = "test_calc.py::test_add", "test_voice.py::test_shout"
@@ -8,6 +9,8 @@ GREEN = ONE_BUG | {"calc.py": RIGHT_ADD}
 FEATURE = {"feature.py": "READY = True\n"}
 WITH_A_SLIP = FEATURE | {"calc.py": ADD}
 """A pull request whose purpose survives the fix."""
+MEND_SLIP = edit("calc.py", "    return a - b", "    return b + a")
+"""Not the line as it was, since to put that back is a doubt."""
 
 
 def failing(*tests):

@@ -9,7 +9,7 @@ from selfdebug.bot.triggers.handover import Handover, Propose, Thread
 from selfdebug.bot.triggers.ledger import Ledger
 from tests.support.model import edit, new_file
 from tests.support.records import FIX, fixed_record
-from tests.support.red_ci import WITH_A_SLIP, red_pull
+from tests.support.red_ci import MEND_SLIP, WITH_A_SLIP, red_pull
 from tests.support.sweeps import FIX_ADD, FIX_SHOUT, NO_FIX, ONE_BUG, SHOUT, TWO_BUGS, configured
 
 GREEN = ONE_BUG | FIX
@@ -227,11 +227,11 @@ def test_retargeted_pull_request_is_revised_and_redone_in_place(bot, create, mod
 @pytest.mark.slow
 def test_fix_can_come_as_a_suggestion(bot, github, model):
     repo, pull = red_pull(github, "deliver: suggestion\n")
-    model.will_reply(FIX_ADD)
+    model.will_reply(MEND_SLIP)
 
     bot.run(repo, repo.comment(pull.number, "/selfdebug"))
 
-    assert "```suggestion\n    return a + b" in pull.review_comments[0].body
+    assert "```suggestion\n    return b + a" in pull.review_comments[0].body
     assert "It was red" in status(pull).body and repo.branches == ["main", "topic"]
 
 

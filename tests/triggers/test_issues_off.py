@@ -6,7 +6,7 @@ import pytest
 
 from selfdebug.bot.recorder import Observer
 from selfdebug.bot.triggers.ledger import Ledger
-from tests.support.red_ci import RED, red_main, red_pull
+from tests.support.red_ci import MEND_SLIP, RED, red_main, red_pull
 from tests.support.sweeps import FIX_ADD
 
 PRICES = "prices: {input: 1, output: 4}\n"
@@ -97,7 +97,7 @@ def test_a_token_that_may_not_list_runs_gets_a_warning(github, bot):
 def test_a_red_pull_request_is_still_repaired(github, bot, model):
     repo, _ = red_pull(github)
     repo.settings.has_issues = False
-    model.will_reply(FIX_ADD)
+    model.will_reply(MEND_SLIP)
 
     assert bot.run(repo, repo.fail_ci(RED, pull=repo.pulls[0])).outcome == "fixed"
 

@@ -8,6 +8,7 @@ from tests.support.model import edit
 from tests.support.red_ci import (
     ADD_TEST,
     GREEN,
+    MEND_SLIP,
     RED,
     RIGHT_ADD,
     SHOUT_TEST,
@@ -173,7 +174,7 @@ def test_suite_that_cannot_run_here_is_an_error_with_no_spend(github, model, run
     handover = run(repo, repo.fail_ci(RED))
 
     assert handover.outcome == "error" and "no tests ran" in handover.summary
-    assert not (model.requests or github.writes)
+    assert not (model.requests or repo.pulls) and "no tests ran" in repo.issues[0].comments[0].body
 
 
 @pytest.mark.slow
@@ -192,13 +193,13 @@ def test_job_that_timed_out_is_repaired_by_the_test_that_hangs(github, model, ru
 @pytest.mark.slow
 def test_fix_can_come_without_a_pull(github, model, run, way):
     repo, pull = red_pull(github, f"deliver: {way}\n")
-    model.will_reply(FIX_ADD)
+    model.will_reply(MEND_SLIP)
 
     run(repo, repo.fail_ci(RED, pull=pull))
 
     [comment] = pull.comments
     offered = pull.review_comments[0] if way == "suggestion" else comment
-    assert "return a + b" in offered.body and repo.branches == ["main", "topic"]
+    assert "return b + a" in offered.body and repo.branches == ["main", "topic"]
 
 
 @pytest.mark.slow
@@ -208,7 +209,8 @@ def test_failure_under_ci_s_command_alone_is_revised_kept_and_at_last_closed(git
     repo = github.create_repo("acme/calc", ONE_BUG | files | {".github/selfdebug.yml": "setup: []"})
     old = warning + "    return a + b"
     model.will_reply(*(edit("calc.py", old, f"    return {new}") for new in ("a + b", "b + a")))
-    log = runner_log(RED, command="python -m pytest -W error::UserWarning", sha=repo.head())
+    warned = RED.replace("AssertionError", "UserWarning: old")
+    log = runner_log(warned, command="python -m pytest -W error::UserWarning", sha=repo.head())
     run(repo, repo.fail_ci(log=log.replace("Z env:\n", "Z env:\n  MODE: strict\n")))
     [pull] = repo.pulls
 
