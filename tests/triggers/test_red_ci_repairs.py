@@ -208,7 +208,8 @@ def test_failure_under_ci_s_command_alone_is_revised_kept_and_at_last_closed(git
     files = {"calc.py": RIGHT_ADD.replace("    return", warning + "    return")}
     repo = github.create_repo("acme/calc", ONE_BUG | files | {".github/selfdebug.yml": "setup: []"})
     old = warning + "    return a + b"
-    model.will_reply(*(edit("calc.py", old, f"    return {new}") for new in ("a + b", "b + a")))
+    milder = warning.replace("'old'", "'old', DeprecationWarning") + "    return "
+    model.will_reply(*(edit("calc.py", old, milder + new) for new in ("a + b", "b + a")))
     warned = RED.replace("AssertionError", "UserWarning: old")
     log = runner_log(warned, command="python -m pytest -W error::UserWarning", sha=repo.head())
     run(repo, repo.fail_ci(log=log.replace("Z env:\n", "Z env:\n  MODE: strict\n")))
