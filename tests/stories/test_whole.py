@@ -34,11 +34,12 @@ FILES = {
     "test_voice.py": TEST.format(module="voice", call="shout('a')", wanted="'A'"),
 }
 OUTAGE = "##[error]The runner has received a shutdown signal."
+NO_TAX = "AttributeError: module 'rates' has no attribute 'tax'"
 
 
-def red(repo, module, **where):
+def red(repo, module, error="AssertionError", **where):
     rule = "-" * 70
-    output = f"{'=' * 70}\nFAIL: test_it ({module}.Case.test_it)\n{rule}\nAssertionError\n\n"
+    output = f"{'=' * 70}\nFAIL: test_it ({module}.Case.test_it)\n{rule}\n{error}\n\n"
     output += f"{rule}\nRan 1 test in 0.001s\n\nFAILED (failures=1)\n"
     return repo.fail_ci(output, command="python -m unittest --failfast", **where)
 
@@ -77,9 +78,9 @@ def mend_an_update(repo, model, tell):
     new = {"requirements.txt": "rates==2.0\n", "rates.py": "def vat():\n    return 25\n"}
     repo.push(branch, new, **bot)
     pull = repo.open_pull(branch, title="Bump rates", **bot)
-    outdated = red(repo, "test_shop", pull=pull)
+    outdated = red(repo, "test_shop", NO_TAX, pull=pull)
     head = repo.push(branch, {"requirements.txt": "rates==2.1\n"}, **bot)
-    current = red(repo, "test_shop", pull=pull)
+    current = red(repo, "test_shop", NO_TAX, pull=pull)
     model.will_reply(
         edit("requirements.txt", "rates==2.1", "rates==1.0"),
         edit("shop.py", "    return net + rates.tax()", "    return net + rates.vat()"),
