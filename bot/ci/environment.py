@@ -48,7 +48,7 @@ def prepare_like_ci(
     """As `prepare`, with the workflow's part filled in."""
     resolved = resolve(source.folder, config, job, machine_for(source, config.recipe, options))
     failed = bool(job and job.workflow)
-    if failed:  # CI has neither the caller's time zone nor their locale.
+    if job and failed and job.was_run:  # CI has neither the caller's time zone nor their locale.
         host_env = {k: v for k, v in options.host_env.items() if not LOCALE.fullmatch(k)}
         options = replace(options, host_env=host_env | {"TZ": "UTC"})
     if resolved.job and resolved.origins:

@@ -30,6 +30,8 @@ class CIJob:
     name: str = ""
     """As GitHub shows it, matrix values included."""
     event: str = "push"
+    was_run: bool = True
+    """False if the job is only named, and no run of it is repeated."""
     started: str = ""
     """When its run began, as GitHub writes it."""
     script: str = ""

@@ -233,13 +233,19 @@ def _add_main_job(
     _offer_surroundings(resolved, job, machine, toolchain=not is_installed and given.setup is None)
     if given.setup is None and not is_installed:
         _offer_steps(resolved, job, "push")
-        resolved.replayed |= resolved.logged
+        if resolved.logged and resolved.logged["test"] not in _test_commands(job):
+            resolved.replayed |= resolved.logged
     elif not given.test and job.main_step and plain:
         command = "".join(find_test_commands(job.main_step.script, job.main_step.env)[:1])
         recipe = resolved.without_steps
         wanted = replace(recipe, test=_from(recipe.directory, job.main_step.directory, command))
         if command and _is_as_good(root, wanted, plain, machine if is_installed else None):
             resolved.offer("test", wanted.test, job.origin)
+
+
+def _test_commands(job: JobRecipe) -> set[str]:
+    """As they are read from its log."""
+    return {each for step in job.steps for each in find_test_commands(step.script, step.env)}
 
 
 def _tests_this_project(job: JobRecipe, given: Recipe, plain: Guess | None, config: Config) -> bool:

@@ -12,7 +12,14 @@ from selfdebug.bot.diagnosis.causes import Group, as_cause, group_by_cause
 from selfdebug.bot.diagnosis.failures import LIMIT_KINDS
 from selfdebug.bot.diagnosis.reruns import RUNS, Reruns, findings_of, local_ids
 from selfdebug.bot.diagnosis.roles import find_test_files
-from selfdebug.bot.diagnosis.same_red import NETWORK, Surroundings, only_here, shown, step_named
+from selfdebug.bot.diagnosis.same_red import (
+    NETWORK,
+    Surroundings,
+    module_names,
+    only_here,
+    shown,
+    step_named,
+)
 from selfdebug.bot.errors import EnvironmentFault
 from selfdebug.bot.records.run import Finding, JobResult, Outcome, Reason
 from selfdebug.bot.records.task import Cause, Failure, RedStep, Task
@@ -33,7 +40,6 @@ LONG_TESTS = 2000
 NEIGHBOURS = 200
 _TRACE_SECONDS = 60
 _MIN_KNOWN, _MIN_COVERED = 0.9, 0.5
-_INSTALLS_AS_IT_TESTS = re.compile(r"\b(?:tox|nox|hatch)\b")
 
 
 def first_run(runner: TestRunner, task: Task, *, whole: bool) -> SuiteRun:
@@ -124,9 +130,7 @@ def _require_usable(baseline: SuiteRun, recipe: Recipe) -> None:
     if not tests:
         place = recipe.directory or "the repo's root"
         problem = f"no tests ran in {place} (exit {baseline.exit_code}: {last_line})"
-        if launcher := _INSTALLS_AS_IT_TESTS.search(recipe.test):
-            remedy = f"{launcher[0]} needs a network, so give the command that it runs with --test"
-        elif baseline.exit_code == 127:
+        if baseline.exit_code == 127:
             remedy = f"install that program with the key `setup`, or {remedy}"
     elif not baseline.complete:
         problem = f"the tests did not finish ({baseline.problem or last_line})"
@@ -166,6 +170,8 @@ class Baseline:
     """The one that failed in CI."""
     jobs: tuple[JobResult, ...] = ()
     """The jobs that were looked at, if several were."""
+    red_here: tuple[str, ...] = ()
+    """Those of them that fail here, maybe for want of something that CI has."""
     order_dependent: frozenset[str] = frozenset()
     """Red after other tests, but not alone, or not in the same way."""
     needs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -307,7 +313,9 @@ def _summarise(
     say(f"{counted(len(red), 'test')} failed {RUNS} times of {RUNS}")
     baseline = traced(runner, baseline, red, reruns.first)
     lacks = {t.id: here.lack(t, baseline.coverage.get(t.id, {}), task.reported) for t in red}
-    lacks |= only_here([t for t in red if not lacks[t.id]], recipe.steps, task, tree)
+    left_out = {step.id for step, seen in runner.environment.steps if step.skip or seen.skip}
+    left_out.update(filter(lacks.get, lacks))
+    lacks |= only_here([t for t in red if not lacks[t.id]], recipe, task, tree, left_out)
     red = tuple(test for test in red if not lacks[test.id])
     # If CI lacks the package too, the repo's own list of dependencies is at fault.
     if not (recipe.steps and any(_MISSING_MODULE.search(f.message) for f in task.reported)):
@@ -361,7 +369,7 @@ def _tracing_order(baseline: Baseline, red: list[TestResult], first: SuiteRun) -
 
 def _require_test_dependencies(red: Group, tree: SourceTree, test_files: frozenset[str]) -> None:
     """No patch to the source fixes a test file that imports a package which is not installed."""
-    own_names = {part.removesuffix(".py") for path in tree.paths for part in path.split("/")}
+    own_names = module_names(tree)
     missing = set()
     for test in red:
         found = _MISSING_MODULE.search(test.message)
@@ -505,4 +513,8 @@ def _what_ran(baseline: Baseline) -> str:
         names = ", ".join(baseline.unpassed[:MOST_REASONS])
         left += f". To give tests your shell's {names}, use `env` in .github/selfdebug.yml"
     jobs = f". CI's jobs {jobs_in_brief(baseline.jobs)}" if baseline.jobs else ""
-    return f"Nothing fails: {ran} passed{left}{jobs}"
+    verdict = "Nothing fails:"
+    if baseline.red_here:
+        names = single_line(", ".join(baseline.red_here), 200)
+        verdict = f"Red here, maybe for want of something that CI has: {names}. Elsewhere"
+    return f"{verdict} {ran} passed{left}{jobs}"

@@ -3,10 +3,11 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 
 from selfdebug.bot.ci.logs.findings import Trouble
@@ -17,7 +18,7 @@ from selfdebug.bot.diagnosis.outline import Sources
 from selfdebug.bot.records.task import Failure, RedStep, Task
 from selfdebug.bot.sanitize import single_line
 from selfdebug.bot.tree import SourceTree
-from selfdebug.sandbox.contract import Step
+from selfdebug.sandbox.contract import Recipe, Step
 from selfdebug.sandbox.results import Lines, TestResult
 from selfdebug.sandbox.runner.checks import places_in
 
@@ -32,6 +33,7 @@ _MACHINE_LACKS = re.compile(
     r"|Read-only file system|are you root\?|[Ee]xecutable `?[\w.-]+`? not found"
     r"|fatal: (?:ambiguous argument|bad revision|Not a valid object name)|cannot find -l\w+"
 )
+_NO_MODULE = re.compile(r"No module named '(\w+)")
 _NO_NETWORK = re.compile(
     r"\bgaierror\b|Temporary failure (?:in name resolution|resolving)|Name or service not known"
     r"|(?i:network is unreachable)|Could not resolve host|\bNameResolutionError\b|\bENETUNREACH\b"
@@ -177,9 +179,17 @@ def step_named(named: RedStep | None, steps: Sequence[Step]) -> str:
 
 
 def only_here(
-    red: Sequence[TestResult], steps: Sequence[Step], task: Task, tree: SourceTree
+    red: Sequence[TestResult],
+    recipe: Recipe,
+    task: Task,
+    tree: SourceTree,
+    left_out: Collection[str] = (),
 ) -> dict[str, str]:
-    """Those that the set-up turns red: CI got past them, or it failed there in another way."""
+    """Those that the set-up turns red: CI got past them, or it failed there in another way.
+
+    `left_out` are the steps that cannot do their work here.
+    """
+    steps = recipe.steps
     order, in_ci = [step.id for step in steps], step_named(task.step, steps)
     passed_in_ci = order[: order.index(in_ci)] if in_ci else []
     reported = match_tests(task.reported, (failure.id for failure in red))
@@ -198,9 +208,27 @@ def only_here(
                     f"fails here in another way ({cause_of(failure)}) than in CI "
                     f"({single_line(task.step.summary, 200)}); {SET_UP}"
                 )
-        elif (failure.check or found) and _MACHINE_LACKS.search(_error_of(failure)):
+        elif (failure.check or found) and _lacks(failure, recipe, tree, {*left_out, *found}):
             found[failure.id] = f"lacks something here ({cause_of(failure)}); {SET_UP}"
     return found
+
+
+def _lacks(failure: TestResult, recipe: Recipe, tree: SourceTree, left_out: set[str]) -> bool:
+    """An import that fails is the repo's bug, unless CI may have installed what we did not."""
+    error = _error_of(failure)
+    if not (module := _NO_MODULE.search(error)):
+        return bool(_MACHINE_LACKS.search(error))
+    earlier = takewhile(lambda step: step.id != failure.step, recipe.steps)
+    gaps = [step for step in earlier if step.id in left_out]
+    if module[1] in module_names(tree):
+        return any(step.script for step in gaps)
+    # A runner's own Python comes with packages, and one that a job sets up has none.
+    return bool(gaps) or not (recipe.steps and recipe.python)
+
+
+def module_names(tree: SourceTree) -> set[str]:
+    paths = (path.removesuffix(".py") for path in tree.paths if path.endswith(".py"))
+    return {part for path in paths for part in path.split("/")}
 
 
 def shown(test: str) -> str:
@@ -222,7 +250,9 @@ def is_coverage_gate(failure: TestResult) -> bool:
 
 
 def is_before_the_work(failure: TestResult) -> bool:
-    return _diagnosis(failure).trouble in _BEFORE_THE_WORK
+    """Not so a failed import, which `only_here` has judged."""
+    is_import = _NO_MODULE.search(failure.details)
+    return not is_import and _diagnosis(failure).trouble in _BEFORE_THE_WORK
 
 
 def _diagnosis(failure: TestResult) -> Diagnosis:

@@ -227,7 +227,7 @@ class _Prover:
                 return rejection.regressed(suite, breaks.broken)
             # A coverage threshold may be missed for want of tests, so that is a doubt and no break.
             may_fall_short = self._has_threshold and (self._is_split or self.baseline.from_ci)
-            if worse := _ends_worse(before, suite, other_steps=not may_fall_short):
+            if worse := ends_worse(before, suite, other_steps=not may_fall_short):
                 return worse
             for run in repeats:
                 if red := not_green(run, fixed):
@@ -385,7 +385,7 @@ def _caveats(proof: Proof, fixed: Group, suite: SuiteRun) -> Iterator[str]:
         yield f"Of the tests that could not be imported before, {len(skipped):,} are now skipped."
 
 
-def _ends_worse(before: SuiteRun, after: SuiteRun, *, other_steps: bool) -> Rejection | None:
+def ends_worse(before: SuiteRun, after: SuiteRun, *, other_steps: bool) -> Rejection | None:
     # Only a test that crashed the runner before may still do so.
     if not after.complete and (before.complete or after.out_of_time or not after.failed):
         return rejection.ends_badly(after, "the test run no longer reaches its end")

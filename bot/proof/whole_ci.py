@@ -1,16 +1,16 @@
-"""Extends a proof to the rest of CI: the job's other steps, and the other jobs."""
+"""Extends a proof to the rest of CI: the job's other steps, other projects and other jobs."""
 
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Protocol
 
+from selfdebug.bot.config import Config
 from selfdebug.bot.diagnosis.baseline import Baseline
 from selfdebug.bot.diagnosis.same_red import Surroundings, cause_of, shown
 from selfdebug.bot.proof import rejection
 from selfdebug.bot.proof.breaks import apparent_breaks, confirm_breaks
-from selfdebug.bot.proof.other_projects import OtherProjects, Project
-from selfdebug.bot.proof.proof import Proven
+from selfdebug.bot.proof.proof import Proven, ends_worse
 from selfdebug.bot.proof.rejection import Rejection
 from selfdebug.bot.proof.step_fixers import StepFixers
 from selfdebug.bot.records.run import JobResult, Verdict
@@ -23,15 +23,27 @@ from selfdebug.sandbox.runner.runner import TestRunner
 _NO_TIME = "`budget.proof_seconds` ran out"
 
 
-class Job(Project, Protocol):
+class Job(Protocol):
+    """One of CI's jobs, or a project's tests."""
+
     @property
     def name(self) -> str: ...
+    @property
+    def config(self) -> Config: ...
+    @property
+    def say(self) -> Callable[[str], None]: ...
+    @property
+    def runner(self) -> TestRunner: ...
+    @property
+    def unpatched(self) -> SuiteRun: ...
     @property
     def surroundings(self) -> Surroundings: ...
     @property
     def unlike_ci(self) -> str: ...
     @property
     def speaks_for_ci(self) -> bool: ...
+    @property
+    def stands_for_its_job(self) -> bool: ...
 
 
 class WholeCI:
@@ -39,40 +51,43 @@ class WholeCI:
         self,
         home: Job,
         baseline: Baseline,
-        projects: OtherProjects,
+        touched_by: Callable[[Changes], Sequence[Job]],
         jobs: Sequence[Job | JobResult],
         also_red: Collection[str] = (),
     ) -> None:
-        """`jobs` are to be run, or left to CI. Those named in `also_red` failed as `home` did."""
-        self._home, self._baseline, self._projects = home, baseline, projects
+        """`touched_by` gives the other projects that a patch may break.
+
+        `jobs` are to be run, or left to CI. Those named in `also_red` failed as `home` did.
+        """
+        self._home, self._baseline, self._touched_by = home, baseline, touched_by
         self._jobs, self._also_red = jobs, also_red
-        self._before: dict[int, SuiteRun] = {}
-        self._cannot_run: dict[int, JobResult] = {}
+        self._cannot_run: dict[Job, SandboxError] = {}
         self._objector = home
         """The job that turned the last patch down."""
 
     def prove(self, proven: Proven) -> Proven | Rejection:
-        result = self._rest_of_job(proven)
-        result = result if isinstance(result, Rejection) else self._projects.prove(result)
+        if isinstance(result := self._rest_of_job(proven), Rejection):
+            return result
+        projects = self._touched_by(proven.changes)
         seconds, began = self._home.config.budget.proof_seconds, time.monotonic()
         unrun = []
-        for number, job in enumerate(self._jobs):
+        for other in (*projects, *self._jobs):
+            if isinstance(other, JobResult):
+                result = _listing(result, other)
+                continue
+            folder = (other.config.directory or ".") if other in projects else ""
+            title = f"the project {folder}" if folder else f"CI's job {other.name}"
+            if seconds and time.monotonic() - began > seconds:
+                unrun.append(folder or other.name)
+                left = JobResult(other.name, False, _NO_TIME)
+                result = result if folder else _listing(result, left)
+                continue
+            result = self._keep_green(other, title, folder, result)
             if isinstance(result, Rejection):
-                break
-            if isinstance(job := self._cannot_run.get(number, job), JobResult):
-                result = _listing(result, job)
-            elif seconds and time.monotonic() - began > seconds:
-                unrun.append(job.name)
-                result = _listing(result, JobResult(job.name, False, _NO_TIME))
-            elif isinstance(result := self._other_job(number, job, result), Rejection):
-                self._objector = job
-                summary = single_line(f"in the job {job.name}, {result.summary}")
-                feedback = f"In CI's job {job.name}: {result.feedback}"
-                result = replace(result, summary=summary, feedback=feedback)
-        if isinstance(result, Rejection) or not unrun:
-            return result
-        doubt = f"{_NO_TIME} before these jobs: {', '.join(unrun)}."
-        return replace(result, doubts=(*result.doubts, doubt))
+                self._objector = other
+                summary = single_line(f"in {title}, {result.summary}")
+                return replace(result, summary=summary, feedback=f"In {title}: {result.feedback}")
+        return _doubting(result, f"{_NO_TIME} before {', '.join(unrun)}.") if unrun else result
 
     def tidied(
         self, changes: Changes, rejected: Rejection, objection_to: Callable[[Changes], str]
@@ -108,7 +123,7 @@ class WholeCI:
             already_failing=tuple(test for test in proof.already_failing if test not in lacking),
             left_to_ci=tuple(sorted(lacking)),
         )
-        if baseline.steps:
+        if home.stands_for_its_job:
             red = f"{shown(proof.already_failing[0])} is still red" if proof.already_failing else ""
             note = red or _notes(home, baseline.suite, lacking)
             own = JobResult(home.name, home.speaks_for_ci and not red, note)
@@ -119,13 +134,20 @@ class WholeCI:
         doubt = f"The job is still red, at {shown(next_red[0].id)}: {cause_of(next_red[0])}"
         return replace(proven, proof=proof, doubts=(*proven.doubts, doubt), next_red=next_red)
 
-    def _other_job(self, number: int, job: Job, proven: Proven) -> Proven | Rejection:
-        job.say(f"Running CI's job {job.name} with the patch")
+    def _keep_green(self, job: Job, title: str, folder: str, proven: Proven) -> Proven | Rejection:
+        """Runs it without the patch and with it. A project has a `folder`, and a job has none."""
+        before = self._unpatched(job, title)
+        if isinstance(before, SandboxError):
+            # A job is left to CI. Nothing says that CI tests a project.
+            return _unproven(proven, job, title, folder, before, is_doubt=bool(folder))
+        changes = proven.changes
         try:
             with job.runner.fresh() as runner:
-                after, broken = self._breaks(number, runner, proven.changes)
+                after = runner.run(changes)
+                suspects = apparent_breaks(before, after)
+                broken = confirm_breaks(runner, changes, suspects)
                 # No patch may change the test that reproduces an issue, so none can mend this.
-                frozen = {path: proven.changes[path] for path in proven.proof.added_tests}
+                frozen = {path: changes[path] for path in proven.proof.added_tests}
                 is_lint = all(test.check for test in after.failures)
                 by_test = frozen and broken and is_lint and broken <= runner.run(frozen).failed
         except RebuildFailed as error:
@@ -134,32 +156,64 @@ class WholeCI:
         except SandboxError as error:
             if error.retryable:
                 raise
-            self._cannot_run[number] = cannot_run(job.name, error)
-            return _listing(proven, self._cannot_run[number])
+            return _unproven(proven, job, title, folder, error)
         if by_test:
-            note = f"the issue's test turns {shown(min(broken))} red"
-            proven = replace(proven, doubts=(*proven.doubts, f"In the job {job.name}, {note}."))
-            return _listing(proven, JobResult(job.name, False, note))
+            why = f"the issue's test turns {shown(min(broken))} red"
+            return _unproven(proven, job, title, folder, why)
         if broken:
             return rejection.regressed(after, broken)
+        if worse := ends_worse(before, after, other_steps=True):
+            return worse
+        if folder:
+            proven = _with_project(proven, folder, before, after, suspects)
+            return proven if after.complete else _doubting(proven, f"In {title}: {after.problem}")
         lacking = {test.id for test in after.failures if job.surroundings.lack(test, {})}
         unfixed = [t for t in after.failures if t.id in proven.proof.tests and t.id not in lacking]
         if unfixed and job.name in self._also_red:
             return rejection.still_failing(after, unfixed)
         return _listing(_counting(proven, after), result_of(job, after, lacking))
 
-    def _breaks(
-        self, number: int, runner: TestRunner, changes: Changes
-    ) -> tuple[SuiteRun, frozenset[str]]:
-        after = runner.run(changes)
-        if not after.failed and after.complete:
-            return after, frozenset()
-        if number not in self._before:
-            before = self._before[number] = runner.run({})
-            # Only a run without the patch shows which steps cannot work offline.
-            if after.failed & (before.results.keys() - before.passed - before.failed):
-                after = runner.run(changes)
-        return after, confirm_breaks(runner, changes, apparent_breaks(self._before[number], after))
+    def _unpatched(self, job: Job, title: str) -> SuiteRun | SandboxError:
+        if job not in self._cannot_run:
+            job.say(f"Running {title}, without the patch and with it")
+            try:
+                before = job.unpatched
+                if before.passed or job in self._jobs:
+                    return before
+                raise SandboxError(before.problem or "no test passes, even without the patch")
+            except SandboxError as error:
+                if error.retryable:
+                    raise
+                self._cannot_run[job] = error
+        return self._cannot_run[job]
+
+
+def _unproven(
+    proven: Proven, job: Job, title: str, folder: str, why: object, *, is_doubt: bool = True
+) -> Proven:
+    left = cannot_run(job.name, why)
+    proven = proven if folder else _listing(proven, left)
+    return _doubting(proven, f"It is not proven in {title}: {left.note}") if is_doubt else proven
+
+
+def _doubting(proven: Proven, doubt: str) -> Proven:
+    return replace(proven, doubts=(*proven.doubts, doubt))
+
+
+def _with_project(
+    proven: Proven, folder: str, before: SuiteRun, after: SuiteRun, flaky: frozenset[str]
+) -> Proven:
+    proof = proven.proof
+    proof = replace(
+        proof,
+        projects=(*proof.projects, folder),
+        suite_ran=proof.suite_ran + len(after.passed | after.failed),
+        suite_total=proof.suite_total + len(after.results),
+        passed_before=proof.passed_before + len(before.passed),
+        already_failing=(*proof.already_failing, *sorted(after.failed - flaky)),
+        flaky=(*proof.flaky, *sorted(flaky)),
+    )
+    return replace(proven, proof=proof)
 
 
 def _listing(proven: Proven, job: JobResult) -> Proven:
@@ -180,8 +234,8 @@ def _counting(proven: Proven, run: SuiteRun) -> Proven:
     return replace(proven, proof=proof)
 
 
-def cannot_run(name: str, error: Exception) -> JobResult:
-    return JobResult(name, False, single_line(str(error).partition("; ")[0], 200))
+def cannot_run(name: str, why: object) -> JobResult:
+    return JobResult(name, False, single_line(str(why).partition("; ")[0], 200))
 
 
 def result_of(job: Job, run: SuiteRun, lacking: Collection[str]) -> JobResult:

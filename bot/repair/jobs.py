@@ -9,13 +9,8 @@ from pathlib import Path
 from selfdebug.bot.ci.environment import machine_for
 from selfdebug.bot.ci.failed_job import CIJob
 from selfdebug.bot.ci.recipe import Machine, read_text, resolve
-from selfdebug.bot.ci.workflows.job import (
-    NOT_TESTS,
-    JobRecipe,
-    Known,
-    commands_of,
-    looks_like_tests,
-)
+from selfdebug.bot.ci.workflows.document import read_document, read_file, triggers
+from selfdebug.bot.ci.workflows.job import NOT_TESTS, JobRecipe, Known
 from selfdebug.bot.ci.workflows.reader import all_jobs
 from selfdebug.bot.config import Config
 from selfdebug.bot.config import Project as RecipeKeys
@@ -39,7 +34,7 @@ def find_job(root: Path, name: str, python: str = "") -> CIJob:
     """By its key, by its name as GitHub shows it, or as `WORKFLOW PATH: NAME`."""
     workflow, _, rest = name.partition(": ")
     if rest and workflow.endswith((".yml", ".yaml")):
-        return CIJob(workflow=workflow, name=rest)
+        return CIJob(workflow=workflow, name=rest, was_run=False)
     legs = all_jobs(root, Known(read=partial(read_text, root)))
     named = [leg for leg in legs if name in (leg.name, leg.origin.job)]
     if not named:
@@ -47,7 +42,7 @@ def find_job(root: Path, name: str, python: str = "") -> CIJob:
         remedy = f"give one of {known}" if known else "leave out --job"
         raise SelfdebugError(f"no workflow has a job named {single_line(name, 100)!r}; {remedy}")
     leg = min(named, key=lambda leg: (bool(leg.skip), bool(python) and leg.python != python))
-    return CIJob(workflow=leg.origin.file, name=leg.name)
+    return CIJob(workflow=leg.origin.file, name=leg.name, was_run=False)
 
 
 def as_written(config: Config) -> Config:
@@ -55,10 +50,6 @@ def as_written(config: Config) -> Config:
     own = RecipeKeys.model_fields.keys() - _FOR_EVERY_JOB
     kept = {name: getattr(config, name) for name in config.model_fields_set - own}
     return Config().model_copy(update=kept | {"projects": ()})
-
-
-def has_own_recipe(config: Config) -> bool:
-    return config.setup is not None or bool(config.test)
 
 
 def is_not_about_tests(root: Path, failed: CIJob | None) -> bool:
@@ -81,7 +72,7 @@ class Jobs:
     make: Callable[..., Project]
     may_search: bool
     """False if the user names a command, a folder or a job: that is all that is asked about."""
-    _made: dict[tuple[str, str], Project] = field(default_factory=dict)
+    _made: dict[tuple[str, str, str], Project] = field(default_factory=dict)
     _left: dict[Project, JobResult] = field(default_factory=dict)
     """The jobs in which the search can trust nothing."""
 
@@ -107,13 +98,15 @@ class Jobs:
             own = []
         searched = list(self._search(task))
         tested = self.projects.tested if own else []
-        ran = [(project, project.baseline(task)) for project in tested if project.runs_its_steps]
+        ran = [(each, each.baseline(task)) for each in tested if each.stands_for_its_job]
         listed = [result_of(job, b.suite, {*b.lacking, *b.flaky}) for job, b in (*ran, *searched)]
         listed += self._left.values()
         listed += (job for job in self._further if isinstance(job, JobResult))
         every = [*own, *(baseline for _, baseline in searched)]
+        red_here = tuple(job.name for job in self._left if job.has_baseline)
+        every[0] = replace(every[0], jobs=tuple(listed), red_here=red_here)
         if len(every) == 1:
-            return replace(every[0], jobs=tuple(listed))
+            return every[0]
         stepped = next((each for each in every if each.ci_step), None)
         # What a further job lacks here is told in its result, and leaves the tree green.
         rest = (replace(each, groups=targets(task, each), lacking={}) for each in every[1:])
@@ -121,7 +114,6 @@ class Jobs:
             reduce(joined, rest, every[0]),
             steps=stepped.steps if stepped else (),
             ci_step=stepped.ci_step if stepped else "",
-            jobs=tuple(listed),
         )
 
     def besides(self, task: Task) -> WholeCI:
@@ -130,12 +122,13 @@ class Jobs:
         # What the search has built costs little more, and was seen to be green.
         built = [p for p in (*self.projects.tested, *self._made.values()) if p.has_baseline]
         built = [p for p in built if p is not home and p not in self._left and p.runs_its_steps]
-        others = [*built, *self._plan(self._one_of_each([home, *built], also_red))]
+        built = [p for p in built if p.stands_for_its_job]
+        legs = self._one_of_each([home, *built], also_red)
+        others = [*built, *self._plan(self._as_our_pull_request(legs, also_red))]
         unusable = [p for p in self.projects.searched if p not in self.projects.tested]
         but = built + (unusable if home not in self.projects.projects else [])
-        return WholeCI(
-            home, home.baseline(task), self.projects.besides(home, but), others, also_red
-        )
+        touched_by = partial(self.projects.touched_by, home=home, but=but)
+        return WholeCI(home, home.baseline(task), touched_by, others, also_red)
 
     # The search, where no log names a job.
 
@@ -165,7 +158,10 @@ class Jobs:
     def _is_the_repos(self, failure: TestResult) -> bool:
         """Where the tests work another way, a job that cannot get going may lack something here."""
         if not failure.check:
-            return not has_own_recipe(self.config)
+            # Where `setup` makes it pass, the job's own install is what does not work here.
+            own = [p.unpatched for p in self.projects.tested if not p.runs_its_steps]
+            files = {run.results[test].path for run in own for test in run.passed}
+            return self.config.setup is None or (bool(own) and failure.path not in files)
         return bool(failure.frames) or not (self.projects.tested and is_before_the_work(failure))
 
     @cached_property
@@ -174,11 +170,9 @@ class Jobs:
         if not self.may_search:
             return []
         legs = self._one_of_each(self.projects.tested, ())
-        if has_own_recipe(self.config):
-            return self._plan([leg for leg in legs if leg.skip or not _only_tests(leg)])
-        tried = [*legs, *(p.leg for p in self.projects.tested if p.leg and p.runs_its_steps)]
+        tried = [*legs, *(p.leg for p in self.projects.tested if p.leg and p.stands_for_its_job)]
         ends = [] if self.config.python else list(self._ends(tried))
-        return self._plan([*legs, *ends], ends)
+        return self._plan([(leg, self._event) for leg in (*legs, *ends)], ends)
 
     def _ends(self, tried: Sequence[JobRecipe]) -> Iterator[JobRecipe]:
         """Also among the Pythons that are installed, as another may not be had."""
@@ -196,27 +190,50 @@ class Jobs:
 
     def _one_of_each(self, done: Sequence[Project], also_red: Sequence[str]) -> list[JobRecipe]:
         """A leg for each job that `done` does not stand for, and the red legs."""
-        covered = {_work_of(p.leg) for p in done if p.leg and _stands_for(p, p.leg)}
-        by_work: dict[object, list[JobRecipe]] = {}
-        for leg in self._legs:
-            by_work.setdefault(_work_of(leg), []).append(leg)
+        covered = {_work_of(p.leg) for p in done if p.leg and p.stands_for_its_job}
         chosen = []
-        for work, legs in by_work.items():
+        for work, legs in _by_work(self._legs).items():
             in_run = self.failed is not None and self.failed.workflow == legs[0].origin.file
             red = [leg for leg in legs if in_run and leg.name in also_red]
             chosen += red or ([] if work in covered else [min(legs, key=lambda x: bool(x.skip))])
         return chosen
 
+    def _as_our_pull_request(
+        self, legs: Sequence[JobRecipe], also_red: Sequence[str]
+    ) -> list[tuple[JobRecipe, str]]:
+        """Each with its event. A job is added if our own change starts further steps of it."""
+        known = {(leg.key, leg.name): _steps_of(leg) for leg in self._legs}
+        added = [
+            (leg, event)
+            for event in ("pull_request", "push")
+            if event != self._event
+            for alike in _by_work(self._legs_on(event)).values()
+            if not (leg := min(alike, key=lambda each: bool(each.skip))).skip
+            and _steps_of(leg) - known.get((leg.key, leg.name), set())
+            and event == self._event_of_ours(leg.origin.file)
+        ]
+        wider = {(leg.key, leg.name): _steps_of(leg) for leg, _ in added}
+
+        def is_within_one(leg: JobRecipe) -> bool:
+            return (leg.key, leg.name) in wider and _steps_of(leg) <= wider[leg.key, leg.name]
+
+        kept = (leg for leg in legs if leg.name in also_red or not is_within_one(leg))
+        return [*((leg, self._event) for leg in kept), *added]
+
+    def _event_of_ours(self, workflow: str) -> str:
+        on = triggers(read_document(read_file(self._root, workflow), workflow))
+        return "pull_request" if "pull_request" in on else "push"
+
     def _plan(
-        self, legs: Sequence[JobRecipe], ends: Sequence[JobRecipe] = ()
+        self, legs: Sequence[tuple[JobRecipe, str]], ends: Sequence[JobRecipe] = ()
     ) -> list[Project | JobResult]:
         planned: list[Project | JobResult] = []
-        for leg in legs:
+        for leg, event in legs:
             is_full = sum(isinstance(each, Project) for each in planned) >= MOST_JOBS
             if why := self._why_not(leg) or f"only {MOST_JOBS} jobs are run" * is_full:
                 planned.append(JobResult(leg.name, False, why))
             else:
-                planned.append(self._project(leg, needs_its_python=leg in ends))
+                planned.append(self._project(leg, event, needs_its_python=leg in ends))
         return planned
 
     def _why_not(self, leg: JobRecipe) -> str:
@@ -226,15 +243,16 @@ class Jobs:
         is_named = any(fnmatchcase(name, glob) for glob in self.config.skip_jobs for name in names)
         return "`skip_jobs` names it" if is_named else ""
 
-    def _project(self, leg: JobRecipe, *, needs_its_python: bool) -> Project:
-        key = (leg.origin.file, leg.name)
+    def _project(self, leg: JobRecipe, event: str, *, needs_its_python: bool) -> Project:
+        key = (leg.origin.file, leg.name, event)
         if key not in self._made:
             failed = self.failed or CIJob()
             is_same_file = failed.workflow == leg.origin.file
             job = CIJob(
                 workflow=leg.origin.file,
                 name=leg.name,
-                event=failed.event,
+                event=event,
+                was_run=bool(failed.workflow) and failed.was_run,
                 trusted_workflow=failed.trusted_workflow if is_same_file else b"",
             )
             self._made[key] = self.make(
@@ -242,6 +260,7 @@ class Jobs:
                 job=job,
                 uses=frozenset([""]),
                 needs_its_python=needs_its_python or leg.name in failed.also_red,
+                title="" if event == self._event else f"{leg.name} on {event}",
             )
         return self._made[key]
 
@@ -251,23 +270,32 @@ class Jobs:
         machine = machine_for(first.source, self.config.recipe, first.options)
         return replace(machine, has_python=cache(machine.has_python))
 
+    @property
+    def _root(self) -> Path:
+        return self.projects.projects[0].source.folder
+
+    @property
+    def _event(self) -> str:
+        return self.failed.event if self.failed else "push"
+
     @cached_property
     def _legs(self) -> list[JobRecipe]:
-        root = self.projects.projects[0].source.folder
-        event, read = self.failed.event if self.failed else "push", partial(read_text, root)
-        return all_jobs(root, Known(event=event, has_python=self._machine.has_python, read=read))
+        return self._legs_on(self._event)
+
+    def _legs_on(self, event: str) -> list[JobRecipe]:
+        has_python, read = self._machine.has_python, partial(read_text, self._root)
+        return all_jobs(self._root, Known(event=event, has_python=has_python, read=read))
 
 
-def _stands_for(project: Project, leg: JobRecipe) -> bool:
-    """The config's `setup` and `test` stand for an install and one test command, and no more."""
-    if not project.runs_its_steps:
-        return has_own_recipe(project.config) and _only_tests(leg)
-    replaced = filter(looks_like_tests, leg.steps if project.config.test else ())
-    return sum(len(commands_of(step)) for step in replaced) <= 1
+def _steps_of(leg: JobRecipe) -> set[object]:
+    return {(s.script, s.directory, *s.env.items()) for s in leg.steps if not s.skip}
 
 
-def _only_tests(leg: JobRecipe) -> bool:
-    return leg.tests and sum(len(commands_of(step)) for step in leg.steps if not step.skip) == 1
+def _by_work(legs: Sequence[JobRecipe]) -> dict[object, list[JobRecipe]]:
+    by_work: dict[object, list[JobRecipe]] = {}
+    for leg in legs:
+        by_work.setdefault(_work_of(leg), []).append(leg)
+    return by_work
 
 
 def _work_of(leg: JobRecipe) -> object:

@@ -10,19 +10,26 @@ from functools import cached_property, reduce
 from selfdebug.bot.ci.environment import machine_for, portable, prepare_like_ci
 from selfdebug.bot.ci.failed_job import CIJob
 from selfdebug.bot.ci.recipe import resolve
-from selfdebug.bot.ci.workflows.job import JobRecipe
+from selfdebug.bot.ci.workflows.job import JobRecipe, commands_of, folder_of
 from selfdebug.bot.config import Config
 from selfdebug.bot.diagnosis.baseline import Baseline, take_baseline, targets
 from selfdebug.bot.diagnosis.history.dependency_bisect import like_red_run
 from selfdebug.bot.diagnosis.same_red import Surroundings
 from selfdebug.bot.errors import EnvironmentFault
-from selfdebug.bot.proof.other_projects import OtherProjects
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.tree import SourceTree, is_within
-from selfdebug.sandbox.contract import SandboxError, SandboxOptions, Source
+from selfdebug.sandbox.contract import Changes, SandboxError, SandboxOptions, Source, Step
+from selfdebug.sandbox.job.steps import OWN
 from selfdebug.sandbox.languages.python.interpreters import satisfies
+from selfdebug.sandbox.results import SuiteRun
 from selfdebug.sandbox.runner.rebuilds import Rebuilds
 from selfdebug.sandbox.runner.runner import SandboxPool, TestRunner, can_spare
+
+_SAME_TESTS = re.compile(
+    r"^(?:(?:uv|poetry|pdm|pipenv) run )?(?:python3? -m )?"
+    r"| (?:-[qv]+|-r[a-z]+|--verbose|--quiet|--(?:color|tb|durations)=\S+)(?= |$)"
+)
+"""With or without these, a command runs the same tests and judges them alike."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -41,6 +48,8 @@ class Project:
     resources: ExitStack
     needs_its_python: bool = False
     """It is a further leg of a job, and would say nothing new on another Python."""
+    title: str = ""
+    """In place of the job's name."""
     _baseline: Baseline | None = field(default=None, init=False)
     _no_services: SandboxError | None = field(default=None, init=False)
 
@@ -50,7 +59,7 @@ class Project:
 
     @property
     def name(self) -> str:
-        return self.job.name if self.job and self.job.name else getattr(self.leg, "name", "")
+        return self.title or (self.job and self.job.name) or getattr(self.leg, "name", "")
 
     @cached_property
     def leg(self) -> JobRecipe | None:
@@ -62,7 +71,23 @@ class Project:
     def runs_its_steps(self) -> bool:
         """False with the key `setup`, in the user's own environment, or on a guess."""
         ran = {step.id for step in self.runner.environment.recipe.steps}
-        return self.leg is not None and ran.issuperset(step.id for step in self.leg.steps)
+        written = {step.id for step in self.leg.steps} if self.leg else set()
+        return bool(written) and ran >= written
+
+    @cached_property
+    def stands_for_its_job(self) -> bool:
+        """A command that is given in place of the job's must plainly be the same."""
+        leg, environment = self.leg, self.runner.environment
+        recipe, given = environment.recipe, self.runner.rebuilds.given.test
+        own = _work_in([Step(name="", script=recipe.test, directory=recipe.directory)])
+        if self.runs_its_steps:
+            replaced = [step for step, seen in environment.steps if seen.processes and given]
+            replaced = [step for step in replaced if step.origin not in OWN]
+            return not replaced or bool(own and own == _work_in(replaced))
+        # In the user's own environment, or on a guess, nobody vouches for the install.
+        if leg is None or not has_own_recipe(self.config):
+            return False
+        return bool(own) and own == _work_in(step for step in leg.steps if not step.skip)
 
     @property
     def speaks_for_ci(self) -> bool:
@@ -76,7 +101,7 @@ class Project:
         differences = (
             f"it ran on Linux, not {leg.system}" if leg.system else "",
             "" if satisfies(used, leg.python) else f"on Python {used}, not {leg.python}",
-            "with the config's `test`" if self.config.test else "",
+            "" if self.runs_its_steps else "not installed as in CI",
         )
         return "; ".join(filter(None, differences))
 
@@ -116,6 +141,11 @@ class Project:
     @property
     def has_baseline(self) -> bool:
         return self._baseline is not None
+
+    @cached_property
+    def unpatched(self) -> SuiteRun:
+        known = self._baseline
+        return known.suite if known and not known.from_ci else self.runner.run({})
 
     def baseline(self, task: Task) -> Baseline:
         if self._baseline is None:
@@ -170,12 +200,16 @@ class Projects:
             raise errors[0]
         return replace(reduce(joined, baselines), steps=(), problems=tuple(map(str, errors)))
 
-    def besides(self, home: Project, but: Sequence[object] = ()) -> OtherProjects:
+    def touched_by(self, changes: Changes, home: Project, but: Sequence[object]) -> list[Project]:
+        """The others that use a changed file. One outside every project may matter to all."""
         config = home.config
         is_listed = any(project.directory == config.directory for project in config.projects)
         is_project = config.directory or is_listed or not (home.job and home.job.workflow)
         others = [each for each in self.projects if each is not home and each not in but]
-        return OtherProjects(others, config.directory if is_project else None)
+        folders = [each.config.directory for each in ([home, *others] if is_project else others)]
+        if any(not any(is_within(path, folder) for folder in folders) for path in changes):
+            return others
+        return [p for p in others if any(is_within(path, u) for path in changes for u in p.uses)]
 
     def _baselines(
         self, projects: Sequence[Project], task: Task
@@ -211,6 +245,15 @@ class Projects:
         holders = [project for project in self.searched if _holds_any(project, tests)]
         # A name without a path, as in Rust or Go, may be any project's.
         return holders if holders and all(_has_path(test) for test in tests) else self.searched
+
+
+def has_own_recipe(config: Config) -> bool:
+    return config.setup is not None or bool(config.test)
+
+
+def _work_in(steps: Iterable[Step]) -> list[tuple[str, str]]:
+    lines = ((step, " ".join(line.split())) for step in steps for line in commands_of(step))
+    return [(folder_of(step), _SAME_TESTS.sub("", line)) for step, line in lines]
 
 
 def _has_path(test: str) -> bool:

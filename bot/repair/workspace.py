@@ -36,9 +36,9 @@ from selfdebug.bot.records.task import Failure, Task
 from selfdebug.bot.redaction import redact
 from selfdebug.bot.repair.amendments import Amendment, Memory
 from selfdebug.bot.repair.issue_test import issue_cause
-from selfdebug.bot.repair.jobs import Jobs, as_written, has_own_recipe, is_not_about_tests
+from selfdebug.bot.repair.jobs import Jobs, as_written, is_not_about_tests
 from selfdebug.bot.repair.monorepo import MANIFESTS, layout_of, names_project
-from selfdebug.bot.repair.projects import Project, Projects
+from selfdebug.bot.repair.projects import Project, Projects, has_own_recipe
 from selfdebug.bot.sanitize import single_line
 from selfdebug.bot.settings import Settings
 from selfdebug.bot.snapshot import Snapshot, find_root, take_snapshot

@@ -156,6 +156,7 @@ class Rebuilds:
             patched = replace(self.source, folder=folder)
             with self._prepare(patched, setup, self.original.for_patches) as built:
                 built.runs_once |= self.environment.runs_once
+                _require_same_steps(self.environment, built)
                 yield built
 
     @cached_property
@@ -185,6 +186,15 @@ class Rebuilds:
             recipe = recipe if recipe.steps else replace(recipe, python=recipe.python or minor)
             options = replace(options, toolchain=Toolchain.HOST)
         return prepare(source, recipe, options)
+
+
+def _require_same_steps(before: Environment, after: Environment) -> None:
+    """A step that no later run repeats would otherwise break unseen."""
+    for number, ((step, was), (_, now)) in enumerate(zip(before.steps, after.steps, strict=False)):
+        is_last_try = now.skip or number in after.runs_once
+        if now.failure and is_last_try and not (was.failure or step.may_fail):
+            name, cause = " ".join(step.name.split())[:100], now.failure.rpartition("\n")[2][:200]
+            raise SandboxError(f"the step `{name}` no longer passes ({cause})", now.failure)
 
 
 def _copy_with(source: Path, changes: Changes, target: Path) -> None:

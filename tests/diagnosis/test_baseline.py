@@ -88,7 +88,6 @@ def test_a_failure_that_needs_the_suites_order_is_repaired(repair, model, tmp_pa
     ("files", "test", "words"),
     [
         ({}, "kill -SEGV $$", "no tests ran"),
-        ({}, "tox -e py", "tox needs a network"),
         ({}, "no-such-runner", "not found"),
         ({"tests/test_stats.py": "import left_pad\n"}, "python -m pytest", "left_pad"),
     ],

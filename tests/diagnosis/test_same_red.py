@@ -5,7 +5,7 @@ import pytest
 from selfdebug.bot.diagnosis.same_red import NETWORK, Surroundings, only_here, step_named
 from selfdebug.bot.records.task import Failure, RedStep, Task
 from selfdebug.bot.tree import SourceTree
-from selfdebug.sandbox.contract import Step
+from selfdebug.sandbox.contract import Recipe, Step
 from selfdebug.sandbox.results import Frame, Status, TestResult
 
 TESTS = """import os
@@ -118,9 +118,32 @@ def red_step(step, output, *paths):
     ],
 )
 def test_a_step_is_the_same_red_only_in_the_same_way(here, failure, said):
-    found = only_here([failure], [BUILD, TYPES], Task(step=IN_CI), here.tree)
+    found = only_here([failure], Recipe(steps=(BUILD, TYPES)), Task(step=IN_CI), here.tree)
 
     assert said in found.get(failure.id, "") and bool(found) == bool(said)
+
+
+ACTION = Step(name="acme/setup", skip="it is an action")
+
+
+@pytest.mark.parametrize(
+    ("module", "python", "left_out", "is_lack"),
+    [
+        ("a.gone", "", (), False),
+        ("a.gone", "", (ACTION,), False),
+        ("a", "3.12", (BUILD,), True),
+        ("yaml", "", (), True),
+        ("yaml", "3.12", (), False),
+        ("yaml", "3.12", (ACTION,), True),
+    ],
+)
+def test_a_failed_import_is_a_bug_unless_ci_installs_more(here, module, python, left_out, is_lack):
+    failure = red_step(TYPES, f"ModuleNotFoundError: No module named '{module}'")
+    recipe = Recipe(steps=(ACTION, BUILD, TYPES), python=python)
+
+    found = only_here([failure], recipe, Task(), here.tree, [step.id for step in left_out])
+
+    assert bool(found) is is_lack
 
 
 def test_a_step_is_found_though_the_log_masks_a_word():

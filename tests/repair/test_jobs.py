@@ -9,6 +9,7 @@ import pytest
 from selfdebug.bot.ci.failed_job import CIJob
 from selfdebug.bot.config import Config
 from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.recorder import Observer
 from selfdebug.bot.records.run import JobResult, Outcome, Reason, Verdict
 from selfdebug.bot.records.task import Change, RedStep, Task
 from selfdebug.bot.repair import loop
@@ -91,6 +92,112 @@ def test_a_patch_that_turns_another_job_red_goes_back(fix, model):
     assert [each.verdict for each in record.rounds] == [Verdict.REGRESSED, Verdict.PROVEN]
     assert "job style" in record.rounds[0].feedback
     assert record.proof.jobs == (JobResult("test", True), JobResult("style", True))
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        '"$HOME/tidy"',
+        {"run": 'test -e "$HOME/tidy"', "env": {"BASE": "${{ github.event.before }}"}},
+        'mkdir "$HOME/once" && test -e "$HOME/tidy"',
+    ],
+    ids=["not found", "lacks a value", "runs once"],
+)
+def test_a_patch_may_not_drop_what_another_job_needs(fix, model, check):
+    install = 'for tool in $(cat requirements.txt); do ln -sf /bin/true "$HOME/$tool"; done'
+    files = RED | {"requirements.txt": "other\ntidy\n"}
+    model.will_reply(FIX + edit("requirements.txt", "other\ntidy", "other", ""), FIX)
+
+    record = fix(files | workflow(test=[UNITTEST], lint=[install, check]))
+
+    assert [each.verdict for each in record.rounds] == [Verdict.REGRESSED, Verdict.PROVEN]
+    assert "job lint" in record.rounds[0].feedback and "$HOME/tidy" in record.rounds[0].feedback
+
+
+ONE_FILE = f"{UNITTEST} test_calc"
+BREAKS_ZERO = edit("calc.py", WRONG, "    return n + 4", "It tripled.")
+
+
+@pytest.mark.parametrize("given", ["test", "setup", "log"])
+def test_a_narrower_command_does_not_stand_for_the_job(settings, model, tmp_path, given):
+    files = RED | {"test_zero.py": TEST.replace("4), 8", "0), 0")} | workflow(test=[UNITTEST])
+    keys = {"test": {"test": ONE_FILE}, "setup": {"setup": [], "test": ONE_FILE}}.get(given, {})
+    job = CIJob(workflow=WORKFLOW, name="test", command="" if keys else ONE_FILE)
+    model.will_reply(BREAKS_ZERO, FIX)
+    repo = make_repo(tmp_path / "calc", files)
+
+    with Workspace(repo, Config(**keys), settings, job=job) as at:
+        record = loop.repair(at, Task())
+
+    assert [each.verdict for each in record.rounds] == [Verdict.REGRESSED, Verdict.PROVEN]
+    assert record.proof.jobs == (JobResult("test", True),)
+
+
+@pytest.mark.parametrize(("keys", "note"), [({}, ""), ({"setup": []}, "not installed as in CI")])
+def test_the_jobs_own_command_is_not_run_twice(settings, model, tmp_path, keys, note):
+    repo, said = make_repo(tmp_path / "calc", RED | workflow(test=[f"{UNITTEST} -v"])), []
+    config, job = Config(test=UNITTEST, **keys), CIJob(workflow=WORKFLOW, name="test")
+    model.will_reply(FIX)
+
+    with Workspace(repo, config, settings, Observer(say=said.append), job=job) as at:
+        record = loop.repair(at, Task())
+
+    assert record.proof.jobs == (JobResult("test", True, note),)
+    assert not [line for line in said if "CI's job" in line]
+
+
+@pytest.mark.parametrize("keys", [{}, {"setup": []}])
+def test_the_configs_tests_do_not_hide_a_job_that_runs_others(fix, model, keys):
+    files = RED | {"test_zero.py": TEST.replace("4), 8", "0), 0")}
+    files |= workflow(unit=[f"{UNITTEST} test_zero"], wide=[ONE_FILE])
+    keys = {**keys, "test": f"{UNITTEST} test_zero"}
+    model.will_reply(FIX)
+
+    record = fix(files | {".github/selfdebug.yml": json.dumps(keys)}, **keys)
+
+    assert record.outcome is Outcome.FIXED, record.message
+    assert record.setting.job == f"{WORKFLOW}: wide"
+
+
+def test_a_test_that_passes_with_the_configs_setup_is_not_repaired_in_its_job(fix, model):
+    files = GREEN | workflow(test=["sed -i s/2/3/ calc.py", UNITTEST])
+
+    record = fix(files, setup=[])
+
+    assert (record.outcome, model.requests) == (Outcome.ALREADY_GREEN, []), record.message
+    assert "test_calc.Double.test_it fails here" in record.message
+
+
+def test_a_step_that_cannot_import_the_repos_own_module_is_red(fix, model):
+    files = GREEN | {"shop/__init__.py": "", "shop/till.py": "", "shop/cli.py": "import shop.til\n"}
+    model.will_reply(edit("shop/cli.py", "import shop.til", "import shop.till", "A typo."))
+
+    record = fix(files | workflow(test=[UNITTEST], smoke=["python -m shop.cli"]))
+
+    assert record.outcome is Outcome.FIXED, record.message
+
+
+def test_another_jobs_broken_install_is_named(fix):
+    install = "echo 'ERROR: No matching distribution found for tidy==9'; exit 1"
+    elsewhere = {f"w{n}": {"runs-on": "windows-latest", "steps": [UNITTEST]} for n in range(12)}
+
+    record = fix(GREEN | workflow(test=[UNITTEST], **elsewhere, lint=[install, "true"]))
+
+    assert "lint (" in record.message and "found for tidy==9" in record.message
+    assert "Nothing fails" not in record.message
+
+
+@pytest.mark.parametrize("job", ["test", "style"])
+def test_the_steps_that_only_a_pull_request_runs_are_kept_green(fix, model, job):
+    jobs = {"test": [UNITTEST], "style": ["true"]}
+    jobs[job].append({"if": "github.event_name == 'pull_request'", "run": "! grep -n + calc.py"})
+    model.will_reply(edit("calc.py", WRONG, "    return n + n", "It tripled."), FIX)
+
+    record = fix(RED | workflow(["push", "pull_request"], **jobs), "test", UNITTEST)
+
+    assert [each.verdict for each in record.rounds] == [Verdict.REGRESSED, Verdict.PROVEN]
+    names = {"test", f"{job} on pull_request"} | ({"style"} - {job})
+    assert {each.name for each in record.proof.jobs if each.passed} == names
 
 
 @pytest.mark.parametrize("own", ["setup", "test", ".venv"])

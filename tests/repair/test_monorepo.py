@@ -1,8 +1,7 @@
 import json
 import re
 import shlex
-from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import Mock, PropertyMock
 
 import pytest
 
@@ -11,14 +10,16 @@ from selfdebug.bot.ci.logs.findings import Report
 from selfdebug.bot.config import Config, parse_config
 from selfdebug.bot.errors import ConfigError
 from selfdebug.bot.github.views import pull_request_body
-from selfdebug.bot.proof.other_projects import OtherProjects
+from selfdebug.bot.proof.proof import Proven
+from selfdebug.bot.proof.whole_ci import WholeCI
 from selfdebug.bot.recorder import Observer
+from selfdebug.bot.records.run import Proof
 from selfdebug.bot.records.task import Failure, Task
 from selfdebug.bot.repair.loop import repair
 from selfdebug.bot.repair.monorepo import layout_of
 from selfdebug.bot.repair.workspace import Workspace
 from selfdebug.bot.tree import SourceTree
-from selfdebug.sandbox.contract import File
+from selfdebug.sandbox.contract import File, SandboxError
 from selfdebug.sandbox.runner.rebuilds import RebuildFailed
 from tests.support.model import edit
 from tests.support.repos import commit, git, make_repo
@@ -140,14 +141,43 @@ def test_a_project_that_cannot_run_stops_no_other_but_is_never_green(github, mod
         assert "Project apps/blog: no tests ran" in text
 
 
-def test_a_patch_that_breaks_a_neighbours_install_is_rejected():
-    runner = Mock(fresh=Mock(side_effect=RebuildFailed("the install fails: no such version")))
-    site = SimpleNamespace(config=Config(directory="api"), uses={"core"}, say=print, runner=runner)
+def prove_beside(other, *, as_job):
+    other.configure_mock(name="api", config=Config(directory="api"))
+    home = Mock(config=Config(), stands_for_its_job=False)
+    counts = ("red_runs", "green_runs", "suite_ran", "suite_total", "passed_before", "hunks_needed")
+    proof = Proof(tests=(), files=(), tree="", **dict.fromkeys(counts, 0))
+    whole = WholeCI(home, Mock(lacking={}), lambda _: [other] * (not as_job), [other] * as_job)
+    return whole.prove(Proven(changes={"core/setup.py": File(b"")}, proof=proof))
 
-    result = OtherProjects([site], "core").prove(Mock(changes={"core/setup.py": File(b"")}))
+
+@pytest.mark.parametrize("as_job", [False, True])
+def test_a_patch_that_breaks_a_neighbours_install_is_rejected(as_job):
+    runner = Mock(fresh=Mock(side_effect=RebuildFailed("the install fails: no such version")))
+
+    result = prove_beside(Mock(runner=runner), as_job=as_job)
 
     assert result.verdict == "regressed"
-    assert "In api: With the patch applied, the install fails" in result.feedback
+    assert "api: With the patch applied, the install fails" in result.feedback
+
+
+@pytest.mark.parametrize("as_job", [False, True])
+def test_what_runs_only_without_the_patch_is_a_doubt(as_job):
+    runner = Mock(fresh=Mock(side_effect=SandboxError("the database died")))
+
+    [doubt] = prove_beside(Mock(runner=runner), as_job=as_job).doubts
+
+    assert doubt.endswith("api: the database died")
+
+
+@pytest.mark.parametrize("as_job", [False, True])
+def test_only_a_job_that_never_runs_here_is_left_to_ci(as_job):
+    other = Mock()
+    type(other).unpatched = PropertyMock(side_effect=SandboxError("it needs Docker"))
+
+    result = prove_beside(other, as_job=as_job)
+
+    assert [job.note for job in result.proof.jobs] == ["it needs Docker"] * as_job
+    assert bool(result.doubts) is not as_job
 
 
 UNCONFIGURED = {

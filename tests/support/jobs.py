@@ -26,11 +26,11 @@ TRIM = {
 }
 
 
-def workflow(**jobs):
+def workflow(on="push", /, **jobs):
     """Each job is a list of scripts, or its keys."""
     listed = {}
     for name, job in jobs.items():
         job = job if isinstance(job, dict) else {"steps": job}
         steps = [{"run": step} if isinstance(step, str) else step for step in job["steps"]]
         listed[name] = {"runs-on": "ubuntu-latest", **job, "steps": steps}
-    return {WORKFLOW: json.dumps({"on": "push", "jobs": listed})}
+    return {WORKFLOW: json.dumps({"on": on, "jobs": listed})}
