@@ -171,6 +171,11 @@ class WholeCI:
         unfixed = [t for t in after.failures if t.id in proven.proof.tests and t.id not in lacking]
         if unfixed and job.name in self._also_red:
             return rejection.still_failing(after, unfixed)
+        # What a red step kept from running may have been green, and nothing can show that.
+        known = before.results.keys() | suspects | lacking
+        if beyond := [test for test in after.failures if test.id not in known]:
+            why = f"it goes on to fail at {shown(beyond[0].id)}: {cause_of(beyond[0])}"
+            return _unproven(proven, job, title, folder, why)
         return _listing(_counting(proven, after), result_of(job, after, lacking))
 
     def _unpatched(self, job: Job, title: str) -> SuiteRun | SandboxError:

@@ -211,7 +211,8 @@ def test_a_second_step_is_kept_green_whatever_runs_the_tests(fix, model, tmp_pat
 
     record = fix(files, **keys)
 
-    assert (record.outcome, record.rounds[0].verdict) == (Outcome.NOT_FIXED, Verdict.REGRESSED)
+    assert (record.outcome, record.reason) == (Outcome.NOT_FIXED, Reason.NEEDS_REVIEW)
+    assert "job test: it goes on to fail" in record.doubts[0]
 
 
 def test_the_configs_recipe_does_not_replace_a_job_that_lints(fix, model):
