@@ -12,7 +12,6 @@ from selfdebug.bot.tree import SourceTree, is_within
 from selfdebug.sandbox.languages.registry import LANGUAGES, any_of, language_for_path
 
 MANIFESTS = tuple(name for language in LANGUAGES for name in language.package_files)
-_ROOT_SETTINGS = (*MANIFESTS, *(name for language in LANGUAGES for name in language.root_files))
 _ASIDE = {"doc", "docs", "example", "examples", "fixtures", "test", "testdata", "tests", "vendor"}
 _DEEPEST = 3
 _SHARED_KEYS = ("python", "image")
@@ -84,17 +83,20 @@ def _config_of(config: Config, project: Project, is_named: bool) -> Config:
 
 
 def _found(config: Config, tree: SourceTree) -> list[Project]:
-    """Folders with a manifest and tests, if the root is no project itself."""
-    if not tree.paths.isdisjoint(_ROOT_SETTINGS) or (config.test and not config.directory):
+    """Folders with a manifest and tests, in a language for which the root is no project."""
+    if config.test and not config.directory:
         return []
+    at_root = [each for each in LANGUAGES if tree.paths & {*each.package_files, *each.root_files}]
+    manifests = {name for each in LANGUAGES if each not in at_root for name in each.package_files}
     folders: list[str] = []
-    for folder in sorted({_folder(p) for p in tree.paths if posixpath.basename(p) in MANIFESTS}):
+    for folder in sorted({_folder(p) for p in tree.paths if posixpath.basename(p) in manifests}):
         parts = folder.split("/")
         is_nested = any(is_within(folder, outer) for outer in folders)
         if len(parts) <= _DEEPEST and _ASIDE.isdisjoint(parts) and not is_nested:
             folders.append(folder)
     tested = [folder for folder in folders[:MOST_PROJECTS] if _has_tests(folder, tree)]
-    return [Project(directory=folder) for folder in tested] if len(tested) > 1 else []
+    every = ["", *tested] if at_root else tested
+    return [Project(directory=folder) for folder in every] if len(tested) > 1 else []
 
 
 def _has_tests(folder: str, tree: SourceTree) -> bool:

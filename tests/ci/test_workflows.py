@@ -416,3 +416,20 @@ def test_real_workflows_give_the_leg_that_failed():
     assert (typer.python, typer.main_step.env["UV_RESOLUTION"]) == ("3.10", "lowest-direct")
     assert real("anyhow-ci.yml", job="Rust nightly").toolchains == {"Rust": "nightly"}
     assert musl.image.startswith("alpine:3.23.4@")
+
+
+def test_a_projects_folder_gives_the_value_of_a_computed_matrix(tmp_path):
+    workflow = """
+on: push
+jobs:
+  test:
+    strategy: {matrix: {package: "${{ fromJson(needs.list.outputs.all) }}"}}
+    steps: [{run: pytest, working-directory: "./src/${{ matrix.package }}/"}]
+"""
+    write_files(tmp_path, {".github/workflows/ci.yml": workflow})
+    job = find_test_job(tmp_path, Known(directory="src/git"), [])
+
+    assert (job.name, job.folder, job.gaps) == ("test (git)", "src/git", ())
+    assert [job.skip for job in all_jobs(tmp_path, Known())] == [
+        "its folder depends on matrix.package"
+    ]

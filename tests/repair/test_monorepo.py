@@ -210,6 +210,10 @@ def test_projects_and_what_they_use_are_found_without_config():
     assert next(iter(layout(UNCONFIGURED, directory="engine"))) == "engine"
 
 
+def test_a_root_in_another_language_hides_no_project():
+    assert list(layout(UNCONFIGURED | {"Cargo.toml": ""})) == ["", "api", "core"]
+
+
 @pytest.mark.parametrize(("more", "keys"), [({"pyproject.toml": ""}, {}), ({}, {"test": "make"})])
 def test_a_root_with_its_own_manifest_or_command_is_one_project(more, keys):
     assert layout(UNCONFIGURED | more, **keys) == {"": {""}}

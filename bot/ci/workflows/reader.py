@@ -1,6 +1,7 @@
 """Finds a job and its matrix leg in a workflow, and reads its recipe."""
 
 import math
+import posixpath
 import re
 import shlex
 from collections.abc import Iterator
@@ -45,7 +46,7 @@ from selfdebug.bot.ci.workflows.job import (
     looks_like_tests,
 )
 from selfdebug.bot.ci.workflows.publishing import job_publishes
-from selfdebug.bot.ci.workflows.steps import PUBLISHES, Walk
+from selfdebug.bot.ci.workflows.steps import MAX_STEPS, PUBLISHES, Walk
 from selfdebug.bot.errors import ConfigError
 from selfdebug.bot.sanitize import single_line
 from selfdebug.bot.yamlfile import MAX_BYTES, Value
@@ -482,9 +483,21 @@ def _legs(key: str, job: Table, scope: Scope, known: Known) -> list[_Choice]:
         at_hand = any(known.has_python(version) for version in versions if version)
         return bool(_other_system(job, leg, scope)), _oddities(leg), not at_hand
 
-    legs = _legs_of(job, scope)
+    legs = [_in_folder(job, leg, scope, known.directory) for leg in _legs_of(job, scope)]
     best = sorted(legs, key=rank)
     return [_Choice(key, job, leg, _names_of(key, job, leg, scope)[0], len(legs)) for leg in best]
+
+
+def _in_folder(job: Table, leg: _Leg, scope: Scope, folder: str) -> _Leg:
+    """A computed matrix often lists a monorepo's projects, so the folder gives its value."""
+    holders = (mapping(job.get("defaults")).get("run"), *items(job.get("steps"))[:MAX_STEPS])
+    for holder in holders if folder and leg.caveat else ():
+        pattern = fill(
+            text(mapping(holder).get("working-directory")), {**scope, "matrix": leg.values}
+        )
+        if unknown_in(pattern) and (found := _as_named(leg, posixpath.normpath(pattern), folder)):
+            return found
+    return leg
 
 
 def _rank(recipe: JobRecipe, choice: _Choice, known: Known, is_rare: bool) -> _Rank:

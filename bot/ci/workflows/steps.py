@@ -146,6 +146,9 @@ class Walk:
             self._skip = self._skip if "if" in raw else step.skip
         if "download-artifact" in uses and step.skip:
             self._missing = "it may need what another job built"
+        place = text(raw.get("working-directory") or frame.defaults.get("working-directory"))
+        if (what := unknown_in(fill(place, scope))).startswith("matrix."):
+            self._skip = self._skip or f"its folder depends on {what}"
         if step.needs_root:
             self._gaps.append(Gap("system packages are installed only in an image", origin))
         self._gaps += [Gap(step.skip, origin)] if step.skip else []
