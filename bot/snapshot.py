@@ -134,7 +134,9 @@ class Snapshot:
         parents = []
         if self.commit:
             since_tag = real.maybe("rev-list", "--count", f"{self.version}..{self.commit}")
+            is_whole = real.maybe("grep", "-l", "fetch-depth: *0", self.commit, "--", ".github")
             wanted_depth = max(HISTORY_DEPTH, int(since_tag or 0) + 1)
+            wanted_depth = MAX_HISTORY_DEPTH if is_whole else wanted_depth
             # A partial clone may lack older files, and then has only the commit itself to give.
             for depth in (min(wanted_depth, MAX_HISTORY_DEPTH), 1):
                 with suppress(GitError):

@@ -129,10 +129,16 @@ class WholeCI:
             own = JobResult(home.name, home.speaks_for_ci and not red, note)
             proof = replace(proof, jobs=(own,))
         next_red = tuple(test for test in failures if test.id not in lacking and test.step)
-        if other_causes or not next_red:
-            return replace(proven, proof=proof)
-        doubt = f"The job is still red, at {shown(next_red[0].id)}: {cause_of(next_red[0])}"
-        return replace(proven, proof=proof, doubts=(*proven.doubts, doubt), next_red=next_red)
+        proven = replace(proven, proof=proof)
+        if other_causes:
+            return proven
+        if next_red:
+            doubt = f"The job is still red, at {shown(next_red[0].id)}: {cause_of(next_red[0])}"
+            return replace(_doubting(proven, doubt), next_red=next_red)
+        # The rerun may have stopped short of a step that failed in the proof, or have passed it.
+        if steps := [test for test in proof.already_failing if test in baseline.steps]:
+            return _doubting(proven, f"The job failed once with the patch, at {shown(steps[0])}.")
+        return proven
 
     def _keep_green(self, job: Job, title: str, folder: str, proven: Proven) -> Proven | Rejection:
         """Runs it without the patch and with it. A project has a `folder`, and a job has none."""

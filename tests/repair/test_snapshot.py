@@ -171,3 +171,6 @@ def test_a_long_history_is_cut_but_reaches_the_nearest_tag(tmp_path, monkeypatch
     with take_snapshot(repo) as snapshot:
         assert git(snapshot.history, "rev-list", "--count", "HEAD") == "4"
         assert git(snapshot.history, "describe", "--tags").startswith("v1-3-g")
+    commit(repo, {".github/workflows/ci.yml": "with: {fetch-depth: 0}"})
+    with take_snapshot(repo) as snapshot:
+        assert git(snapshot.history, "rev-list", "HEAD") == git(repo, "rev-list", "HEAD")
