@@ -47,7 +47,6 @@ from selfdebug.sandbox.languages.python.interpreters import (
     Interpreter,
     pinned_version,
     satisfies,
-    version_numbers,
 )
 from selfdebug.sandbox.languages.python.site_packages import (
     Packages,
@@ -136,6 +135,8 @@ class Preparation:
     def by_steps(self) -> Environment:
         recipe = replace(self.given, language=self.kit.language.name)
         stage, folder, facts = self._first_run(self._job_stage(), [recipe])
+        for difference in facts.unlike_ci:
+            self.options.say(f"Unlike CI: the job runs {difference}")
         return Environment(
             stage=stage,
             source=self.source,
@@ -296,9 +297,6 @@ class Preparation:
                 f"The {kit.language.name} project needs `{kit.language.program}`, which is not on "
                 "PATH; install it, or set `image` in the config."
             )
-        if self.given.steps and (wanted := self._other_version()):
-            own = ".".join(map(str, version_numbers(kit.tools.version)))
-            self.options.say(f"Unlike CI: {kit.language.name} {own} is used, and not {wanted}")
         others = (*kit.tools.parts, *kit.mirrors.folders)
         tools = copy_tools(self.work / "tools")
         # No sandbox has to wait for this: until it is done, they compile for themselves.
@@ -366,7 +364,8 @@ class Preparation:
         wanted = language.version_for(self.source.folder, self.given)
         # In a repo with no job, a version in its files is no reason to leave the user's own.
         needs_root = any(step.needs_root for step in self.given.steps)
-        prefers_image = self.given.steps and (needs_root or self._other_version())
+        own = self.kit.tools.version if self.kit.tools else ""
+        prefers_image = self.given.steps and (needs_root or (own and not satisfies(own, wanted)))
         if (
             not (named or prefers_image)
             and host_can_serve
@@ -385,12 +384,6 @@ class Preparation:
                 raise
             self.options.say(f"Cannot get {default}; using this machine's {language.name} instead")
             return None
-
-    def _other_version(self) -> str:
-        """The version of the toolchain that is wanted, if this machine has another."""
-        wanted = self.kit.language.version_for(self.source.folder, self.given)
-        own = self.kit.tools.version if self.kit.tools else ""
-        return wanted if own and not satisfies(own, wanted) else ""
 
     def _pinned_version(self) -> str:
         return pinned_version(self.source.folder / self.guess.recipe.directory, self.source.folder)

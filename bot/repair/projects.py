@@ -101,6 +101,7 @@ class Project:
         differences = (
             f"it ran on Linux, not {leg.system}" if leg.system else "",
             "" if satisfies(used, leg.python) else f"on Python {used}, not {leg.python}",
+            *self.runner.environment.facts.unlike_ci,
             "" if self.runs_its_steps else "not installed as in CI",
         )
         return "; ".join(filter(None, differences))

@@ -243,7 +243,12 @@ class Engine:
     def commit(self, container: str, name: str) -> str:
         """The id of a new image, which is removed once unused, as those that we pull are."""
         with explained(f"make the image {name}"):
-            image_id = str(self.api.commit(container, *name.split(":"))["Id"])
+            # `api.commit` gives up after a minute, which is too soon for a toolchain.
+            repo, tag = name.split(":")
+            wanted = {"container": container, "repo": repo, "tag": tag}
+            made = self.api.post(f"{self.api.base_url}/commit", params=wanted, json={}, timeout=900)
+            made.raise_for_status()
+            image_id = str(made.json()["Id"])
         if self._pulled:
             self._pulled.add(name, image_id)
         return image_id

@@ -32,8 +32,9 @@ from selfdebug.sandbox.isolation.session import SandboxPaths, Session, running
 from selfdebug.sandbox.job import machine
 from selfdebug.sandbox.job.machine import Places
 from selfdebug.sandbox.job.steps import Pass, Place, TestProcess, Told
+from selfdebug.sandbox.languages.python.interpreters import satisfies, version_numbers
 from selfdebug.sandbox.languages.python.site_packages import installed_copies
-from selfdebug.sandbox.languages.registry import framework_of, is_lock
+from selfdebug.sandbox.languages.registry import LANGUAGES, framework_of, is_lock
 from selfdebug.sandbox.results import plain
 from selfdebug.sandbox.stage import VENV, Layout, Stage
 
@@ -46,8 +47,10 @@ INSTALL_PROCESSES = 1024
 OUTPUT_KEPT = 8000
 _SETUP_ADVICE = "; give commands that work as `setup` in .github/selfdebug.yml"
 _STAGING = re.compile(r"(^|/)build/(lib|bdist|temp)[^/]*$")
-# A step makes these anew, and would trip over the old ones.
-_REBUILT = re.compile(rf"{_STAGING.pattern}|(^|/)(dist|wheelhouse)/[^/]*\.(whl|tar\.gz)$")
+# A step makes these anew. It would trip over the old ones, or skip the work and so its warnings.
+_REBUILT = re.compile(
+    rf"{_STAGING.pattern}|(^|/)(dist|wheelhouse)/[^/]*\.(whl|tar\.gz)$|\.doctree$"
+)
 _PIP_DATE = "PIP_UPLOADED_PRIOR_TO"
 _ONLY_NOW = re.compile(rf"^SELFDEBUG_|^{_PIP_DATE}$|(?i:_proxy)$")
 _LACKS_DATES = re.compile(r"missing an upload date|has no publish time|upload-time metadata")
@@ -65,6 +68,7 @@ else
 fi
 """
 _PIN_UV = 'uv pip install --no-config --python python --target "$HOME/.local/uv" "uv$1"'
+_ASK_VERSION = '"$0" --version 2>/dev/null || "$0" version'
 _FETCH_PYTHON = """
 UV_HTTP_RETRIES=0 uv --no-config python install --no-bin --install-dir "$1" "$2" >&2 &&
     ls -d "$1"/*/bin/python3 | head -n 1
@@ -108,6 +112,8 @@ class Facts:
     """A step changed the repo's own files, so tests cannot run without the steps."""
     had_outage: bool = False
     system_packages: Sequence[str] = ()
+    unlike_ci: Sequence[str] = ()
+    """The toolchains that are not the ones which the job names."""
 
     @classmethod
     def parse(cls, data: bytes) -> "Facts":
@@ -149,6 +155,7 @@ class FirstRun:
         with ExitStack() as held:
             job = self._start(held, folder, target)
             python = self._provide_toolchains(job)
+            unlike_ci, lacking = self._compare_toolchains(job)
             self._date = self.recipe.date
             steps = tuple(self._run(job, step) for step in self.steps)
             self._finish(job)
@@ -169,7 +176,8 @@ class FirstRun:
             date=self._date,
             edits_tree=bool(steps) and self._restore_source(folder, began),
             had_outage=self._had_outage,
-            system_packages=asked.split(),
+            system_packages=[*asked.split(), *lacking],
+            unlike_ci=unlike_ci,
         )
         if self.steps:
             self._keep(folder, target, steps)
@@ -259,6 +267,21 @@ class FirstRun:
             )
         ask = "import sys; print('%d.%d.%d' % sys.version_info[:3])"
         return plain(place.run(["python", "-c", ask]).output.strip()[:20])
+
+    def _compare_toolchains(self, job: Pass) -> tuple[list[str], list[str]]:
+        """How those of the job differ here, and the system packages of the missing ones."""
+        place, unlike_ci, lacking = job.place(Step(name="")), [], list[str]()
+        named = {self.recipe.language, *self.recipe.toolchains} if self.steps else ()
+        for language in (each for each in LANGUAGES if each.image and each.name in named):
+            done = place.run(["/bin/sh", "-c", _ASK_VERSION, language.program])
+            own = ".".join(map(str, version_numbers(done.output)))
+            wanted = language.version_for(self.source.folder, self.recipe)
+            if done.exit_code:
+                unlike_ci.append(f"without {language.name}")
+                lacking += language.system_packages
+            elif not satisfies(own, wanted):
+                unlike_ci.append(f"on {language.name} {own}, not {wanted}")
+        return unlike_ci, lacking
 
     def _make_venv(self, place: Place) -> None:
         stage, python = self.stage, self.stage.interpreter
@@ -381,7 +404,7 @@ class FirstRun:
                     files.read_small(used / name) == files.read_small(tree / name)
                 )
                 is_edited |= not (is_same or is_lock(name) or self.access.forwarder)
-        for name, _ in list(files.walk(used, lambda name: name.count("/") > 4)):
+        for name, _ in list(files.walk(used, lambda n: n.count("/") > 4 and "doctrees" not in n)):
             if _REBUILT.search(name) and not os.path.lexists(source / name):
                 files.remove(used / name)
 

@@ -177,6 +177,8 @@ class Language:
     """The one that must be on PATH, unless an image is used."""
     image: str = ""
     """With the tag for a repo that names no version."""
+    system_packages: tuple[str, ...] = ()
+    """Debian's, which bring its toolchain into another language's image."""
     version_in: Callable[[Path, Recipe], str] = lambda folder, recipe: ""
     """The version of its toolchain that the repo's files name."""
     image_setup: Callable[[Path, Recipe, Mapping[str, str]], str] = lambda *_: ""

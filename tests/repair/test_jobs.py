@@ -1,6 +1,8 @@
 """Any red step of a workflow is repaired, and the proof is that of CI's jobs."""
 
 import json
+import re
+import shutil
 import textwrap
 import venv
 
@@ -340,6 +342,64 @@ def test_a_stale_lock_is_renewed_by_its_tool(fix, model):
 
     assert (record.outcome, model.requests) == (Outcome.FIXED, []), record.message
     assert record.proof.files == ("uv.lock",) and '+version = "2.0"' in record.patch
+
+
+@pytest.mark.extended
+def test_poetry_renews_its_lock(fix, model):
+    files = GREEN | workflow(test=["uv tool install poetry", "poetry check --lock"])
+    files["pyproject.toml"] = LOCKED["pyproject.toml"]
+    files["poetry.lock"] = (
+        'package = []\n[metadata]\nlock-version = "2.1"\n'
+        'python-versions = ">=3.8"\ncontent-hash = "stale"\n'
+    )
+
+    record = fix(files, "test", "poetry check --lock", "install")
+
+    assert (record.outcome, model.requests) == (Outcome.FIXED, []), record.message
+    assert record.proof.files == ("poetry.lock",) and '+python-versions = ">=3.9"' in record.patch
+
+
+@pytest.mark.skipif(not shutil.which("cargo"), reason="cargo is missing")
+def test_a_locked_crate_that_does_not_build_is_updated(fix, model):
+    package = '[package]\nname = "{}"\nversion = "{}"\nedition = "2021"\n'
+    files = workflow(build=["cargo build --locked"]) | {
+        "Cargo.toml": package.format("calc", "1.0.0") + '[dependencies]\nsums = "1"\n',
+        "src/lib.rs": "pub use sums::ONE;\n",
+        ".cargo/config.toml": 'source.crates-io.replace-with = "own"\n'
+        'source.own.directory = "crates"\n',
+        "Cargo.lock": 'version = 3\n[[package]]\nname = "calc"\nversion = "1.0.0"\n'
+        'dependencies = ["sums"]\n[[package]]\nname = "sums"\nversion = "1.0.0"\n'
+        'source = "registry+https://github.com/rust-lang/crates.io-index"\n',
+    }
+    for version, value in (("1.0.0", "true"), ("1.0.1", "1")):
+        files[f"crates/{version}/Cargo.toml"] = package.format("sums", version)
+        files[f"crates/{version}/src/lib.rs"] = f"pub const ONE: u8 = {value};\n"
+        files[f"crates/{version}/.cargo-checksum.json"] = '{"files": {}}'
+
+    record = fix(files, "build", "cargo build --locked", "build")
+
+    assert (record.outcome, model.requests) == (Outcome.FIXED, []), record.message
+    assert record.proof.files == ("Cargo.lock",) and '+version = "1.0.1"' in record.patch
+
+
+def test_a_docs_build_is_mended_by_the_model(fix, model):
+    steps = ["uv pip install --system sphinx", "sphinx-build -W docs built"]
+    docs = {"docs/conf.py": "", "docs/index.rst": "Calc\n====\n\nSee :doc:`indx`.\n"}
+    model.will_reply(edit("docs/index.rst", "See :doc:`indx`.", "See :doc:`index`.", "A typo."))
+
+    record = fix(GREEN | docs | workflow(docs=steps), "docs", steps[-1])
+
+    assert record.outcome is Outcome.FIXED, record.message
+    assert record.proof.jobs == (JobResult("docs", True),) and "'indx'" in model.prompts[0]
+
+
+def test_a_second_toolchain_that_is_not_the_jobs_is_named(fix, model):
+    node = {"uses": "actions/setup-node@v4", "with": {"node-version": "4"}}
+    model.will_reply(FIX)
+
+    [job] = fix(RED | workflow(test=[node, UNITTEST])).proof.jobs
+
+    assert job.passed and re.fullmatch(r"on Node [\d.]+, not 4|without Node", job.note)
 
 
 def test_a_formatter_is_found_behind_make(fix, model):

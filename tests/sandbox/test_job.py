@@ -236,6 +236,16 @@ def test_an_image_gets_the_system_packages_and_no_step_gets_root(tmp_path):
         assert set(statuses(run).values()) == {Status.PASSED}, run.results
 
 
+@pytest.mark.docker
+@pytest.mark.extended
+def test_an_image_gets_the_jobs_second_toolchain(tmp_path):
+    steps, wanted = "\n- run: go version", {"python": "3", "toolchains": {"Go": "1.2"}}
+    with running("image", tmp_path, steps, {"a.py": ""}, **wanted) as runner:
+        assert set(statuses(runner.run({})).values()) == {Status.PASSED}
+        [difference] = runner.environment.facts.unlike_ci
+        assert difference.startswith("on Go 1.") and difference.endswith("not 1.2")
+
+
 @pytest.mark.parametrize(
     ("language", "named", "files", "tag"),
     [

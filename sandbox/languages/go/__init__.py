@@ -160,6 +160,7 @@ GO = Language(
     ci=_IN_CI,
     program="go",
     image="golang:1",
+    system_packages=("golang-go",),
     version_in=_version_in,
     install_files=("go.mod", "go.sum", "go.work", "go.work.sum"),
     find_tools=_find_tools,

@@ -180,6 +180,7 @@ NODE = Language(
     ci=_IN_CI,
     program="node",
     image="node:lts",
+    system_packages=("nodejs", "npm"),
     version_in=_version_in,
     image_setup=_image_setup,
     install_files=(*_INSTALLS, "yarn.lock", ".npmrc", "*.tgz"),

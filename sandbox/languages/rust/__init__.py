@@ -212,6 +212,7 @@ RUST = Language(
     ci=_IN_CI,
     program="cargo",
     image="rust:1",
+    system_packages=("cargo", "rustfmt", "rust-clippy"),
     version_in=_channel,
     image_setup=_image_setup,
     install_files=(
