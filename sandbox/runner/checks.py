@@ -178,7 +178,7 @@ def _headline(output: str, places: Sequence[Place]) -> str:
     lines = output.split("\n")
     if not places:
         return lines[-1]
-    first = next((place for place in places if place.line), places[0])
+    first = min(places, key=lambda at: (not at.line, lines[at.row].lower().startswith("warning")))
     text = lines[first.row].strip()
     if text.startswith("-->") and first.row:
         return f"{first.path}:{first.line}: {lines[first.row - 1].strip()}"

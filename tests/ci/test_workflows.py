@@ -276,6 +276,15 @@ def test_a_job_that_only_speaks_of_releases_is_run(listed, more):
     assert not job.skip and not any("publishes" in step.skip for step in job.steps)
 
 
+def test_a_leg_whose_folder_is_not_known_runs_only_when_it_is_named():
+    computed = "strategy: {matrix: {part: '${{ fromJSON(needs.find.outputs.parts) }}'}}, "
+    listed = "{run: npm ci, working-directory: 'src/${{ matrix.part }}'}"
+
+    assert steps(listed, computed).steps[0].skip == "its folder depends on matrix.part"
+    [named] = steps(listed, computed, job="a (api)").steps
+    assert (named.directory, named.skip) == ("src/api", "")
+
+
 def test_a_workflow_that_is_called_to_deploy_is_never_run(tmp_path):
     known = workflows(
         tmp_path,
@@ -291,6 +300,13 @@ def test_a_workflow_that_is_called_to_deploy_is_never_run(tmp_path):
     listed = {job.name: job.skip for job in all_jobs(tmp_path, known)}
 
     assert listed == {"deploy / go": "it publishes or deploys", "try / go": ""}
+
+
+def test_poetrys_action_tells_later_steps_where_its_environment_is():
+    assert (
+        'VENV=.venv/bin/activate >>"$GITHUB_ENV"'
+        in scripts(steps("uses: snok/install-poetry@v1"))[0]
+    )
 
 
 def test_the_set_up_actions_name_the_toolchains():

@@ -141,6 +141,11 @@ def test_a_check_that_cannot_work_is_told_from_one_that_objects(command, output,
     assert said in fault if said else not fault
 
 
+def test_a_warning_is_not_the_headline_of_an_error():
+    said = "warning: `mypy.ini` is old\nerror: `calc.py` is wrong\nhint: mend it"
+    assert verdict("build", said)[0].message == "error: `calc.py` is wrong"
+
+
 def test_a_check_past_a_limit_names_the_key():
     assert "limits.memory_mb" in verdict("mypy .", "", 137, stopped=Stop.MEMORY)[1]
 

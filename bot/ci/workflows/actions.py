@@ -59,6 +59,7 @@ def effect_of(uses: str, inputs: Mapping[str, str], read: Callable[[str], str]) 
         lines = [f"uv tool install --no-config {shlex.quote(tool + pin)}"]
         for key, setting in _POETRY_SETTINGS.items():
             lines += [f"poetry config virtualenvs.{setting} {inputs[key]}"] if key in inputs else []
+        lines += ['echo VENV=.venv/bin/activate >>"$GITHUB_ENV"'] * name.startswith("snok/")
         return Effect(script="\n".join(lines), python=python)
     for language in LANGUAGES:
         if language.ci.setup_action and re.search(language.ci.setup_action, name):

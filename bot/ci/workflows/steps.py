@@ -200,6 +200,8 @@ class Walk:
         skip = effect.skip
         if secret and (_SECRET.search(script) or not is_needed):
             skip = skip or f"it needs {secret[1]}"
+        elif (place := unknown_in(setting("working-directory"))).startswith(("matrix.", "needs.")):
+            skip = f"its folder depends on {place}"
         elif "{0}" not in step.shell:
             skip = f"its shell is {single_line(step.shell, 40)}"
         elif len(script) > MAX_TEXT or "\0" in script:
