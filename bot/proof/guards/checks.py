@@ -90,11 +90,14 @@ class _Bare(ast.NodeTransformer):
             return node
         return ast.Assign([node.target], self.visit(node.value))
 
-    def visit_If(self, node: ast.If) -> ast.AST:
+    def visit_If(self, node: ast.If) -> ast.AST | list[ast.stmt]:
         only_imports = not node.orelse and all(map(_is_import, node.body))
         if only_imports and ast.unparse(node.test) in ("TYPE_CHECKING", "typing.TYPE_CHECKING"):
             return ast.Import([])
-        return self.generic_visit(node)
+        self.generic_visit(node)
+        if not isinstance(node.body[-1], ast.Return):
+            return node
+        return [ast.If(node.test, node.body, []), *node.orelse]  # Linters drop such an `else`.
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST:
         if isinstance(node.value, ast.Constant) and isinstance(text := node.value.value, str):

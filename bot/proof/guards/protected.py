@@ -401,6 +401,8 @@ _STEERS_INSTALL = re.compile(
 )
 _NAMES_AN_INDEX = re.compile(r"index|source|find-links|^`-[if]")
 _WORD = re.compile(r"\w+")
+_SIDE = r"((?:(?![<=>]{7}).*+\n)*+)"
+_CONFLICT = re.compile(rf"(?m)^<{{7}}.*+\n{_SIDE}={{7}}.*+\n{_SIDE}>{{7}}.*+")
 
 
 def check_dependencies(edit: Edit, bug: Bug, policy: Policy) -> Iterator[Refusal]:
@@ -419,8 +421,10 @@ def _check_manifest(edit: Edit, bug: Bug, policy: Policy) -> Iterator[Refusal]:
     if new is None:
         yield edit.refuse(_DEPENDENCY, "does not parse, so what it installs is unknown; fix it")
     elif old is None:
-        if _WORD.findall(edit.old) != _WORD.findall(edit.new):
-            yield edit.refuse(_DEPENDENCY, "did not parse before; fix its punctuation, and no more")
+        sides = (edit.old, *(_CONFLICT.sub(side, edit.old) for side in (r"\1", r"\2")))
+        if _WORD.findall(edit.new) not in map(_WORD.findall, sides):
+            remedy = "fix its punctuation or take one side of its conflicts, and no more"
+            yield edit.refuse(_DEPENDENCY, f"did not parse before; {remedy}")
     else:
         for power in _changed_powers(old, new):
             problem = (

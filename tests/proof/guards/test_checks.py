@@ -178,6 +178,14 @@ def test_a_change_of_meaning_is_no_tidying(old, new):
     assert tidied(old, new) == {"protected"}
 
 
+@pytest.mark.parametrize(("end", "refused"), [("return", set()), ("pass", {"protected"})])
+def test_an_else_may_go_only_after_a_return(end, refused):
+    start = f"def test_it(db):\n    if db:\n        {end}\n"
+    case = red({"test_it.py": f"{start}    else:\n        assert db\n"}, "test_it.py")
+
+    assert rules(inspect({"test_it.py": f"{start}    assert db\n"}, case)) == refused
+
+
 def test_a_conftest_may_be_formatted_but_keeps_what_it_offers():
     assert tidied("( 4 )", "(4)", "conftest.py") == set()
     assert tidied("import sys\n", "", "conftest.py") == set()

@@ -10,6 +10,7 @@ from selfdebug.bot.proof.guards.protected import check_dependencies
 from selfdebug.bot.records.task import Green, Task
 from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.contract import File
+from tests.support.guards import case_of, inspect
 
 URL = "https://example.invalid/x"
 REPO = {
@@ -188,3 +189,12 @@ def test_computed_requirements_take_no_pin():
     tree = SourceTree.of({"setup.py": "setup(install_requires=needs('rates'))\n"})
 
     assert with_pin(tree, ["setup.py"], "rates", "<2") == {}
+
+
+@pytest.mark.parametrize(("kept", "is_refused"), [("a", False), ("b", False), ("other", True)])
+def test_a_conflict_in_a_manifest_may_be_settled_for_one_side(kept, is_refused):
+    line = 'dependencies = ["{}"]\n'.format
+    conflict = f"[project]\n<<<<<<< HEAD\n{line('a')}=======\n{line('b')}>>>>>>> main\n"
+    case = case_of({"pyproject.toml": conflict})
+
+    assert bool(inspect({"pyproject.toml": f"[project]\n{line(kept)}"}, case)) == is_refused
