@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from selfdebug.bot.ci.failed_job import CIJob
 from selfdebug.bot.config import MOST_PROJECTS, Config, Project
@@ -83,20 +83,31 @@ def _config_of(config: Config, project: Project, is_named: bool) -> Config:
 
 
 def _found(config: Config, tree: SourceTree) -> list[Project]:
-    """Folders with a manifest and tests, in a language for which the root is no project."""
+    """Folders with a manifest and tests, if the root is no project in their language."""
     if config.test and not config.directory:
         return []
     at_root = [each for each in LANGUAGES if tree.paths & {*each.package_files, *each.root_files}]
     manifests = {name for each in LANGUAGES if each not in at_root for name in each.package_files}
+    if len(tested := _tested(manifests, tree)) < 2:
+        return []
+    every = _tested(MANIFESTS, tree)
+    rest = (path for path in tree.paths if not any(is_within(path, each) for each in every))
+    has_own_tests = any(
+        language_for_path(path) in at_root
+        and (looks_like_test(path) or _has_inline_test(path, tree))
+        for path in rest
+    )
+    return [Project(directory=folder) for folder in (["", *tested] if has_own_tests else every)]
+
+
+def _tested(manifests: Collection[str], tree: SourceTree) -> list[str]:
     folders: list[str] = []
     for folder in sorted({_folder(p) for p in tree.paths if posixpath.basename(p) in manifests}):
         parts = folder.split("/")
         is_nested = any(is_within(folder, outer) for outer in folders)
-        if len(parts) <= _DEEPEST and _ASIDE.isdisjoint(parts) and not is_nested:
+        if folder and len(parts) <= _DEEPEST and _ASIDE.isdisjoint(parts) and not is_nested:
             folders.append(folder)
-    tested = [folder for folder in folders[:MOST_PROJECTS] if _has_tests(folder, tree)]
-    every = ["", *tested] if at_root else tested
-    return [Project(directory=folder) for folder in every] if len(tested) > 1 else []
+    return [folder for folder in folders[:MOST_PROJECTS] if _has_tests(folder, tree)]
 
 
 def _has_tests(folder: str, tree: SourceTree) -> bool:

@@ -211,7 +211,10 @@ def test_projects_and_what_they_use_are_found_without_config():
 
 
 def test_a_root_in_another_language_hides_no_project():
-    assert list(layout(UNCONFIGURED | {"Cargo.toml": ""})) == ["", "api", "core"]
+    files = UNCONFIGURED | {"Cargo.toml": ""}
+
+    assert list(layout(files)) == ["api", "core", "engine"]
+    assert list(layout(files | {"tests/whole.rs": ""})) == ["", "api", "core"]
 
 
 @pytest.mark.parametrize(("more", "keys"), [({"pyproject.toml": ""}, {}), ({}, {"test": "make"})])

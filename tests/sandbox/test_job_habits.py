@@ -9,7 +9,7 @@ from selfdebug.bot.ci.environment import prepare_like_ci
 from selfdebug.bot.ci.failed_job import CIJob
 from selfdebug.bot.config import Config
 from selfdebug.sandbox.contract import Isolation, SandboxError, SandboxOptions, Source
-from tests.sandbox.test_job import ADD, RED, TEST_ADD, running
+from tests.sandbox.test_job import ADD, FIXED, RED, TEST_ADD, running
 from tests.support.repos import write_files
 from tests.support.sandboxes import BUBBLEWRAP
 
@@ -49,3 +49,15 @@ def test_a_leg_that_needs_a_missing_python_installs_nothing(kind, tmp_path):
     ):
         pass
     assert said[-1] == "Fetching Python 3.99"
+
+
+def test_a_coverage_gate_measures_only_what_it_does_in_ci(kind, tmp_path):
+    steps = """
+- run: pip install coverage
+- run: coverage run -m unittest && coverage report --fail-under 100
+"""
+    files = {"calc.py": FIXED, "test_calc.py": TEST_ADD}
+    with running(kind, tmp_path, steps, files, host_env=os.environ) as runner:
+        run = runner.run({})
+
+    assert len(run.passed) == 3 and not run.failed, run.output

@@ -16,7 +16,12 @@ if TYPE_CHECKING:
 
 TOOLS = __file__.rsplit(os.sep, 2)[0]
 
-_ADAPTERS = {"_pytest.config": "for_pytest", "unittest": "for_unittest", "doctest": "for_doctest"}
+_ADAPTERS = {
+    "_pytest.config": "for_pytest",
+    "unittest": "for_unittest",
+    "doctest": "for_doctest",
+    "coverage.inorout": "for_coverage",
+}
 _DOCTEST_MAIN = f"from {__package__}.for_doctest import main; raise SystemExit(main())"
 
 
