@@ -443,9 +443,14 @@ jobs:
     steps: [{run: pytest, working-directory: "./src/${{ matrix.package }}/"}]
 """
     write_files(tmp_path, {".github/workflows/ci.yml": workflow})
-    job = find_test_job(tmp_path, Known(directory="src/git"), [])
+    read = {"src/git/pyproject.toml": "[project]", "src/web/package.json": "{}"}.get
+    job, other = (
+        find_test_job(tmp_path, Known(directory=folder, read=read), [])
+        for folder in ("src/git", "src/web")
+    )
 
     assert (job.name, job.folder, job.gaps) == ("test (git)", "src/git", ())
+    assert other is None
     assert [job.skip for job in all_jobs(tmp_path, Known())] == [
         "its folder depends on matrix.package"
     ]

@@ -51,7 +51,7 @@ from selfdebug.bot.errors import ConfigError
 from selfdebug.bot.sanitize import single_line
 from selfdebug.bot.yamlfile import MAX_BYTES, Value
 from selfdebug.sandbox.contract import RUNNER_TEMP, WORKSPACE, Service
-from selfdebug.sandbox.languages.registry import DEFAULT
+from selfdebug.sandbox.languages.registry import DEFAULT, LANGUAGES
 
 # A job's services, and the image that it runs in.
 
@@ -483,19 +483,26 @@ def _legs(key: str, job: Table, scope: Scope, known: Known) -> list[_Choice]:
         at_hand = any(known.has_python(version) for version in versions if version)
         return bool(_other_system(job, leg, scope)), _oddities(leg), not at_hand
 
-    legs = [_in_folder(job, leg, scope, known.directory) for leg in _legs_of(job, scope)]
+    legs = [_in_folder(job, leg, scope, known) for leg in _legs_of(job, scope)]
     best = sorted(legs, key=rank)
     return [_Choice(key, job, leg, _names_of(key, job, leg, scope)[0], len(legs)) for leg in best]
 
 
-def _in_folder(job: Table, leg: _Leg, scope: Scope, folder: str) -> _Leg:
-    """A computed matrix often lists a monorepo's projects, so the folder gives its value."""
-    holders = (mapping(job.get("defaults")).get("run"), *items(job.get("steps"))[:MAX_STEPS])
-    for holder in holders if folder and leg.caveat else ():
-        pattern = fill(
-            text(mapping(holder).get("working-directory")), {**scope, "matrix": leg.values}
-        )
-        if unknown_in(pattern) and (found := _as_named(leg, posixpath.normpath(pattern), folder)):
+def _in_folder(job: Table, leg: _Leg, scope: Scope, known: Known) -> _Leg:
+    """A computed matrix often lists the projects of one language, so the folder gives its value."""
+    if not (known.directory and leg.caveat):
+        return leg
+    steps = [mapping(step) for step in items(job.get("steps"))[:MAX_STEPS]]
+    said = "\n".join(text(step.get("run") or step.get("uses"))[:1000] for step in steps)
+    files = (
+        name for each in LANGUAGES if each.commands.search(said) for name in each.project_files
+    )
+    if not any(known.read(f"{known.directory}/{name}") for name in files):
+        return leg
+    for holder in (mapping(mapping(job.get("defaults")).get("run")), *steps):
+        folder = fill(text(holder.get("working-directory")), {**scope, "matrix": leg.values})
+        found = unknown_in(folder) and _as_named(leg, posixpath.normpath(folder), known.directory)
+        if found:
             return found
     return leg
 
