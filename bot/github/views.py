@@ -15,7 +15,7 @@ from selfdebug.bot.records.run import (
     Round,
     RunRecord,
 )
-from selfdebug.bot.records.wording import check_commands, rate_rows, review_lists, suite_count
+from selfdebug.bot.records.wording import check_commands, cost, rate_rows, review_lists, suite_count
 from selfdebug.bot.sanitize import counted
 
 MAX_PATCH = 30_000
@@ -330,12 +330,10 @@ def _result(attempt: Round) -> str:
 
 def _account(record: RunRecord, summary: str) -> str:
     usage = record.usage
-    cost = "no model calls"
+    spent = "no model calls"
     if usage.calls or usage.tokens:
-        cost = f"{'about ' if usage.estimated else ''}{counted(usage.tokens, 'token')} "
-        cost += f"in {counted(usage.calls, 'call')}"
-        cost += "" if usage.dollars is None else f", ${usage.dollars:.4f}"
-    facts = [f"Cost: {cost}; {record.seconds:.0f} s"]
+        spent = f"{cost(usage)} in {counted(usage.calls, 'call')}"
+    facts = [f"Cost: {spent}; {record.seconds:.0f} s"]
     if author := record.model or record.programmer:
         facts.append(f"Programmer: {md.code(author)}")
     if setting := record.setting:

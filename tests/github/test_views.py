@@ -75,7 +75,7 @@ def test_the_body_owns_up_to_everything_that_weakens_the_proof():
         "Not run: 3.9",
         "\nFixes #4\n",
         "CI may not have run",
-        "about 5 tokens in 1 call, $0.2500",
+        "about 5 tokens, $0.2500 in 1 call",
     ]:
         assert expected in body
     assert "not touched" not in body

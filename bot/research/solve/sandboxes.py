@@ -1,7 +1,6 @@
 """Tests samples of code in sandboxes that stay open. Nothing carries over between samples."""
 
 import json
-import os
 import secrets
 import shlex
 import threading
@@ -26,6 +25,7 @@ from selfdebug.sandbox.contract import (
 from selfdebug.sandbox.files import temporary_folder
 from selfdebug.sandbox.job.environment import Environment
 from selfdebug.sandbox.prepare import prepare
+from selfdebug.sandbox.runner.runner import usable_cores
 
 _START_SECONDS = 60
 _ENV = {
@@ -75,8 +75,7 @@ class SandboxPool:
             on_warning=on_warning,
             cancelled=cancelled,
         )
-        affinity = getattr(os, "sched_getaffinity", None)
-        self.cores: int = len(affinity(0)) if affinity else os.cpu_count() or 1
+        self.cores = usable_cores()
         self._turns = threading.Semaphore(self.cores)
         self._lock, self._installing = threading.Lock(), threading.Lock()
         self._held = ExitStack()
