@@ -32,7 +32,6 @@ from tests.support.jobs import (
 )
 from tests.support.model import call, edit
 from tests.support.repos import commit, git, make_repo
-from tests.support.sweeps import NO_FIX
 
 pytestmark = pytest.mark.slow
 
@@ -330,7 +329,7 @@ def test_a_renewed_lock_does_not_take_an_update_back(fix, model, tmp_path):
     repo = make_repo(tmp_path / "calc", LOCKED | {"uv.lock": STALE_LOCK.replace("1.0", "2.0")})
     update = Change(title="Bump", base=git(repo, "rev-parse", "HEAD"), is_update=True)
     commit(repo, {"uv.lock": STALE_LOCK.replace("1.0", "3.0")})
-    model.will_reply(NO_FIX)
+    model.will_reply("DECLINE: only the update is wrong.")
 
     record = fix({}, "test", "uv sync --locked", "install", change=update)
 
@@ -456,6 +455,8 @@ def test_a_job_is_named_by_its_key_and_its_python(tmp_path):
     job = {"strategy": {"matrix": {"py": ["3.10", "3.13"]}}, "steps": [python, UNITTEST]}
     repo = make_repo(tmp_path / "calc", workflow(test=job))
 
-    assert find_job(repo, "test", "3.13") == CIJob(workflow=WORKFLOW, name="test (3.13)")
+    assert find_job(repo, "test", "3.13") == CIJob(
+        workflow=WORKFLOW, name="test (3.13)", was_run=False
+    )
     with pytest.raises(SelfdebugError, match="give one of test"):
         find_job(repo, "tset")
