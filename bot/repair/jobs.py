@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cache, cached_property, partial, reduce
+from itertools import takewhile
 from pathlib import Path
 
 from selfdebug.bot.ci.environment import machine_for
 from selfdebug.bot.ci.failed_job import CIJob
 from selfdebug.bot.ci.recipe import Machine, read_text, resolve
 from selfdebug.bot.ci.workflows.document import read_document, read_file, triggers
-from selfdebug.bot.ci.workflows.job import NOT_TESTS, JobRecipe, Known
+from selfdebug.bot.ci.workflows.job import NOT_TESTS, JobRecipe, Known, installs
 from selfdebug.bot.ci.workflows.reader import all_jobs
 from selfdebug.bot.config import Config
 from selfdebug.bot.config import Project as RecipeKeys
@@ -149,14 +150,17 @@ class Jobs:
                 self._left[job] = cannot_run(job.name, error)
                 continue
             red = targets(task, baseline)
-            if red and not task.step and not self._is_the_repos(red[0][0]):
+            if red and not task.step and not self._is_the_repos(red[0][0], job):
                 note = f"{shown(red[0][0].id)} fails here: {cause_of(red[0][0])}"
                 self._left[job] = JobResult(job.name, False, single_line(note, 200))
             else:
                 yield job, baseline
 
-    def _is_the_repos(self, failure: TestResult) -> bool:
+    def _is_the_repos(self, failure: TestResult, job: Project) -> bool:
         """Where the tests work another way, a job that cannot get going may lack something here."""
+        earlier = takewhile(lambda pair: pair[0].id != failure.step, job.runner.environment.steps)
+        if self.projects.tested and any(seen.skip and installs(step) for step, seen in earlier):
+            return False
         if not failure.check:
             # Where `setup` makes it pass, the job's own install is what does not work here.
             own = [p.unpatched for p in self.projects.tested if not p.runs_its_steps]

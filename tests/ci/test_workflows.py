@@ -125,6 +125,7 @@ def test_only_the_jobs_that_a_change_starts_are_listed(tmp_path):
               - {uses: actions/checkout@v5, with: {path: own}}
               - run: pytest b
           wheels: {steps: [run: ./prepare.sh, uses: pypa/cibuildwheel@v3]}
+          sum: {steps: [{uses: actions/download-artifact@v5, with: {pattern: c-*}}, run: make]}
         """,
     )
 
@@ -135,6 +136,7 @@ def test_only_the_jobs_that_a_change_starts_are_listed(tmp_path):
         "downstream": "it needs the repo a/b",
         "beside": "it needs the repo a/b",
         "wheels": "the action pypa/cibuildwheel is not run",
+        "sum": "it gathers what other jobs built",
     }
     assert find_test_job(tmp_path, known, []) is None
 
@@ -454,3 +456,22 @@ jobs:
     assert [job.skip for job in all_jobs(tmp_path, Known())] == [
         "its folder depends on matrix.package"
     ]
+
+
+def test_a_computed_list_of_pythons_is_the_one_that_the_package_declares(tmp_path):
+    workflows(
+        tmp_path,
+        ci="""
+        on: push
+        jobs:
+          test:
+            strategy: {matrix: {python: "${{ fromJson(needs.build.outputs.pythons) }}"}}
+            steps: [run: "nox --python ${{ matrix.python }}"]
+        """,
+    )
+    declared = [f"Programming Language :: Python :: {each}" for each in ("3", "3.9", "3.12")]
+    known = Known(read=lambda _: f"classifiers = {declared}", has_python="3.12".__eq__)
+
+    legs = [(leg.name, leg.python, *scripts(leg)) for leg in all_jobs(tmp_path, known)]
+
+    assert legs == [(f"test ({v})", v, f"nox --python {v}") for v in ("3.12", "3.9")]

@@ -178,6 +178,18 @@ def test_a_step_that_cannot_import_the_repos_own_module_is_red(fix, model):
     assert record.outcome is Outcome.FIXED, record.message
 
 
+def test_a_job_whose_install_cannot_run_here_is_not_called_red(fix, model):
+    wants = (
+        "import os, unittest\nclass A(unittest.TestCase):\n    def test_it(self): os.stat('lib')"
+    )
+    wide = ["absent-tool install lib", "python -m unittest with_lib"]
+
+    record = fix(GREEN | {"with_lib.py": wants} | workflow(test=[UNITTEST], wide=wide))
+
+    assert (record.outcome, model.requests) == (Outcome.ALREADY_GREEN, []), record.message
+    assert "with_lib.A.test_it fails here" in record.message
+
+
 def test_another_jobs_broken_install_is_named(fix):
     install = "echo 'ERROR: No matching distribution found for tidy==9'; exit 1"
     elsewhere = {f"w{n}": {"runs-on": "windows-latest", "steps": [UNITTEST]} for n in range(12)}

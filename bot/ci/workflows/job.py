@@ -22,6 +22,11 @@ _RUNS_TESTS = re.compile(
 _ONLY_PREPARES = re.compile(
     r"(?<!no-)\b(?:install|sync|notest)\b|^\s*(?:#|(?:echo|mkdir|cd|cp|rm|test|docker) )"
 )
+_INSTALLS = re.compile(r"\binstall\b|\b(?:uv|pip|pdm|poetry|pipenv|rye)[ -]sync\b|\bnpm ci\b")
+
+
+def installs(step: Step) -> bool:
+    return bool(_INSTALLS.search(step.script))
 
 
 def looks_like_tests(step: Step) -> bool:

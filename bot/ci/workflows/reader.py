@@ -285,10 +285,13 @@ MAX_JOBS = 100
 MAX_SEARCHED = 40
 MAX_LEGS_READ = 12
 _LIKELY_FILE = re.compile(r"test|\bci\b|python|build|main")
-_DOES_THE_WORK = re.compile(r"cibuildwheel|maturin-action|build-push-action|codeql-action|codspeed")
+_DOES_THE_WORK = re.compile(
+    r"cibuildwheel|maturin-action|build-push-action|build-and-inspect|codeql-action|codspeed"
+)
 """The steps around these actions only prepare for them."""
 _ONLY_TALKS = re.compile(r"\s*+(?:#.*|(?:echo|exit) [^(`]*)?")
 _PYTHON_KEY = re.compile(r"py(?:thon)?(?:[-_]?v(?:er(?:sion)?)?)?")
+_CLASSIFIER = re.compile(r"Programming Language :: Python :: (3\.\d\d?)\b")
 _SYSTEMS = {"windows": "Windows", "macos": "macOS"}
 _UNUSUAL = re.compile(
     r"pypy|graal|\dt\b|-dev\b|nightly|beta|alpha|bench|lowest|min\b|main\b|^true$"
@@ -483,9 +486,20 @@ def _legs(key: str, job: Table, scope: Scope, known: Known) -> list[_Choice]:
         at_hand = any(known.has_python(version) for version in versions if version)
         return bool(_other_system(job, leg, scope)), _oddities(leg), not at_hand
 
-    legs = [_in_folder(job, leg, scope, known) for leg in _legs_of(job, scope)]
+    placed = (_in_folder(job, leg, scope, known) for leg in _legs_of(job, scope))
+    legs = [each for leg in placed for each in _on_each_python(leg, known)][:MAX_LEGS]
     best = sorted(legs, key=rank)
     return [_Choice(key, job, leg, _names_of(key, job, leg, scope)[0], len(legs)) for leg in best]
+
+
+def _on_each_python(leg: _Leg, known: Known) -> list[_Leg]:
+    """A computed list of Pythons is, as a rule, the one that the package declares."""
+    keys = (k for k, v in leg.values.items() if _PYTHON_KEY.fullmatch(k) and unknown_in(as_text(v)))
+    if not (key := next(keys, "")):
+        return [leg]
+    declared = _CLASSIFIER.findall(known.read(posixpath.join(known.directory, "pyproject.toml")))
+    values = (type(leg.values)(leg.values | {key: each}) for each in dict.fromkeys(declared))
+    return [replace(leg, values=each) for each in islice(values, MAX_LEGS_READ)] or [leg]
 
 
 def _in_folder(job: Table, leg: _Leg, scope: Scope, known: Known) -> _Leg:

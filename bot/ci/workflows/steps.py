@@ -26,7 +26,7 @@ from selfdebug.bot.ci.workflows.expressions import (
     holds,
     unknown_in,
 )
-from selfdebug.bot.ci.workflows.job import Gap, JobRecipe, Known, Origin, looks_like_tests
+from selfdebug.bot.ci.workflows.job import Gap, JobRecipe, Known, Origin, installs, looks_like_tests
 from selfdebug.bot.ci.workflows.publishing import step_publishes
 from selfdebug.bot.sanitize import single_line
 from selfdebug.bot.yamlfile import Value, read_yaml
@@ -43,7 +43,6 @@ _SHELLS = {
 }
 _SECRET = re.compile(r"\$\{\{ (secrets\.[^ }]*|github\.token)")
 _HAS_VARIABLE = re.compile(r"\$\{\{ github\.(sha|ref|ref_name|repository|run_id|run_number) \}\}")
-_INSTALLS = re.compile(r"\binstall\b|\b(?:uv|pip|pdm|poetry|pipenv|rye)[ -]sync\b")
 
 
 @dataclass
@@ -146,6 +145,8 @@ class Walk:
             self._skip = self._skip if "if" in raw else step.skip
         if "download-artifact" in uses and step.skip:
             self._missing = "it may need what another job built"
+            if "pattern" in mapping(raw.get("with")):
+                self._skip = self._skip or "it gathers what other jobs built"
         place = text(raw.get("working-directory") or frame.defaults.get("working-directory"))
         if (what := unknown_in(fill(place, scope))).startswith("matrix."):
             self._skip = self._skip or f"its folder depends on {what}"
@@ -195,7 +196,7 @@ class Walk:
         named = (scope["env"].get(name, "") for name in set(re.findall(r"\$\{?(\w+)", script)))
         secret = _SECRET.search(" ".join([script, *own, *named]))
         # Tests and installs are often given a token that they can do without.
-        is_needed = step.was_red or looks_like_tests(step) or _INSTALLS.search(script)
+        is_needed = step.was_red or looks_like_tests(step) or installs(step)
         unknown = unknown_in(" ".join([script, *own]))
         skip = effect.skip
         if secret and (_SECRET.search(script) or not is_needed):
