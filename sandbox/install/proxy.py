@@ -9,7 +9,7 @@ import selectors
 import socket
 import ssl
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack, closing, suppress
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPResponse
@@ -116,6 +116,8 @@ def _tls(trust: str | bool) -> ssl.SSLContext:
 
 
 MOST_REFUSALS = 3
+MOST_IN_VAIN = 300
+"""Requests in a row that get nowhere. Turned away, npm asks again for ever."""
 NOT_PASSED_ON = ("host", "connection", "keep-alive", "upgrade", "te", "expect", "proxy-")
 
 
@@ -131,6 +133,7 @@ class Proxy:
         self.trouble = ""
         """Which connection last failed, and the remedy."""
         self.was_used = False
+        self.in_vain = 0
         self.reached: set[str] = set()
         self._room = threading.Semaphore(2 * CONNECTIONS)
         self._resolved: dict[str, list[IP]] = {}
@@ -146,7 +149,7 @@ class Proxy:
 
     def share(self, channel: Channel) -> Channel:
         """The same channel, with the connections that arrive over it served here."""
-        return _SharedChannel(channel, self.connect)
+        return _SharedChannel(channel, self)
 
     def connect(self, target: bytes = b"") -> socket.socket:
         """A connection to the proxy, or through it to `target` if that is a HOST:PORT."""
@@ -269,8 +272,11 @@ class _ProxyHandler(BaseHTTPRequestHandler):
         pass
 
     def _reach(self, origin: Origin | None) -> socket.socket | None:
+        self.server.in_vain += 1
         try:
-            return self.server.reach(origin, self.server.upstream(origin))
+            remote = self.server.reach(origin, self.server.upstream(origin))
+            self.server.in_vain = 0
+            return remote
         except Refused:
             self.send_error(HTTPStatus.FORBIDDEN, "Not an allowed package host")
         except (OSError, HTTPException):
@@ -284,15 +290,15 @@ _POLL_SECONDS = 0.05
 class _SharedChannel:
     """The channel to `selfdebug_confined`, which also carries the install's connections."""
 
-    def __init__(self, channel: Channel, connect: Callable[[bytes], socket.socket]) -> None:
-        self._channel = channel
+    def __init__(self, channel: Channel, proxy: Proxy) -> None:
+        self._channel, self._proxy = channel, proxy
         self._unread = bytearray()
         self._is_closed = False
         self._writing = threading.Lock()
         self._supervisor, other_end = socket.socketpair()
         streams = Multiplexer(self._read, self._write)
         streams.attach(SUPERVISOR, other_end)
-        self._reader = threading.Thread(target=streams.run, args=(connect,), daemon=True)
+        self._reader = threading.Thread(target=streams.run, args=(proxy.connect,), daemon=True)
         self._reader.start()
 
     def send(self, data: memoryview, seconds: float) -> int:
@@ -305,6 +311,8 @@ class _SharedChannel:
             raise EOFError from error
 
     def receive(self, seconds: float) -> bytes:
+        if self._proxy.in_vain > MOST_IN_VAIN:
+            raise EOFError  # That ends the command, and the next gets a new supervisor.
         self._supervisor.settimeout(seconds)
         try:
             if data := self._supervisor.recv(CHUNK):
@@ -321,7 +329,9 @@ class _SharedChannel:
         self._reader.join()
         self._supervisor.close()
         with self._writing:
-            return self._channel.close()
+            said = self._channel.close()
+        is_stopped, self._proxy.in_vain = self._proxy.in_vain > MOST_IN_VAIN, 0
+        return "It kept asking for a host that it cannot reach." if is_stopped else said
 
     def _read(self, size: int) -> bytes:
         while len(self._unread) < size:

@@ -61,3 +61,19 @@ def test_a_coverage_gate_measures_only_what_it_does_in_ci(kind, tmp_path):
         run = runner.run({})
 
     assert len(run.passed) == 3 and not run.failed, run.output
+
+
+def test_an_install_that_never_takes_no_for_an_answer_is_stopped(kind, tmp_path):
+    insists = """
+        import contextlib, urllib.request
+        while True:
+            with contextlib.suppress(OSError):
+                urllib.request.urlopen("http://packages.invalid/")
+        """
+    steps = "\n- run: python install.py\n- run: python -m unittest"
+    files = {"install.py": insists, "calc.py": RED, "test_calc.py": TEST_ADD}
+    with running(kind, tmp_path, steps, files, {"SELFDEBUG_PACKAGE_HOSTS": ""}) as runner:
+        run = runner.run({})
+
+    assert run.failed == {ADD}
+    assert "may not reach packages.invalid" in run.results["check: python install.py"].message
