@@ -48,9 +48,8 @@ OUTPUT_KEPT = 8000
 _SETUP_ADVICE = "; give commands that work as `setup` in .github/selfdebug.yml"
 _STAGING = re.compile(r"(^|/)build/(lib|bdist|temp)[^/]*$")
 # A step makes these anew. It would trip over the old ones, or skip the work and so its warnings.
-_REBUILT = re.compile(
-    rf"{_STAGING.pattern}|(^|/)(dist|wheelhouse)/[^/]*\.(whl|tar\.gz)$|\.doctree$"
-)
+_ARCHIVE = re.compile(r"(^|/)(dist|wheelhouse)/[^/]*\.(whl|tar\.gz)$")
+_REBUILT = re.compile(rf"{_STAGING.pattern}|{_ARCHIVE.pattern}|\.doctree$")
 _PIP_DATE = "PIP_UPLOADED_PRIOR_TO"
 _ONLY_NOW = re.compile(rf"^SELFDEBUG_|^{_PIP_DATE}$|(?i:_proxy)$")
 _LACKS_DATES = re.compile(r"missing an upload date|has no publish time|upload-time metadata")
@@ -110,6 +109,8 @@ class Facts:
     """The recipe's, unless an index or a step could not keep to it."""
     edits_tree: bool = False
     """A step changed the repo's own files, so tests cannot run without the steps."""
+    builds_package: bool = False
+    """The package is not kept, so a step that uses it needs the one that builds it."""
     had_outage: bool = False
     system_packages: Sequence[str] = ()
     unlike_ci: Sequence[str] = ()
@@ -139,6 +140,7 @@ class FirstRun:
     fetch: Sequence[str]
     """Commands that download what the test runner would, had it run."""
     _had_outage: bool = False
+    _builds_package: bool = False
     _date: str = ""
 
     def build(self, target: Path) -> bytes:
@@ -175,6 +177,7 @@ class FirstRun:
             hosts=sorted(proxy.reached) if proxy and is_whole else (),
             date=self._date,
             edits_tree=bool(steps) and self._restore_source(folder, began),
+            builds_package=self._builds_package,
             had_outage=self._had_outage,
             system_packages=[*asked.split(), *lacking],
             unlike_ci=unlike_ci,
@@ -407,6 +410,7 @@ class FirstRun:
         for name, _ in list(files.walk(used, lambda n: n.count("/") > 4 and "doctrees" not in n)):
             if _REBUILT.search(name) and not os.path.lexists(source / name):
                 files.remove(used / name)
+                self._builds_package |= bool(_ARCHIVE.search(name))
 
         def moved(name: str) -> bool:
             if files.is_ignored(name):

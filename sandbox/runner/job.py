@@ -191,7 +191,8 @@ class _Replay:
 
     def _is_needless(self, step: Step, seen: Seen) -> bool:
         """For a later step's sake, a linter need not run, nor a download that builds nothing."""
-        builds = bool(self.changes) and self.sandbox.job.stage.kit.language.virtualenv
+        job = self.sandbox.job
+        builds = job.facts.builds_package or (self.changes and job.stage.kit.language.virtualenv)
         is_download = seen.was_online and not (builds or seen.left_running)
         return is_download or not split_checks(step.script)[1]
 

@@ -77,3 +77,18 @@ def test_an_install_that_never_takes_no_for_an_answer_is_stopped(kind, tmp_path)
 
     assert run.failed == {ADD}
     assert "may not reach packages.invalid" in run.results["check: python install.py"].message
+
+
+def test_a_package_is_built_again_for_the_step_that_unpacks_it(kind, tmp_path):
+    steps = """
+- run: python fetch.py; mkdir dist; tar czf dist/calc.tar.gz calc.py
+- run: tar xf dist/calc.tar.gz && rm README
+- run: python -m unittest
+"""
+    fetch = (
+        "import urllib.request as web\ntry: web.urlopen('http://a.invalid')\nexcept OSError: pass"
+    )
+    files = {"README": "Gone.", "fetch.py": fetch, "calc.py": RED, "test_calc.py": TEST_ADD}
+    with running(kind, tmp_path, steps, files, {"SELFDEBUG_PACKAGE_HOSTS": ""}) as runner:
+        assert runner.run({}, [ADD]).failed == {ADD}
+        assert not runner.environment.runs_once
