@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol
 
@@ -35,6 +36,8 @@ class Job(Protocol):
     @property
     def runner(self) -> TestRunner: ...
     @property
+    def green_at_first(self) -> SuiteRun | None: ...
+    @property
     def unpatched(self) -> SuiteRun: ...
     @property
     def surroundings(self) -> Surroundings: ...
@@ -62,6 +65,8 @@ class WholeCI:
         self._home, self._baseline, self._touched_by = home, baseline, touched_by
         self._jobs, self._also_red = jobs, also_red
         self._cannot_run: dict[Job, SandboxError] = {}
+        self._compared: set[Job] = set()
+        """These are run without the patch too."""
         self._objector = home
         """The job that turned the last patch down."""
 
@@ -142,6 +147,8 @@ class WholeCI:
 
     def _keep_green(self, job: Job, title: str, folder: str, proven: Proven) -> Proven | Rejection:
         """Runs it without the patch and with it. A project has a `folder`, and a job has none."""
+        if not folder and (green := self._still_green(job, title, proven.changes)):
+            return _listing(proven, result_of(job, green, ()))
         before = self._unpatched(job, title)
         if isinstance(before, SandboxError):
             # A job is left to CI. Nothing says that CI tests a project.
@@ -183,6 +190,26 @@ class WholeCI:
             why = f"it goes on to fail at {shown(beyond[0].id)}: {cause_of(beyond[0])}"
             return _unproven(proven, job, title, folder, why)
         return _listing(_counting(proven, after), result_of(job, after, lacking))
+
+    def _still_green(self, job: Job, title: str, changes: Changes) -> SuiteRun | None:
+        """A job with no tests has run once without the patch, which will do if nothing differs."""
+        if job in self._cannot_run or job in self._compared:
+            return None
+        job.say(f"Running {title}")
+        try:
+            first = job.green_at_first
+        except SandboxError as error:
+            if error.retryable:
+                raise
+            self._cannot_run[job] = error
+            return None
+        if first:
+            with suppress(SandboxError), job.runner.fresh() as runner:
+                after = runner.run(changes)
+                if after.complete and not after.failed and after.passed == first.passed:
+                    return after
+        self._compared.add(job)
+        return None
 
     def _unpatched(self, job: Job, title: str) -> SuiteRun | SandboxError:
         if job not in self._cannot_run:

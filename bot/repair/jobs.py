@@ -74,6 +74,7 @@ class Jobs:
     may_search: bool
     """False if the user names a command, a folder or a job: that is all that is asked about."""
     _made: dict[tuple[str, str, str], Project] = field(default_factory=dict)
+    _begun: set[Project] = field(default_factory=set)
     _left: dict[Project, JobResult] = field(default_factory=dict)
     """The jobs in which the search can trust nothing."""
 
@@ -141,9 +142,13 @@ class Jobs:
             if isinstance(job, JobResult) or job in self._left:
                 continue
             try:
-                if not job.has_baseline:
+                if job not in self._begun:
+                    self._begun.add(job)
                     job.say(f"Running CI's job {job.name}")
-                baseline = job.baseline(task)
+                green = job.green_at_first
+                baseline = (
+                    Baseline(suite=green, test_files=frozenset()) if green else job.baseline(task)
+                )
             except _CANNOT_RUN as error:
                 if error.retryable:
                     raise

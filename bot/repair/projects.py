@@ -22,6 +22,7 @@ from selfdebug.sandbox.contract import Changes, SandboxError, SandboxOptions, So
 from selfdebug.sandbox.job.steps import OWN
 from selfdebug.sandbox.languages.python.interpreters import satisfies
 from selfdebug.sandbox.results import SuiteRun
+from selfdebug.sandbox.runner.job import green_first_run
 from selfdebug.sandbox.runner.rebuilds import Rebuilds
 from selfdebug.sandbox.runner.runner import SandboxPool, TestRunner, can_spare
 
@@ -142,6 +143,10 @@ class Project:
     @property
     def has_baseline(self) -> bool:
         return self._baseline is not None
+
+    @cached_property
+    def green_at_first(self) -> SuiteRun | None:
+        return green_first_run(self.runner.sandbox)
 
     @cached_property
     def unpatched(self) -> SuiteRun:

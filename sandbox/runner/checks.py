@@ -174,11 +174,14 @@ def judge(command: str, watched: Watched, root: str, directory: str) -> tuple[Te
     )
 
 
+_NO_ERROR = re.compile(r"(?i:warning)|SKIPPED|XFAIL")
+
+
 def _headline(output: str, places: Sequence[Place]) -> str:
     lines = output.split("\n")
     if not places:
         return lines[-1]
-    first = min(places, key=lambda at: (not at.line, lines[at.row].lower().startswith("warning")))
+    first = min(places, key=lambda at: (not at.line, bool(_NO_ERROR.match(lines[at.row]))))
     text = lines[first.row].strip()
     if text.startswith("-->") and first.row:
         return f"{first.path}:{first.line}: {lines[first.row - 1].strip()}"

@@ -62,6 +62,23 @@ def warm_command(job: Environment) -> str:
     return (f"python {found[1]}" if found[1] else "pytest") + words[found.end() :] if found else ""
 
 
+def green_first_run(sandbox: JobSandbox) -> SuiteRun | None:
+    """The first run's results, if they are all there is to know: no test waits, and none is red."""
+    job, steps, results = sandbox.job, sandbox.new_pass(), {}
+    if job.venv or job.processes or job.written != job.recipe.steps:
+        return None
+    for written, seen in job.steps:
+        if seen.failure and not seen.skip:
+            return None
+        if steps.filled(written):
+            name, status = written.id, Status.SKIPPED if seen.skip else Status.PASSED
+            results[name] = TestResult(
+                id=name, step=name, status=status, message=seen.skip, check=True
+            )
+        steps.note(written, seen.told, ())
+    return replace(_NOTHING, results=results)
+
+
 def run_job(
     sandbox: JobSandbox,
     changes: Changes,

@@ -18,6 +18,7 @@ from selfdebug.bot.repair import loop
 from selfdebug.bot.repair.jobs import find_job
 from selfdebug.bot.repair.workspace import Workspace
 from selfdebug.sandbox.languages.python.interpreters import HostPythons
+from selfdebug.sandbox.runner import runner
 from tests.support.jobs import (
     FIX,
     GREEN,
@@ -188,6 +189,21 @@ def test_a_job_whose_install_cannot_run_here_is_not_called_red(fix, model):
 
     assert (record.outcome, model.requests) == (Outcome.ALREADY_GREEN, []), record.message
     assert "with_lib.A.test_it fails here" in record.message
+
+
+def test_a_green_job_with_no_tests_runs_once_on_each_tree(fix, model, monkeypatch):
+    replayed, replay = [], runner.run_job
+
+    def noting(sandbox, changes, *more, **options):
+        replayed.extend([] if sandbox.job.processes else [bool(changes)])
+        return replay(sandbox, changes, *more, **options)
+
+    monkeypatch.setattr(runner, "run_job", noting)
+    model.will_reply(FIX)
+
+    record = fix(RED | workflow(test=[UNITTEST], smoke=["python calc.py"]))
+
+    assert JobResult("smoke", True, "") in record.proof.jobs and replayed == [True]
 
 
 def test_another_jobs_broken_install_is_named(fix):
