@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
@@ -27,7 +27,9 @@ from selfdebug.bot.research.bench.repos import Rating, for_rating, rating_of
 from selfdebug.bot.sanitize import single_line
 from selfdebug.bot.settings import Settings
 from selfdebug.bot.snapshot import find_root, take_snapshot
-from selfdebug.sandbox.contract import Changes, SandboxError
+from selfdebug.bot.text import decode
+from selfdebug.bot.tree import SourceTree
+from selfdebug.sandbox.contract import Changes, File, SandboxError
 from selfdebug.sandbox.files import temporary_folder
 from selfdebug.sandbox.languages.registry import is_lock, is_manifest, language_for_path
 from selfdebug.sandbox.results import SuiteRun
@@ -39,6 +41,7 @@ CHECKS_PER_CASE = 5
 """How many commits may go to the sandbox, for each case that is asked for."""
 _TRIES = 6
 _NO_FIX = re.compile(r"(?i)(?!.*\b(?:fix|bug))\W*(?:feat|add|implement|introduce|refactor)")
+_UNKNOWN_NAME = ("ImportError", "AttributeError", "NameError", "TypeError")
 _OWN_GIT = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 _AUTHOR = (("user.name", "selfdebug"), ("user.email", "selfdebug@example.invalid"))
 
@@ -232,16 +235,34 @@ def _make_case(before: Reproduction, commit: str) -> _Case:
             continue
         if any(red.results[test].collection for test in visible):
             continue
-        held_out = (turned - red.failed) | (expected - red.results.keys())
+        fair = expected - _needing_new_names(unfixed, before.bug.tree, fix, shown)
+        held_out = ((turned - red.failed) | (expected - red.results.keys())) & fair
         if not held_out:
             why = "has no second test to hold out"
         elif visible | _passed(red) <= runner.run({**fix, **shown}).passed:
             return _Case(
-                shown=shown, tests=tests, visible=visible, held_out=held_out, expected=expected
+                shown=shown, tests=tests, visible=visible, held_out=held_out, expected=fair
             )
         else:
             why = "the fix fails a test that would stay visible"
     raise _Unfit(why)
+
+
+def _needing_new_names(
+    unfixed: SuiteRun, old: SourceTree, fix: Changes, shown: Changes
+) -> frozenset[str]:
+    """Tests of a name that the fix made up, such as a helper's. No other patch could know it."""
+    known = _names([*map(old.file, fix), *shown.values()])
+    new = _names(fix.values()) - known
+    return frozenset(
+        test.id
+        for test in unfixed.failures
+        if test.kind in _UNKNOWN_NAME and not new.isdisjoint(re.findall(r"'(\w+)'", test.message))
+    )
+
+
+def _names(files: Iterable[File | None]) -> set[str]:
+    return {name for file in files if file for name in re.findall(r"\w+", decode(file.data))}
 
 
 def _splits(

@@ -36,8 +36,10 @@ def repo(tmp_path):
     }
     repo = make_repo(tmp_path / "slugs", files)
     fix = {
-        "slugs.py": f"def slug(text):\n{RIGHT}\n",
+        "slugs.py": f"def slug(text):\n{RIGHT}\n\n\n_stripes = 2\n",
         "tests/test_slugs.py": NEW_TESTS,
+        # No other patch could know this name, so the test counts for nothing.
+        "tests/test_z.py": "import slugs\n\n\ndef test_inside():\n    assert slugs._stripes\n",
         "tests/zebra.txt": "zebra\n",
         "CHANGELOG.md": "Zebra gaps are closed.\n",
     }
@@ -75,7 +77,7 @@ def test_a_right_fix_passes_tests_that_it_never_saw(selfdebug, model, repo):
 
 def test_a_green_fix_that_fails_a_held_out_test_is_wrong(selfdebug, model, repo):
     tidied = {
-        "slugs.py": f"def slug(text):\n{RIGHT}  # Any white space.\n",
+        "slugs.py": f"def slug(text):\n{RIGHT}  # Any white space.\n\n\n_stripes = 2\n",
         "tests/test_more.py": OLD_TESTS,
     }
     commit(repo, tidied, "Tidy up")
