@@ -50,7 +50,7 @@ _NAME = re.compile(r"\b[A-Z][A-Z0-9_]{2,80}\b")
 _OF_THE_SESSION = re.compile(
     r"HOME|PATH|PWD|OLDPWD|SHELL|USER|LOGNAME|HOSTNAME|TERM\w*|COLORTERM|EDITOR|VISUAL|PAGER|LANG\w*"
     r"|LC_\w+|TZ|TMP\w*|TEMP|DISPLAY|COLUMNS|LINES|NO_COLOR|(?:XDG|SSH|PYTEST|UV|PIP)_\w+|PYTHON\w*"
-    r"|VIRTUAL_ENV"
+    r"|VIRTUAL_ENV|SELFDEBUG_\w+"
 )
 _KIND = re.compile(r"(?:\w+\.)*+([A-Z]\w*(?:Error|Exception|Warning))(?::|$)")
 _ALIKE = {"ModuleNotFoundError": "ImportError", "Failed": "AssertionError"}

@@ -161,3 +161,11 @@ def test_a_step_is_found_though_the_log_masks_a_word():
 
     assert step_named(RedStep(script="scan --all --token *** src"), steps) == steps[1].id
     assert step_named(RedStep(script="npm test"), steps) == ""
+
+
+def test_a_setting_of_ours_is_no_variable_that_tests_want(here):
+    shell = {"SELFDEBUG_PACKAGE_HOSTS": "", "SHOP_ZONE": "west"}
+    skipped = TestResult(id="a", status=Status.SKIPPED, message=f"it needs {' '.join(shell)}")
+    here = Surroundings(tree=here.tree, folder=here.folder, unpassed=shell)
+
+    assert here.wanted_by([skipped]) == ("SHOP_ZONE",)
