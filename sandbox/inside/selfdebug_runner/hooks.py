@@ -20,6 +20,7 @@ _ADAPTERS = {
     "_pytest.config": "for_pytest",
     "unittest": "for_unittest",
     "doctest": "for_doctest",
+    "django.test.runner": "for_django",
     "coverage.inorout": "for_coverage",
 }
 _DOCTEST_MAIN = f"from {__package__}.for_doctest import main; raise SystemExit(main())"
