@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from selfdebug.bot.diagnosis.bug import Bug
-from selfdebug.bot.proof.guards.edit import Edit, Refusal
+from selfdebug.bot.proof.guards.edit import Edit, Refusal, only_trims
 from selfdebug.bot.proof.guards.python_source import parse
 from selfdebug.sandbox.languages.python.syntax import Function, last_name
 from selfdebug.sandbox.languages.registry import LANGUAGES
@@ -37,7 +37,9 @@ def only_tidies(edit: Edit, bug: Bug) -> bool:
         return False
     if edit.is_python:
         return _same_python(edit)
-    return edit.rules.free_layout and _tokens(edit.old) == _tokens(edit.new)
+    if edit.rules.free_layout:
+        return _tokens(edit.old) == _tokens(edit.new)
+    return only_trims(*edit.texts)
 
 
 def _tokens(text: str) -> list[str]:
@@ -48,9 +50,11 @@ def _tokens(text: str) -> list[str]:
 
 
 def _same_python(edit: Edit) -> bool:
-    """The same but for layout, comments, annotations, and the order and surplus of imports."""
+    """The same but for layout, prose, annotations, unread names, and the order of imports."""
     old, new = parse(edit.old), parse(edit.new)
     if isinstance(old, SyntaxError) or isinstance(new, SyntaxError):
+        return False
+    if _identities(new) < _identities(old):  # `== True` lets more pass than `is True` does.
         return False
     for tree in (old, new):
         _Bare().visit(tree)
@@ -75,7 +79,10 @@ class _Bare(ast.NodeTransformer):
 
     def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> ast.AST:
         node.returns = _if_it_acts(node.returns)
-        return self.generic_visit(node)
+        if node.name.startswith("test") and ast.get_docstring(node) is not None:
+            del node.body[0]
+        self.generic_visit(node)
+        return _Unread(node).generic_visit(node)
 
     def visit_AsyncFunctionDef(self, node: ast.AsyncFunctionDef) -> ast.AST:
         return self.visit_FunctionDef(node)
@@ -105,6 +112,12 @@ class _Bare(ast.NodeTransformer):
             return ast.Expr(ast.Constant("\n".join(lines)))
         return self.generic_visit(node)
 
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        match node:
+            case ast.Compare(_, [ast.Eq() | ast.NotEq() as op], [ast.Constant(None | bool())]):
+                node.ops = [ast.Is() if isinstance(op, ast.Eq) else ast.IsNot()]
+        return self.generic_visit(node)
+
     def visit_Constant(self, node: ast.Constant) -> ast.AST:
         return ast.Constant(node.value)
 
@@ -112,6 +125,45 @@ class _Bare(ast.NodeTransformer):
         texts = [str(part.value) for part in node.values if isinstance(part, ast.Constant)]
         plain = len(texts) == len(node.values)
         return ast.Constant("".join(texts)) if plain else self.generic_visit(node)
+
+
+class _Unread(ast.NodeTransformer):
+    """Drops the names that a function binds and never reads. Their values are still computed."""
+
+    def __init__(self, function: Function) -> None:
+        self._read = set[str]()
+        for node in ast.walk(function):
+            match node:
+                case ast.Name(name, ast.Load() | ast.Del()) | ast.AugAssign(ast.Name(name)):
+                    self._read.add(name)
+                case ast.Global(names) | ast.Nonlocal(names):
+                    self._read.update(names)
+
+    def _is_unread(self, name: object) -> bool:
+        name = name.id if isinstance(name, ast.Name) else name
+        return isinstance(name, str) and self._read.isdisjoint((name, "locals", "vars", "eval"))
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        return node  # Its names are read as attributes.
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return ast.Name("_", ast.Store()) if self._is_unread(node) else node
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        is_unread = all(map(self._is_unread, node.targets))
+        return self.generic_visit(ast.Expr(node.value) if is_unread else node)
+
+    def visit_withitem(self, node: ast.withitem) -> ast.AST:
+        node.optional_vars = None if self._is_unread(node.optional_vars) else node.optional_vars
+        return self.generic_visit(node)
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
+        node.name = None if self._is_unread(node.name) else node.name
+        return self.generic_visit(node)
+
+
+def _identities(tree: ast.Module) -> int:
+    return sum(isinstance(node, ast.Is | ast.IsNot) for node in ast.walk(tree))
 
 
 def _if_it_acts(annotation: ast.expr | None) -> ast.expr | None:

@@ -112,6 +112,12 @@ class Edit(FileEdit):
         return Refusal(rule, f"{self.path}{f':{line}' if line else ''} {problem}.")
 
 
+def only_trims(old: str, new: str) -> bool:
+    """They differ only in the blanks that end lines and the file, as after the usual hooks."""
+    before, after = ([line.rstrip() for line in text.rstrip().split("\n")] for text in (old, new))
+    return before == after
+
+
 def edits_of(changes: Changes, tree: SourceTree) -> list[Edit]:
     """Files that the patch leaves as they are do not count."""
     return [

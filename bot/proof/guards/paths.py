@@ -5,9 +5,9 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from selfdebug.bot.proof.guards.edit import Refusal
+from selfdebug.bot.proof.guards.edit import Refusal, only_trims
 from selfdebug.bot.redaction import redact
-from selfdebug.bot.text import is_binary
+from selfdebug.bot.text import decode, is_binary
 from selfdebug.bot.tree import MAX_TEXT_BYTES, SourceTree
 from selfdebug.sandbox.contract import Changes, File
 
@@ -42,7 +42,7 @@ def check_paths(changes: Changes, tree: SourceTree) -> tuple[Refusal, ...]:
     for path, file in changes.items():
         problem = (
             _malformed(path)
-            or _reserved(path, tree)
+            or _reserved(path, file, tree)
             or layout.conflict(path, deleted=file is None)
             or _unwanted(path, file, tree)
         )
@@ -85,15 +85,20 @@ def _malformed(path: str) -> str:
     return ""
 
 
-def _reserved(path: str, tree: SourceTree) -> str:
+def _reserved(path: str, file: File | None, tree: SourceTree) -> str:
     names = [canonical(name) for name in path.split("/")]
     if any(map(_GIT_FOLDER.fullmatch, names)):
         return "reaches into .git"
-    if any(map(_GIT_FILE.fullmatch, names)):
+    if any(map(_GIT_FILE.fullmatch, names)) and not _is_trimmed_list(path, file, tree):
         return "changes how git treats the repo's files"
     if any(map(_INSTALLED.fullmatch, names)) or _in_virtualenv(path, tree):
         return "belongs to installed packages or tools, not to the repo's code"
     return ""
+
+
+def _is_trimmed_list(path: str, file: File | None, tree: SourceTree) -> bool:
+    old = tree.text(path) if path.rpartition("/")[2] == ".gitignore" else None
+    return bool(old and file and only_trims(old, decode(file.data)))
 
 
 def _in_virtualenv(path: str, tree: SourceTree) -> bool:

@@ -186,6 +186,32 @@ def test_an_else_may_go_only_after_a_return(end, refused):
     assert rules(inspect({"test_it.py": f"{start}    assert db\n"}, case)) == refused
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "refused"),
+    [
+        ("got = run()", "run()", False),
+        ("with run() as got: pass", "with run(): pass", False),
+        ("for n, m in run(): assert m", "for _n, m in run(): assert m", False),
+        ("assert run() == None", "assert run() is None", False),
+        ("'We recieve it.'; run()", "'We receive it.'; run()", False),
+        ("got = run()", "pass", True),
+        ("db = run(); assert db", "run(); assert db", True),
+        ("global got; got = run()", "global got; run()", True),
+        ("class Fake: size = 1", "class Fake: 1", True),
+        ("assert run() is True", "assert run() == True", True),
+    ],
+)
+def test_what_linters_ask_of_a_test_is_tidying(old, new, refused):
+    found = tidied(old, new, text=f"def test_it(db):\n    {old}\n")
+    assert found == ({"protected"} if refused else set())
+
+
+@pytest.mark.parametrize("path", ["tox.ini", "Makefile", ".gitignore", "tests/rows.csv"])
+def test_a_protected_file_may_lose_its_trailing_blanks(path):
+    assert tidied("a \nb", "a\nb\n", path, text="a \nb") == set()
+    assert tidied("a \nb", "a\n b\n", path, text="a \nb")
+
+
 def test_a_conftest_may_be_formatted_but_keeps_what_it_offers():
     assert tidied("( 4 )", "(4)", "conftest.py") == set()
     assert tidied("import sys\n", "", "conftest.py") == set()
