@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+from packaging.utils import canonicalize_name
+
 from selfdebug.bot.text import decode
 from selfdebug.bot.tree import SourceTree, is_within
 from selfdebug.sandbox.contract import Changes, File, Step
@@ -26,9 +28,22 @@ _COMMANDS = {
     "go.sum": "go mod tidy",
 }
 """Each moves no version that the manifest leaves alone."""
+_UPDATES = {
+    "uv.lock": "uv lock --upgrade-package",
+    "poetry.lock": "poetry update --lock",
+    "pdm.lock": "pdm update --no-sync",
+    "Cargo.lock": "cargo update -p",
+}
+"""Each moves one package to the newest version that the manifest allows."""
+MOST_UPDATES = 10
+_ENTRY = re.compile(r'(?m)^name = "(\w[\w.-]*)"\s+version = "(\S+)"')
 _LENIENT = "unset UV_LOCKED UV_FROZEN UV_EXCLUDE_NEWER"
 _SPEAKS_OF_A_LOCK = re.compile(r"(?i)(?<![a-z])lock(?:ed|file| file)?\b|\bgo\.sum\b")
-_BROKEN_CRATE = re.compile(r"(?m)^error: (?:could not compile|failed to download) `(\w[\w-]*)")
+_BROKEN_PACKAGE = re.compile(
+    r"(?:(?i:could not compile|failed to (?:download|build)(?: and build)?|distribution) `"
+    r"|not a problem with poetry but with |Cannot install |installation candidates for )"
+    r"(\w(?:[\w.-]*\w)?)"
+)
 _HOST = re.compile(r"\bhttps?://(?:[^\s/@\"']*+@)?([\w.-]++)")
 _PUBLIC = re.compile(
     r"pypi\.org|files\.pythonhosted\.org|registry\.(?:npmjs\.org|yarnpkg\.com)|github\.com"
@@ -60,14 +75,19 @@ class Locks:
         return {path: file for path, file in changes.items() if path not in self.renewable}
 
     def following(self, changes: Changes) -> Changes:
-        """The patch, with the locks that it edits or outdates as their tools write them."""
-        manifests = self._manifests(changes)
-        outdated = [
-            lock
-            for lock in self.renewable
-            if lock in changes or any(is_within(p, posixpath.dirname(lock)) for p in manifests)
-        ]
-        return {**self.left_out_of(changes), **self._renewed(outdated, changes)}
+        """The patch, with the locks that it edits or outdates as their tools write them.
+
+        An edit to a lock alone says which packages are to be updated.
+        """
+        manifests, written = self._manifests(changes), dict(self.left_out_of(changes))
+        for lock in self.renewable:
+            if any(is_within(path, posixpath.dirname(lock)) for path in manifests):
+                written |= self._renewed([lock], changes)
+            elif lock in changes:
+                kept = _ENTRY.findall(self.tree.changed(changes).text(lock) or "")
+                moved = (name for name, _ in set(self._entries(lock)).difference(kept))
+                written |= self._renewed([lock], changes, sorted(moved)[:MOST_UPDATES])
+        return written
 
     def blamed_by(self, step: Step, result: TestResult, changes: Changes) -> Changes:
         """The locks that a red step complains of, renewed."""
@@ -76,19 +96,31 @@ class Locks:
         named = {frame.path for frame in result.frames}
         near = [p for p in locks if p in named or posixpath.dirname(p) == step.directory]
         locks = [lock for lock in near or locks[:1] if lock not in changes]
-        for crate in _BROKEN_CRATE.findall(result.details)[:1]:
-            # Only a crate from elsewhere has a `source`.
-            entry = re.compile(rf'name = "{crate}"\s+version = \S+\s+source = ')
-            if holders := [lock for lock in locks if entry.search(self.tree.text(lock) or "")]:
-                return self._renewed(holders, changes, f"cargo update -p {crate}")
+        broken = broken_packages(result.details)
+        for lock in locks:
+            names = {name for name, _ in self._entries(lock) if canonicalize_name(name) in broken}
+            if names and (updated := self._renewed([lock], changes, sorted(names)[:MOST_UPDATES])):
+                return updated
         return self._renewed(locks, changes) if _SPEAKS_OF_A_LOCK.search(result.details) else {}
 
-    def _renewed(self, locks: Iterable[str], changes: Changes, command: str = "") -> Changes:
+    def _entries(self, lock: str) -> list[tuple[str, str]]:
+        """The name and version of each package that its tool can update."""
+        if posixpath.basename(lock) not in _UPDATES:
+            return []
+        tables = (self.tree.text(lock) or "").split("[[package]]")
+        # The repo's own crates have no `source`.
+        others = (t for t in tables if "\nsource = " in t or not lock.endswith("Cargo.lock"))
+        return [entry for table in others for entry in _ENTRY.findall(table)[:1]]
+
+    def _renewed(
+        self, locks: Iterable[str], changes: Changes, packages: Iterable[str] = ()
+    ) -> Changes:
         """The tools have the network, so they see only the manifests, which the guards read."""
         written = {}
         for lock in locks:
             step, (folder, name) = self.renewable[lock], posixpath.split(lock)
             way = shlex.quote(posixpath.relpath(f"/{folder}", f"/{step.directory}"))
+            command = "\n".join(f"{_UPDATES[name]} {package}" for package in packages)
             script = f"{_LENIENT}\ncd {way}\n{command or _COMMANDS[name]}"
             self.say(f"Renewing {lock} with {_program_for(lock)}")
             watched = self.runner.at_step(
@@ -109,6 +141,11 @@ class Locks:
     def _manifests(self, changes: Changes) -> Changes:
         exists = self.tree.paths.__contains__
         return {path: file for path, file in changes.items() if is_manifest(path, exists)}
+
+
+def broken_packages(output: str) -> set[str]:
+    """Those that a package manager could not download or build."""
+    return set(map(canonicalize_name, _BROKEN_PACKAGE.findall(output)))
 
 
 def _program_for(lock: str) -> str:

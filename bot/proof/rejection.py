@@ -51,7 +51,10 @@ def install_feedback(error: SandboxError) -> str:
 
 def lock_by_hand() -> Rejection:
     summary = "the lock file is not what its package manager writes"
-    feedback = f"The patch was refused: {summary}. Change the manifest, and the lock follows."
+    feedback = (
+        f"The patch was refused: {summary}. Change the manifest, and the lock follows; or change "
+        "only a package's version in the lock, to get the newest that the manifest allows."
+    )
     return Rejection(Verdict.REFUSED, summary, feedback)
 
 
