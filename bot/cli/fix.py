@@ -143,7 +143,7 @@ def command(
         config = config.overridden(**overrides)
         job, task = _job_and_task(issue, log)
         if job_name is not None:
-            named = find_job(root, job_name, config.python)
+            named = find_job(root, job_name, config.python, settings.environ)
             script = task.step.script if task.step else ""
             job = replace(job or named, workflow=named.workflow, name=named.name, script=script)
         task = replace(

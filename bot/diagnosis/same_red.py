@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import shutil
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -16,6 +17,7 @@ from selfdebug.bot.ci.test_names import match_tests
 from selfdebug.bot.diagnosis.failures import LIMIT_KINDS, one_line
 from selfdebug.bot.diagnosis.outline import Sources
 from selfdebug.bot.records.task import Failure, RedStep, Task
+from selfdebug.bot.redaction import secrets_in
 from selfdebug.bot.sanitize import single_line
 from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.contract import Recipe, Step
@@ -42,6 +44,9 @@ _NO_NETWORK = re.compile(
     r"|\bUnknownHostException\b"
 )
 _ERROR_LINE = re.compile(r"(?m)^(?:E {3}|[\w.]*(?:[Ee]rror|Exception): ).*")
+_NOT_FOUND = re.compile(
+    r"No such file or directory: '([^'\n]{1,300})'|([\w.+-]+): (?:command )?not found"
+)
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _POINTER_BYTES = 1024
 _READS_VARIABLE = re.compile(r"(?i)env(?:iron)?(?:\b|_)|\bconfig\(")
@@ -52,6 +57,7 @@ _OF_THE_SESSION = re.compile(
     r"|LC_\w+|TZ|TMP\w*|TEMP|DISPLAY|COLUMNS|LINES|NO_COLOR|(?:XDG|SSH|PYTEST|UV|PIP)_\w+|PYTHON\w*"
     r"|VIRTUAL_ENV|SELFDEBUG_\w+"
 )
+_OF_A_RUNNER = re.compile(r"CI|(?:GITHUB|RUNNER)_\w+")
 _KIND = re.compile(r"(?:\w+\.)*+([A-Z]\w*(?:Error|Exception|Warning))(?::|$)")
 _ALIKE = {"ModuleNotFoundError": "ImportError", "Failed": "AssertionError"}
 
@@ -65,6 +71,10 @@ class Surroundings:
     """Where the tree lies."""
     unpassed: Mapping[str, str]
     """The variables of the user's shell that tests do not get."""
+    checkout: Path | None = None
+    """The user's own, with the files that git ignores."""
+    root: str = ""
+    """Where the tree lies in the sandbox."""
 
     def lack(self, failure: TestResult, ran: Lines, in_ci: Iterable[Failure] = ()) -> str:
         """What the failure is for want of, and how to supply it; "" if it is the code's own.
@@ -76,8 +86,20 @@ class Surroundings:
         twins = [each for each in in_ci if match_tests([each], [failure.id])]
         if any(_says_the_same(twin, failure) for twin in twins):
             return ""
-        return (
-            self._file(failure, ran) or self._variable(failure, ran) or _other_kind(failure, twins)
+        lacks = self._file(failure, ran) or self._users_own(failure) or self._variable(failure, ran)
+        return lacks or _other_kind(failure, twins)
+
+    def settings_of(
+        self, red: Iterable[tuple[TestResult, Lines]], skipped: Sequence[TestResult]
+    ) -> tuple[str, ...]:
+        """The shell's variables that these tests read. Secrets aside, which only CI may have."""
+        read = "\n".join(line for test, ran in red for line in self._reads(test, ran))
+        names = self.unpassed.keys() & {*_NAME.findall(read), *self.wanted_by(skipped)}
+        return tuple(
+            name
+            for name in sorted(names)
+            if not (_OF_THE_SESSION.fullmatch(name) or _OF_A_RUNNER.fullmatch(name))
+            and not secrets_in({name: self.unpassed[name]})
         )
 
     def wanted_by(self, skipped: Sequence[TestResult]) -> tuple[str, ...]:
@@ -110,12 +132,32 @@ class Surroundings:
                 )
         return ""
 
+    def _users_own(self, failure: TestResult) -> str:
+        """An ignored file of their checkout, or a program on their PATH."""
+        if failure.check or not self.checkout:
+            return ""
+        for file, program in _NOT_FOUND.findall(_error_of(failure)):
+            name = posixpath.normpath(file or program).removeprefix(f"{self.root}/")
+            if name.startswith(("/", "..")) or "\0" in name or os.path.lexists(self.folder / name):
+                continue
+            if os.path.lexists(self.checkout / name):
+                return f"needs {name}, which is in your checkout but not in git; {SET_UP}"
+            if "/" not in name and shutil.which(name, path=self.unpassed.get("PATH", "")):
+                return f"needs the program {name}, which is only on your PATH; {SET_UP}"
+        return ""
+
+    def _reads(self, failure: TestResult, ran: Lines) -> list[str]:
+        """The lines that read a variable for it, as it runs or on import."""
+        lines = self._code_of(failure, ran).split("\n") if self.unpassed else []
+        return list(filter(_READS_VARIABLE.search, lines))
+
     def _variable(self, failure: TestResult, ran: Lines) -> str:
         """The error names the variable, or shows the value that was not there."""
         error = _error_of(failure)
         named = set(_NAME.findall(error.upper())) if _IS_UNSET.search(error) else set()
-        read = [line for line in self._lines(failure, ran) if _READS_VARIABLE.search(line)]
-        raised = {self._sources.line(f.path, f.line) for f in failure.frames[-3:] if f.in_repo}
+        read = [line.strip() for line in self._reads(failure, ran)]
+        last = (frame for frame in failure.frames[-3:] if frame.in_repo)
+        raised = {self._sources.line(frame.path, frame.line).strip() for frame in last}
         for name, value in sorted(self.unpassed.items()):
             if _OF_THE_SESSION.fullmatch(name) or not _NAME.fullmatch(name):
                 continue

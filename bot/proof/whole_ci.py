@@ -57,13 +57,16 @@ class WholeCI:
         touched_by: Callable[[Changes], Sequence[Job]],
         jobs: Sequence[Job | JobResult],
         also_red: Collection[str] = (),
+        *,
+        is_reported: bool = False,
     ) -> None:
         """`touched_by` gives the other projects that a patch may break.
 
         `jobs` are to be run, or left to CI. Those named in `also_red` failed as `home` did.
+        `is_reported` says that CI or a person saw the failure too.
         """
         self._home, self._baseline, self._touched_by = home, baseline, touched_by
-        self._jobs, self._also_red = jobs, also_red
+        self._jobs, self._also_red, self._is_reported = jobs, also_red, is_reported
         self._cannot_run: dict[Job, SandboxError] = {}
         self._compared: set[Job] = set()
         """These are run without the patch too."""
@@ -133,6 +136,7 @@ class WholeCI:
             note = red or _notes(home, baseline.suite, lacking)
             own = JobResult(home.name, home.speaks_for_ci and not red, note)
             proof = replace(proof, jobs=(own,))
+        proven = self._without_the_shell(proven)
         next_red = tuple(test for test in failures if test.id not in lacking and test.step)
         proven = replace(proven, proof=proof)
         if other_causes:
@@ -144,6 +148,24 @@ class WholeCI:
         if steps := [test for test in proof.already_failing if test in baseline.steps]:
             return _doubting(proven, f"The job failed once with the patch, at {shown(steps[0])}.")
         return proven
+
+    def _without_the_shell(self, proven: Proven) -> Proven:
+        """With the user's variables a red test may be green, and a skipped one may break."""
+        results, ran = self._baseline.suite.results, self._baseline.coverage
+        mended = (results[test] for test in proven.proof.tests if test in results)
+        red = (
+            []
+            if self._is_reported
+            else [(test, ran.get(test.id, {})) for test in mended if not test.check]
+        )
+        skipped = [test for test in results.values() if test.status is Status.SKIPPED]
+        if not (names := ", ".join(self._home.surroundings.settings_of(red, skipped))):
+            return proven
+        return _doubting(
+            proven,
+            f"Tests that failed or were skipped read {single_line(names, 200)}, which the sandbox "
+            "does not get from your shell; set `env` in .github/selfdebug.yml.",
+        )
 
     def _keep_green(self, job: Job, title: str, folder: str, proven: Proven) -> Proven | Rejection:
         """Runs it without the patch and with it. A project has a `folder`, and a job has none."""

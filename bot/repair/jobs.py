@@ -1,6 +1,6 @@
 """CI's other jobs: where else a failure is looked for, and what else a patch must keep green."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cache, cached_property, partial, reduce
@@ -24,6 +24,7 @@ from selfdebug.bot.records.task import Task
 from selfdebug.bot.repair.projects import Project, Projects, joined
 from selfdebug.bot.sanitize import single_line
 from selfdebug.sandbox.contract import SandboxError
+from selfdebug.sandbox.languages.python.interpreters import HostPythons
 from selfdebug.sandbox.results import TestResult
 
 MOST_JOBS = 20
@@ -31,12 +32,14 @@ _CANNOT_RUN = (SandboxError, EnvironmentFault)
 _FOR_EVERY_JOB = {"env"}
 
 
-def find_job(root: Path, name: str, python: str = "") -> CIJob:
+def find_job(root: Path, name: str, python: str = "", environ: Mapping[str, str] = {}) -> CIJob:
     """By its key, by its name as GitHub shows it, or as `WORKFLOW PATH: NAME`."""
     workflow, _, rest = name.partition(": ")
     if rest and workflow.endswith((".yml", ".yaml")):
         return CIJob(workflow=workflow, name=rest, was_run=False)
-    legs = all_jobs(root, Known(read=partial(read_text, root)))
+    pythons = HostPythons(environ, (root,))
+    has_python = cache(lambda version: any(pythons.matching(version)))
+    legs = all_jobs(root, Known(has_python=has_python, read=partial(read_text, root)))
     named = [leg for leg in legs if name in (leg.name, leg.origin.job)]
     if not named:
         known = single_line(", ".join(dict.fromkeys(leg.origin.job for leg in legs)), 300)
@@ -130,7 +133,10 @@ class Jobs:
         unusable = [p for p in self.projects.searched if p not in self.projects.tested]
         but = built + (unusable if home not in self.projects.projects else [])
         touched_by = partial(self.projects.touched_by, home=home, but=but)
-        return WholeCI(home, home.baseline(task), touched_by, others, also_red)
+        is_reported = bool(task.reported or task.issue)
+        return WholeCI(
+            home, home.baseline(task), touched_by, others, also_red, is_reported=is_reported
+        )
 
     # The search, where no log names a job.
 

@@ -114,7 +114,13 @@ class Project:
         recipe = self.runner.environment.recipe
         passed = {*recipe.env, *(name for step in recipe.steps for name in step.env)}
         unpassed = {name: value for name, value in shell.items() if name not in passed}
-        return Surroundings(tree=self.tree, folder=self.source.folder, unpassed=unpassed)
+        return Surroundings(
+            tree=self.tree,
+            folder=self.source.folder,
+            unpassed=unpassed,
+            checkout=self.source.origin,
+            root=self.runner.environment.facts.root,
+        )
 
     @cached_property
     def runner(self) -> TestRunner:

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 import textwrap
 import venv
 
@@ -386,27 +387,44 @@ def test_poetry_renews_its_lock(fix, model):
     assert record.proof.files == ("poetry.lock",) and '+python-versions = ">=3.9"' in record.patch
 
 
-@pytest.mark.skipif(not shutil.which("cargo"), reason="cargo is missing")
-def test_a_locked_crate_that_does_not_build_is_updated(fix, model):
+needs_cargo = pytest.mark.skipif(not shutil.which("cargo"), reason="cargo is missing")
+
+
+def crate_that_locks(locked_value):
     package = '[package]\nname = "{}"\nversion = "{}"\nedition = "2021"\n'
     files = workflow(build=["cargo build --locked"]) | {
         "Cargo.toml": package.format("calc", "1.0.0") + '[dependencies]\nsums = "1"\n',
-        "src/lib.rs": "pub use sums::ONE;\n",
+        "src/lib.rs": "const _: () = assert!(sums::ONE == 1);\n",
         ".cargo/config.toml": 'source.crates-io.replace-with = "own"\n'
         'source.own.directory = "crates"\n',
         "Cargo.lock": 'version = 3\n[[package]]\nname = "calc"\nversion = "1.0.0"\n'
         'dependencies = ["sums"]\n[[package]]\nname = "sums"\nversion = "1.0.0"\n'
         'source = "registry+https://github.com/rust-lang/crates.io-index"\n',
     }
-    for version, value in (("1.0.0", "true"), ("1.0.1", "1")):
+    for version, value in (("1.0.0", locked_value), ("1.0.1", "1")):
         files[f"crates/{version}/Cargo.toml"] = package.format("sums", version)
         files[f"crates/{version}/src/lib.rs"] = f"pub const ONE: u8 = {value};\n"
         files[f"crates/{version}/.cargo-checksum.json"] = '{"files": {}}'
+    return files
 
-    record = fix(files, "build", "cargo build --locked", "build")
+
+@needs_cargo
+def test_a_locked_crate_that_does_not_build_is_updated(fix, model):
+    record = fix(crate_that_locks("true"), "build", "cargo build --locked", "build")
 
     assert (record.outcome, model.requests) == (Outcome.FIXED, []), record.message
     assert record.proof.files == ("Cargo.lock",) and '+version = "1.0.1"' in record.patch
+
+
+@needs_cargo
+def test_a_models_edit_to_a_lock_only_names_the_package_to_update(fix, model):
+    entry = 'name = "sums"\nversion = "{}"'.format
+    model.will_reply(edit("Cargo.lock", entry("1.0.0"), entry("1.0.9"), "Its ONE is wrong."))
+
+    record = fix(crate_that_locks("2"), "build", "cargo build --locked", "build")
+
+    assert record.outcome is Outcome.FIXED, record.message
+    assert '+version = "1.0.1"' in record.patch and "1.0.9" not in record.patch
 
 
 def test_a_docs_build_is_mended_by_the_model(fix, model):
@@ -476,6 +494,16 @@ def test_the_model_mends_the_set_up_and_that_is_remembered(fix, model):
     assert "changes calc.py" in first.test_rounds[0].summary
     assert (len(model.requests), second.test_rounds) == (2, ())
     assert second.setting.amendment == 'prepare: ["mkdir -p \\"$HOME/cache\\""]'
+
+
+def test_a_named_job_runs_on_a_python_that_is_at_hand(tmp_path):
+    python = {"uses": "actions/setup-python@v5", "with": {"python-version": "${{ matrix.py }}"}}
+    own = f"3.{sys.version_info.minor}"
+    job = {"strategy": {"matrix": {"py": ["3.7", own]}}, "steps": [python, UNITTEST]}
+
+    assert (
+        find_job(make_repo(tmp_path / "calc", workflow(test=job)), "test").name == f"test ({own})"
+    )
 
 
 def test_a_job_is_named_by_its_key_and_its_python(tmp_path):
