@@ -1,5 +1,7 @@
 """A failure that the sandbox causes is named, and one of the code's own is left alone."""
 
+from dataclasses import replace
+
 import pytest
 
 from selfdebug.bot.diagnosis.same_red import NETWORK, Surroundings, only_here, step_named
@@ -169,3 +171,31 @@ def test_a_setting_of_ours_is_no_variable_that_tests_want(here):
     here = Surroundings(tree=here.tree, folder=here.folder, unpassed=shell)
 
     assert here.wanted_by([skipped]) == ("SHOP_ZONE",)
+
+
+@pytest.mark.parametrize(
+    ("message", "lack"),
+    [
+        ("No such file or directory: '/job/repo/local.ini'", "needs local.ini, which is in your"),
+        ("No such file or directory: 'resize'", "needs the program resize"),
+        ("sh: 1: resize: not found", "needs the program resize"),
+        ("No such file or directory: 'locl.ini'", ""),
+    ],
+)
+def test_what_only_the_user_has_is_named(here, tmp_path, message, lack):
+    checkout, programs = tmp_path / "checkout", tmp_path / "programs"
+    for path in (checkout / "local.ini", programs / "resize"):
+        path.parent.mkdir()
+        path.touch(0o755)
+    here = replace(here, checkout=checkout, root="/job/repo", unpassed={"PATH": str(programs)})
+
+    found = here.lack(failed(18, "FileNotFoundError", message), {})
+
+    assert found.startswith(lack) and bool(found) == bool(lack)
+
+
+def test_a_skipped_test_casts_doubt_for_want_of_a_setting_but_not_of_a_secret(here):
+    shell = {"SHOP_ZONE": "west", "SHOP_TOKEN": "a1b2c3d4e5f6", "SHOP_SIZE": "9"}
+    skipped = TestResult(id="t", status=Status.SKIPPED, path="test_a.py", message="no SHOP_TOKEN")
+
+    assert replace(here, unpassed=shell).settings_of([], [skipped]) == ("SHOP_ZONE",)

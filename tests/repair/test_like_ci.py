@@ -69,6 +69,35 @@ def test_a_test_that_is_skipped_for_want_of_a_variable_says_how_to_pass_it(fix, 
     assert all(part in record.message for part in ("no zone", "SHOP_ZONE", "`env`"))
 
 
+def test_a_patch_needs_review_if_the_users_variable_may_be_all_that_is_missing(
+    fix, model, tmp_path
+):
+    files = asserting("__import__('shop').limit() == 9")
+    files["shop.py"] = (
+        "import os\n\nBIG = os.getenv('SHOP_BIG')\n\n\ndef limit():\n    return 9 if BIG else 3\n"
+    )
+    model.will_reply(
+        edit("shop.py", "    return 9 if BIG else 3", "    return 3 if BIG else 9", "Swapped.")
+    )
+
+    record = fix(make_repo(tmp_path / "app", files), SHOP_BIG="1")
+
+    assert record.outcome is Outcome.NOT_FIXED, record.message
+    assert any("SHOP_BIG" in doubt for doubt in record.doubts)
+
+
+def test_djangos_parallel_runner_is_watched(fix, tmp_path):
+    test = asserting("True")["test_it.py"]
+    files = {"test_one.py": test, "test_two.py": test, "shop.py": "SECRET_KEY = 'x'\n"}
+    run = "timeout 20 python -m django test --settings shop --parallel 2"
+
+    record = fix(
+        make_repo(tmp_path / "app", files | workflow(t=["uv pip install --system django", run]))
+    )
+
+    assert record.outcome is Outcome.ALREADY_GREEN and "2 tests" in record.message, record.message
+
+
 def test_a_file_that_the_wheel_lacks_is_missed_behind_tox(fix, model, tmp_path):
     packaging = '[tool.setuptools]\npackages = ["words"]\n'
     files = {
