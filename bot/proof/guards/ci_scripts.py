@@ -17,13 +17,23 @@ _LAUNCHES = (
 _CONFIGURES = r"--(?:config(?:-file)?|rcfile|baseline|settings-file|ignore-words)[ =](?:\./)?"
 
 
+def is_installed_from(path: str, bug: Bug) -> bool:
+    """A list of requirements that a step installs, wherever it lies."""
+    installs = rf"(?:-r|--requirements?)[ =]?(?:\./|\{{toxinidir\}}/)?{re.escape(path)}(?![\w./-])"
+    return bool(re.search(installs, _commands_naming(path, bug)))
+
+
+def _commands_naming(path: str, bug: Bug) -> str:
+    holders = (p for p in bug.tree.paths if p != path and _HOLDS_STEPS.search(p))
+    return "\n".join(text for p in holders if path in (text := bug.tree.text(p) or ""))
+
+
 def judges_the_code(path: str, bug: Bug) -> bool:
     """Code that a step merely runs, such as an example or a package's module, does not."""
     tree, name = bug.tree, re.escape(path) + r"(?![\w./:-])"
     if path not in tree.paths:
         return False
-    holders = (p for p in tree.paths if p != path and _HOLDS_STEPS.search(p))
-    commands = "\n".join(text for p in holders if path in (text := tree.text(p) or ""))
+    commands = _commands_naming(path, bug)
     if re.search(_CONFIGURES + name, commands):
         return True
     folder, _, base = path.rpartition("/")

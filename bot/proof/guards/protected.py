@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 from selfdebug.bot.diagnosis.bug import Bug
 from selfdebug.bot.diagnosis.roles import Readers, is_test, looks_like_test
 from selfdebug.bot.proof.guards.checks import only_tidies
-from selfdebug.bot.proof.guards.ci_scripts import judges_the_code
+from selfdebug.bot.proof.guards.ci_scripts import is_installed_from, judges_the_code
 from selfdebug.bot.proof.guards.edit import Edit, Policy, Refusal
 from selfdebug.bot.proof.guards.generated import is_generated
 from selfdebug.bot.proof.guards.python_source import Module
@@ -118,6 +118,8 @@ def _reason_of_a_language(edit: Edit) -> str:
 def is_test_material(edit: Edit, bug: Bug) -> bool:
     """A test, or data or a helper that serves only tests."""
     *folders, name = edit.path.lower().split("/")
+    if is_manifest(edit.path, bug.tree.paths.__contains__) and is_installed_from(edit.path, bug):
+        return False
     if _is_plainly_a_test(edit.path, bug):
         return True
     if is_generated(edit.path, bug):
