@@ -39,8 +39,8 @@ _CLASHES = {
     "--issue": ("--run", "--log"),
     "--log": ("--run",),
     "--last-green": ("--issue", "--run"),
-    "--only": ("--issue", "--run", "--resume"),
-    "--flaky": ("--issue", "--run", "--log", "--last-green", "--only", "--resume"),
+    "--only": ("--issue", "--run"),
+    "--flaky": ("--issue", "--run", "--log", "--last-green", "--only"),
     "--resume": ("--run",),
     "--job": ("--run",),
 }

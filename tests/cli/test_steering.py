@@ -27,14 +27,17 @@ def test_only_aims_at_one_test_and_a_hint_reaches_the_model(selfdebug, model, tm
 
 def test_a_stopped_run_goes_on_with_its_conversation_and_files(selfdebug, model, stats):
     model.will_reply(call("shell", command="sed -i 's/ + 1//' stats.py")).will_fail(403)
-    stopped = selfdebug.record(stats)
+    flags = ("--only", "test_mean", "--hint", "Mind the divisor")
+    stopped = selfdebug.record(stats, *flags)
     model.will_reply(SUBMIT)
 
     (stats / "notes.txt").write_text("new")
     refused = selfdebug.fix(stats, "--resume", stopped["id"])
     (stats / "notes.txt").unlink()
-    record = selfdebug.record(stats, "--resume", stopped["id"])
+    other = selfdebug.fix(stats, "--only", "test_sum", "--resume", stopped["id"])
+    record = selfdebug.record(stats, *flags, "--resume", stopped["id"])
 
+    assert other.returncode == 2 and "about other tests" in other.stderr
     assert refused.returncode == 2 and "files have changed" in refused.stderr
     assert (record["outcome"], record["usage"]["calls"]) == ("fixed", 1)
     assert model.requests[2]["messages"] == model.requests[1]["messages"]
