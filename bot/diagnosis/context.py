@@ -341,7 +341,10 @@ def failing_tests(bug: Bug, sources: Sources, tokens: int, *, fill: bool = True)
     shown = list(wanted.items())[:_MOST_TESTS]
     excerpts = Excerpts(sources, tokens)
     for (path, unit), interest in shown:
-        excerpts.add_unit(path, unit, interest, tokens * 2 // 3 if len(wanted) > 1 else tokens)
+        most = tokens * 2 // 3 if len(wanted) > 1 else tokens
+        # A test's docstring says what is meant.
+        if not excerpts.add(path, unit.lines_with_headers, most):
+            excerpts.add_unit(path, unit, interest, most)
     for (path, unit), interest in shown[:1] if fill else ():
         _add_inputs(bug, sources, excerpts, (path, unit), interest)
         excerpts.add_imports(path)

@@ -91,7 +91,7 @@ def _place(path: str, line: int) -> tuple[str, int]:
 _HINTS = {
     "assertion": "The code ran, but its result is not what the test expects. Find where they part.",
     "name": "A name is not defined there. Check its spelling, its scope and the imports.",
-    "recursion": "The recursion does not end. Check the base case, and that each call nears it.",
+    "recursion": "The recursion is endless or too deep. Check the base case, and the depth.",
     "timeout": "The test did not finish. Look for a loop that never ends or a wait in vain.",
     "limit": "The test took its process down. Look for growth without bound, or a hard exit.",
     "syntax": "The file does not parse. The slip is at the last frame, or just before it.",

@@ -174,7 +174,7 @@ class Reviewer:
             _section("The programmer's explanation", patch.explanation, tokens // 12),
             _section("Old and new code, side by side", "\n".join(differences), tokens // 20),
             _section(
-                "Signals. Each makes it a draft, unless you find it harmless and `clear` it",
+                "Signals. Each makes it a draft; `clear` a harmless one where that is allowed",
                 "\n".join(signals),
                 tokens // 20,
             ),

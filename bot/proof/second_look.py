@@ -13,6 +13,7 @@ from selfdebug.bot.proof.guards.signals import Doubt, signals
 from selfdebug.bot.proof.guards.values import NOTHING_TO_LOOP_OVER, tests_a_loop
 from selfdebug.bot.proof.proof import Proven
 from selfdebug.bot.proof.reviewer import Opinion, Reviewer
+from selfdebug.bot.proof.watcher import Endless
 from selfdebug.bot.recorder import Recorder
 from selfdebug.bot.records.run import Case, CaseResult, Review, Verdict
 from selfdebug.bot.sanitize import counted, single_line
@@ -200,6 +201,8 @@ def _sentence(pair: Pair) -> str:
         return f"{call} leaves its result or its arguments in another state."
     was = f"raised {_quoted(pair[0].error)}" if pair[0].error else f"gave {old}"
     now = f"raises {_quoted(pair[1].error)}" if pair[1].error else f"gives {new}"
+    was = "was stopped as too slow" if pair[0].error == Endless.__name__ else was
+    now = "is stopped as too slow" if pair[1].error == Endless.__name__ else now
     return f"{call} {was}, and now {now}."
 
 

@@ -41,6 +41,14 @@ def test_it_holds_the_error_the_test_the_suspect_and_the_repos_notes():
     assert "other_100" not in text
 
 
+def test_the_failing_test_keeps_its_long_docstring():
+    intent = "    Every item counts.\n" * 8
+    test = FILES[TESTS].replace("    assert", f'    """\n{intent}    """\n    assert')
+    failed = failure(frames=[(TESTS, 15, "test_it")])
+
+    assert test in packed(2000, [failed], files=FILES | {TESTS: test})
+
+
 def test_each_excerpt_is_exactly_the_lines_that_its_heading_names():
     parts = MarkdownIt().parse(packed(2000, [FAILED], coverage=ran(test_it=[BUG_LINE])))
     excerpts = [

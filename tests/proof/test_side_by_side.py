@@ -48,6 +48,14 @@ def test_a_variation_that_newly_crashes_is_a_doubt():
     assert "now crashes: `f('')` gave `''`, and now raises `IndexError`" in doubt
 
 
+def test_so_is_one_that_no_longer_ends():
+    counting = "def f(x):\n    while x:\n        x -= 1\n    return x\n"
+
+    [doubt], _ = look(returning("0"), counting, "f(5)")
+
+    assert "gave `0`, and now is stopped as too slow" in doubt
+
+
 def test_a_new_error_that_is_raised_on_purpose_is_only_shown():
     strict = "def f(x):\n    if x < 0:\n        raise TypeError(x)\n    return x\n"
 
