@@ -35,6 +35,7 @@ _MACHINE_LACKS = re.compile(
     r"|Read-only file system|are you root\?|[Ee]xecutable `?[\w.-]+`? not found"
     r"|fatal: (?:ambiguous argument|bad revision|Not a valid object name)|cannot find -l\w+"
     r"|no such command: `\S+`|target may not be installed|rustup could not choose a version"
+    r"|-\w+ requires cgo"
 )
 _NO_MODULE = re.compile(r"No module named '(\w+)")
 _NO_NETWORK = re.compile(

@@ -127,7 +127,11 @@ def test_a_step_is_the_same_red_only_in_the_same_way(here, failure, said):
 
 @pytest.mark.parametrize(
     "said",
-    ["error: no such command: `fuzz`", "note: the `wasm32v1-none` target may not be installed"],
+    [
+        "error: no such command: `fuzz`",
+        "go: -race requires cgo; enable cgo by setting CGO_ENABLED=1",
+        "note: the `wasm32v1-none` target may not be installed",
+    ],
 )
 def test_a_missing_part_of_a_toolchain_is_not_the_repos_fault(here, said):
     found = only_here([red_step(BUILD, said, "a.py")], Recipe(steps=(BUILD,)), Task(), here.tree)
