@@ -19,6 +19,7 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _RUNS_CODE = (ast.Call, ast.NamedExpr, ast.Lambda, ast.Await, ast.Yield, ast.comprehension)
+_RUNS_LATER = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.GeneratorExp)
 _HARMLESS = (sys.stdlib_module_names | {"pytest", "typing_extensions"}) - {"antigravity", "this"}
 
 Import = tuple[str, str, str]
@@ -81,8 +82,7 @@ class _Bare(ast.NodeTransformer):
         node.returns = _if_it_acts(node.returns)
         if node.name.startswith("test") and ast.get_docstring(node) is not None:
             del node.body[0]
-        self.generic_visit(node)
-        return _Unread(node).generic_visit(node)
+        return self.generic_visit(_Unread(node).generic_visit(node))
 
     def visit_AsyncFunctionDef(self, node: ast.AsyncFunctionDef) -> ast.AST:
         return self.visit_FunctionDef(node)
@@ -128,37 +128,59 @@ class _Bare(ast.NodeTransformer):
 
 
 class _Unread(ast.NodeTransformer):
-    """Drops the names that a function binds and never reads. Their values are still computed."""
+    """Drops the names that a function binds and reads no more. Their values are still computed."""
 
     def __init__(self, function: Function) -> None:
-        self._read = set[str]()
-        for node in ast.walk(function):
-            match node:
-                case ast.Name(name, ast.Load() | ast.Del()) | ast.AugAssign(ast.Name(name)):
-                    self._read.add(name)
-                case ast.Global(names) | ast.Nonlocal(names):
-                    self._read.update(names)
+        self._last_read = Counter[str]()
+        for statement in function.body:
+            self._note(statement, 0, 0)
 
-    def _is_unread(self, name: object) -> bool:
-        name = name.id if isinstance(name, ast.Name) else name
-        return isinstance(name, str) and self._read.isdisjoint((name, "locals", "vars", "eval"))
+    def _note(self, node: ast.AST, line: int, again_until: int) -> None:
+        """A read counts as at the end of its statement, or of the loop that may repeat it."""
+        if isinstance(node, ast.stmt):
+            line = node.end_lineno or sys.maxsize
+        if isinstance(node, ast.For | ast.AsyncFor | ast.While):
+            again_until = max(again_until, line)
+        elif isinstance(node, _RUNS_LATER):
+            again_until = sys.maxsize
+        match node:
+            case ast.Name(name, ast.Load() | ast.Del()) | ast.AugAssign(ast.Name(name)):
+                self._last_read |= Counter({name: max(line, again_until)})
+            case ast.Global(names) | ast.Nonlocal(names):
+                self._last_read |= Counter(dict.fromkeys(names, sys.maxsize))
+        for child in ast.iter_child_nodes(node):
+            self._note(child, line, again_until)
+
+    def _is_unread(self, node: ast.AST | None) -> bool:
+        if not self._last_read.keys().isdisjoint(("locals", "vars", "eval")):
+            return False
+        match node:
+            case ast.Name(name, ast.Store()) | ast.ExceptHandler(name=str() as name):
+                return self._last_read[name] < node.lineno
+        return False
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
         return node  # Its names are read as attributes.
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
-        return ast.Name("_", ast.Store()) if self._is_unread(node) else node
+        node.id = "_" if self._is_unread(node) else node.id
+        return node
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         is_unread = all(map(self._is_unread, node.targets))
         return self.generic_visit(ast.Expr(node.value) if is_unread else node)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        if node.value and self._is_unread(node.target) and not _if_it_acts(node.annotation):
+            return self.generic_visit(ast.Expr(node.value))
+        return self.generic_visit(node)
 
     def visit_withitem(self, node: ast.withitem) -> ast.AST:
         node.optional_vars = None if self._is_unread(node.optional_vars) else node.optional_vars
         return self.generic_visit(node)
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
-        node.name = None if self._is_unread(node.name) else node.name
+        node.name = None if self._is_unread(node) else node.name
         return self.generic_visit(node)
 
 
