@@ -144,9 +144,11 @@ def test_a_project_that_cannot_run_stops_no_other_but_is_never_green(github, mod
 def prove_beside(other, *, as_job):
     other.configure_mock(name="api", config=Config(directory="api"))
     home = Mock(config=Config(), stands_for_its_job=False)
+    home.surroundings.settings_of.return_value = []
+    baseline = Mock(lacking={}, suite=Mock(results={}))
     counts = ("red_runs", "green_runs", "suite_ran", "suite_total", "passed_before", "hunks_needed")
     proof = Proof(tests=(), files=(), tree="", **dict.fromkeys(counts, 0))
-    whole = WholeCI(home, Mock(lacking={}), lambda _: [other] * (not as_job), [other] * as_job)
+    whole = WholeCI(home, baseline, lambda _: [other] * (not as_job), [other] * as_job)
     return whole.prove(Proven(changes={"core/setup.py": File(b"")}, proof=proof))
 
 
