@@ -130,6 +130,9 @@ class Watchdog:
     def disarm(self) -> None:
         self._error = None
         signal.setitimer(signal.ITIMER_REAL, 0)
+        self.check_output()
+
+    def check_output(self) -> None:
         if self._drop_flood():
             self.verdict = self.verdict or ("TooMuchOutput", 0, [])
 

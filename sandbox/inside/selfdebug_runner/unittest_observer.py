@@ -245,6 +245,8 @@ class Observer:
     def _record(self, failure: Failure) -> None:
         if not self._failures:
             self._output = self._capture.text()
+        # A flood can fill the disk between two ticks, and unittest is about to print.
+        self._session.watchdog.check_output()
         self._failures.append(failure)
 
     def _fixture_ended(self, holder: Any, failure: Failure | None) -> None:
