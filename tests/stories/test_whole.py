@@ -103,7 +103,9 @@ def test_through_the_action(github, model, tmp_path):
 
     def tell(event):
         run = runner.run(workflow, event)
-        assert run.results == {"repair": "success", "publish": "success"}, run.log
+        assert run.results["repair"] == "success", run.log
+        # A late or repeated event may have nothing to hand over.
+        assert run.results["publish"] in ("success", "skipped"), run.log
 
     story(repo, model, tell)
 
