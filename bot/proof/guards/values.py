@@ -44,6 +44,7 @@ _LITERAL = re.compile(
 _POSITION = re.compile(r"\b(?:line|col(?:umn)?|char|position|offset) \d+")
 _NAMES_A_FIELD = re.compile(r"\s*+:|\]")
 _ORDER = re.compile(r"(?:[<>]=?|%)\s*+-?$")
+_SUBSCRIPT = re.compile(r"[\w)\]]\[-?$")
 _EQUALITY = re.compile(r"[=!]=|\bin\b|\b(?:[eE]quals?|eq|matches|includes|[sS]tarts_?[wW]ith)\b")
 _EMPTY = re.compile(r"(return|[\w.]+=)(?:\[\]|\(\)|\{\}|vec!\[\]|(?:list|tuple|set|dict)\(\))")
 _LOOPS = re.compile(r"\bfor\b|\.(?:every|forEach|all)\(")
@@ -124,7 +125,10 @@ def _failing_test(bug: Bug) -> _Test:
 
 
 def _values(text: str, *, fields: bool = True, limits: bool = True) -> list[Value]:
-    """The literals, without boundaries: nothing, one, or punctuation."""
+    """The literals, without boundaries: nothing, one, or punctuation.
+
+    An index says where a value is, so it counts as both a field and a limit.
+    """
     values: list[Value] = []
     for found in _LITERAL.finditer(text):
         if found["quote"]:
@@ -134,7 +138,10 @@ def _values(text: str, *, fields: bool = True, limits: bool = True) -> list[Valu
             if re.search(r"\w", found["text"]) and (fields or not is_field):
                 number = number_in(found["text"])
                 values.append(found["text"].strip().lower() if number is None else abs(number))
-        elif limits or not _ORDER.search(text[max(found.start() - 6, 0) : found.start()]):
+            continue
+        before = text[max(found.start() - 6, 0) : found.start()]
+        is_index = _SUBSCRIPT.search(before) and text.startswith("]", found.end())
+        if (limits or not _ORDER.search(before)) and (not is_index or (fields and limits)):
             values.append(number_in(found["number"]) or 0.0)
     return [value for value in values if value not in (0, 1)]
 
