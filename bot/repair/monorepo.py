@@ -3,11 +3,13 @@
 import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
 
 from selfdebug.bot.ci.failed_job import CIJob
 from selfdebug.bot.config import MOST_PROJECTS, Config, Project
 from selfdebug.bot.diagnosis.roles import looks_like_test
 from selfdebug.bot.errors import ConfigError
+from selfdebug.bot.git import Git
 from selfdebug.bot.tree import SourceTree, is_within
 from selfdebug.sandbox.languages.registry import LANGUAGES, any_of, language_for_path
 
@@ -44,6 +46,13 @@ def layout_of(
         found = {config.directory: _home(config, job, listed.get(config.directory))} | found
     uses = _uses({folder: listed.get(folder) or Project() for folder in found}, tree)
     return [(*own, uses[folder]) for folder, own in found.items()]
+
+
+def projects_in(root: Path, config: Config) -> list[Config]:
+    """Of a checkout, without copying it."""
+    listed = Git(root).entries("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    plain = (name for name in listed if (root / name).is_file() and not (root / name).is_symlink())
+    return [own for own, *_ in layout_of(config, SourceTree.in_folder(root, plain))]
 
 
 def names_project(config: Config, job: CIJob | None) -> bool:

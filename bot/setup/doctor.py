@@ -33,14 +33,13 @@ from selfdebug.bot.programmers.model.client import ModelClient
 from selfdebug.bot.records.run import Reason
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.redaction import redact, secrets_in
-from selfdebug.bot.repair.monorepo import layout_of
+from selfdebug.bot.repair.monorepo import projects_in
 from selfdebug.bot.repair.workspace import Workspace, locate
 from selfdebug.bot.sanitize import counted, printable, single_line
 from selfdebug.bot.settings import Settings
 from selfdebug.bot.setup.workflows import Workflow, Workflows, read_workflows
 from selfdebug.bot.snapshot import find_root
 from selfdebug.bot.text import decode
-from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.contract import Isolation, Recipe, SandboxError, SandboxOptions, Source
 from selfdebug.sandbox.files import make_folder, temporary_folder
 from selfdebug.sandbox.languages.registry import guess_recipe
@@ -360,10 +359,8 @@ _CONFIG, _GUESSED = "the config", "guessed from the repo's files"
 
 def check_recipe(root: Path, config: Config, settings: Settings) -> Finding:
     """As for a fresh clone: an environment that the user has is not looked at."""
-    listed = Git(root).entries("ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    plain = (name for name in listed if (root / name).is_file() and not (root / name).is_symlink())
-    projects = layout_of(config, SourceTree.in_folder(root, plain))
-    found = {own.directory or ".": _check_project(root, own, settings) for own, *_ in projects}
+    projects = projects_in(root, config)
+    found = {own.directory or ".": _check_project(root, own, settings) for own in projects}
     name, worst = max(found.items(), key=lambda pair: list(Status).index(pair[1].status))
     if len(found) == 1:
         return worst
@@ -372,6 +369,7 @@ def check_recipe(root: Path, config: Config, settings: Settings) -> Finding:
         part
         for folder, each in found.items()
         for part in (Part("project", folder, source), *each.parts)
+        if part.key != "directory"
     )
     return replace(
         worst,

@@ -25,6 +25,7 @@ from selfdebug.bot.github.workflow import (
     is_placeholder,
     render_workflow,
 )
+from selfdebug.bot.repair.monorepo import projects_in
 from selfdebug.bot.repair.workspace import locate
 from selfdebug.bot.setup.workflows import Workflows, read_workflows
 from selfdebug.bot.snapshot import find_root
@@ -120,12 +121,12 @@ _SHORTENED = "# (The guess also pins the versions in the lock file.)\n"
 _EXAMPLE = {"setup": ["pip install -e . pytest"], "test": "python -m pytest"}
 
 
-def starter_config(guess: Guess | None, directory: str, schema_url: str) -> str:
+def starter_config(guessed: str, directory: str, schema_url: str) -> str:
     text = f"# yaml-language-server: $schema={schema_url}\n" if schema_url else ""
     text += _HEAD
     if directory:  # No later run could guess which of a repo's projects was meant.
         text += "\n" + _dump({"directory": directory})
-    text += _guessed(guess) if guess else _NOT_GUESSED + _commented(_EXAMPLE)
+    text += guessed or _NOT_GUESSED + _commented(_EXAMPLE)
     defaults = Config()
     return (
         text
@@ -209,8 +210,8 @@ def scaffold(request: InitRequest, environ: Mapping[str, str]) -> Scaffolded:
         model=request.model,
         base_url=request.base_url,
     )
-    config, guess, doubts = _read_project(request.path, root)
-    starter = starter_config(guess, config.directory, "" if enterprise else _schema_url(origin))
+    config, guessed, doubts = _read_project(request.path, root)
+    starter = starter_config(guessed, config.directory, "" if enterprise else _schema_url(origin))
     config_path = next((p for p in CONFIG_PATHS if os.path.lexists(root / p)), CONFIG_PATHS[0])
 
     texts = {workflows.own_path: workflow, config_path: starter}
@@ -259,14 +260,17 @@ def _schema_url(origin: Origin) -> str:
     return f"https://raw.githubusercontent.com/{repo}/{ref}/selfdebug.schema.json"
 
 
-def _read_project(path: Path, root: Path) -> tuple[Config, Guess | None, list[str]]:
+def _read_project(path: Path, root: Path) -> tuple[Config, str, list[str]]:
     """Neither a broken config nor a repo without tests stands in the way of the workflow."""
     config = Config()
     try:
         _, config = locate(path)
-        return config, guess_recipe(root, config.recipe), []
+        projects = [{"directory": own.directory or "."} for own in projects_in(root, config)]
+        if len(projects) > 1 and not config.directory:
+            return config, _GUESSED + _commented({"projects": projects}), []
+        return config, _guessed(guess_recipe(root, config.recipe)), []
     except (ConfigError, SandboxError) as error:
-        return config, None, [str(error)]
+        return config, "", [str(error)]
 
 
 def _file_action(root: Path, path: str, text: str, if_different: FileAction) -> FileAction:

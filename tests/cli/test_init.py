@@ -88,6 +88,17 @@ def test_the_commented_guesses_are_right_once_uncommented(stats):
     assert config.recipe == guess_python(stats, Recipe()).recipe
 
 
+def test_a_monorepo_is_offered_its_projects_and_not_one_run_of_all_tests(tmp_path):
+    project = {"pyproject.toml": "", "test_a.py": "def test_a(): pass"}
+    files = {f"{folder}/{name}": text for folder in "ab" for name, text in project.items()}
+    init(repo := make_repo(tmp_path, files))
+    keys = re.findall(r"(?m)^# (\w+:.*|- .*|  .*)$", (repo / CONFIG).read_text())
+
+    config = parse_config("\n".join(keys).encode())
+
+    assert ([each.directory for each in config.projects], config.test) == (["a", "b"], "")
+
+
 def test_a_project_inside_a_repo_is_pinned(tmp_path):
     project = {"api/pyproject.toml": "", "api/test_a.py": "def test_a(): pass"}
     repo = make_repo(tmp_path, project)
