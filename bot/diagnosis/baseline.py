@@ -489,6 +489,10 @@ def _step_is_not_red(named: RedStep, baseline: Baseline) -> tuple[Reason, str]:
         return Reason.ENVIRONMENT, f"{said}. No step like it runs here; name its job with --job"
     if named.kind in (Trouble.TIMEOUT, Trouble.CRASH):
         return Reason.PASSING, f"{said}. No test hangs or dies here; run the job again"
+    unrun = next((job.note for job in baseline.jobs if not job.passed), "")
+    if unrun and not any(result.check for result in baseline.suite.results.values()):
+        why = f"Its job did not run here, as {unrun}; add the step's command to `checks`"
+        return Reason.ENVIRONMENT, f"{said}. {why}"
     return Reason.PASSING, f"{said}. It passes here; run the job again, or pin the tool's version"
 
 

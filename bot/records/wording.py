@@ -89,10 +89,19 @@ def review_lists(review: Review) -> list[tuple[str, list[str]]]:
 
 
 def jobs_in_brief(jobs: Sequence[JobResult]) -> str:
-    passed = ", ".join(job.name for job in jobs if job.passed)
-    left = ", ".join(f"{job.name} ({job.note})" for job in jobs if not job.passed)
+    """Names are cut short before any reason is."""
+    by_reason: dict[str, list[str]] = {}
+    for job in jobs:
+        if not job.passed:
+            by_reason.setdefault(job.note, []).append(job.name)
+    passed = _some([job.name for job in jobs if job.passed], 8)
+    left = _some([f"{_some(names, 3)} ({why})" for why, names in by_reason.items()], 20)
     parts = (passed and f"passed here: {passed}", left and f"left to CI: {left}")
-    return single_line("; ".join(filter(None, parts)), 600)
+    return single_line("; ".join(filter(None, parts)), 4000)
+
+
+def _some(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
 def _aside(number: int, what: str) -> str:

@@ -46,6 +46,8 @@ def find_job(root: Path, name: str, python: str = "", environ: Mapping[str, str]
         remedy = f"give one of {known}" if known else "leave out --job"
         raise SelfdebugError(f"no workflow has a job named {single_line(name, 100)!r}; {remedy}")
     leg = min(named, key=lambda leg: (bool(leg.skip), bool(python) and leg.python != python))
+    if leg.skip and not leg.steps:
+        raise SelfdebugError(f"the job {leg.origin.job} cannot run, as {leg.skip}; leave out --job")
     return CIJob(workflow=leg.origin.file, name=leg.name, was_run=False)
 
 
@@ -105,6 +107,8 @@ class Jobs:
         tested = self.projects.tested if own else []
         ran = [(each, each.baseline(task)) for each in tested if each.stands_for_its_job]
         listed = [result_of(job, b.suite, {*b.lacking, *b.flaky}) for job, b in (*ran, *searched)]
+        unread = (p.leg for p in tested if p.job and p.leg and not p.leg.steps)
+        listed += (JobResult(leg.name, False, leg.skip) for leg in unread if leg.skip)
         listed += self._left.values()
         listed += (job for job in self._further if isinstance(job, JobResult))
         every = [*own, *(baseline for _, baseline in searched)]

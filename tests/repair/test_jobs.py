@@ -15,6 +15,7 @@ from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.recorder import Observer
 from selfdebug.bot.records.run import JobResult, Outcome, Reason, Verdict
 from selfdebug.bot.records.task import Change, RedStep, Task
+from selfdebug.bot.records.wording import jobs_in_brief
 from selfdebug.bot.repair import loop
 from selfdebug.bot.repair.jobs import find_job
 from selfdebug.bot.repair.workspace import Workspace
@@ -329,6 +330,43 @@ def test_already_green_says_what_ran_and_what_did_not(fix):
         assert part in record.message
 
 
+CALLER = {WORKFLOW: "on: push\njobs:\n  ci:\n    uses: acme/ci/.github/workflows/all.yml@v1\n"}
+UNREAD = "it calls the reusable workflow acme/ci/.github/workflows/all.yml@v1, which is not read"
+
+
+@pytest.mark.parametrize(
+    ("job", "step", "outcome"),
+    [
+        ("", "", Outcome.ALREADY_GREEN),
+        ("ci / test", "", Outcome.ALREADY_GREEN),
+        ("ci / lint", "sh lint.sh", Outcome.NOT_REPRODUCED),
+    ],
+)
+def test_green_tests_do_not_hide_another_repos_workflow(fix, job, step, outcome):
+    record = fix(GREEN | CALLER, job, step)
+
+    assert record.outcome is outcome and UNREAD in record.message
+
+
+def test_a_fix_leaves_another_repos_workflow_to_ci(fix, model):
+    model.will_reply(FIX)
+
+    assert fix(RED | CALLER, "ci / test").proof.jobs == (JobResult("ci", False, UNREAD),)
+
+
+def test_another_repos_workflow_cannot_be_named_as_the_job(tmp_path):
+    with pytest.raises(SelfdebugError, match=UNREAD):
+        find_job(make_repo(tmp_path / "calc", CALLER), "ci")
+
+
+def test_many_jobs_do_not_crowd_out_the_reason_for_the_last():
+    jobs = [JobResult(f"job number {n}", n < 100, "it runs on macOS") for n in range(200)]
+
+    assert jobs_in_brief([*jobs, JobResult("ci", False, UNREAD)]).endswith(
+        f"job number 102 and 97 more (it runs on macOS), ci ({UNREAD})"
+    )
+
+
 def test_a_test_that_needs_the_network_was_not_already_red(fix, model):
     online = TEST.replace(
         "self.assertEqual(double(4), 8)", "raise OSError('Network is unreachable')"
@@ -436,6 +474,28 @@ def test_a_docs_build_is_mended_by_the_model(fix, model):
 
     assert record.outcome is Outcome.FIXED, record.message
     assert record.proof.jobs == (JobResult("docs", True),) and "'indx'" in model.prompts[0]
+
+
+def test_a_missing_migration_is_written_by_the_model(fix, model):
+    check = "python -m django makemigrations --check --settings site_settings"
+    files = {
+        "site_settings.py": "INSTALLED_APPS = ['shelf']\n",
+        "shelf/models.py": "from django.db import models\n\nclass Book(models.Model):\n"
+        "    id = models.AutoField(primary_key=True)\n",
+        "shelf/migrations/__init__.py": "",
+    }
+    path = "shelf/migrations/0001_initial.py"
+    migration = (
+        "from django.db import migrations, models\n\nclass Migration(migrations.Migration):\n"
+        "    key = models.AutoField(primary_key=True, serialize=False)\n"
+        "    operations = [migrations.CreateModel('Book', [('id', key)])]\n"
+    )
+    model.will_reply(edit(path, "", migration, "Book had no migration."))
+
+    record = fix(files | workflow(db=["uv pip install --system django", check]), "db", check)
+
+    assert record.outcome is Outcome.FIXED, record.message
+    assert record.proof.files == (path,) and "Create model Book" in model.prompts[0]
 
 
 def test_a_second_toolchain_that_is_not_the_jobs_is_named(fix, model):

@@ -347,6 +347,7 @@ def find_test_job(root: Path, known: Known, caveats: list[str]) -> JobRecipe | N
     tested = [pair for pair in ranked if pair[1].tests and not pair[1].skip]
     if paths and not tested:
         caveats.append("no step of a workflow is seen to run tests")
+        caveats += dict.fromkeys(str(gap) for _, job in ranked if not job.steps for gap in job.gaps)
     return min(tested, key=itemgetter(0))[1] if tested else None
 
 
