@@ -14,6 +14,7 @@ from selfdebug.bot.diagnosis.reruns import RUNS, Reruns, findings_of, local_ids
 from selfdebug.bot.diagnosis.roles import find_test_files
 from selfdebug.bot.diagnosis.same_red import (
     NETWORK,
+    PYTHON_PART,
     Surroundings,
     module_names,
     only_here,
@@ -476,7 +477,7 @@ def _is_green(baseline: Baseline) -> bool:
     results, passed = baseline.suite.results, baseline.suite.passed
     has_tests = any(not results[test].check for test in passed)
     return bool(passed) and all(
-        lack == NETWORK or (has_tests and results[test].check)
+        lack == NETWORK or (has_tests and (results[test].check or lack == PYTHON_PART))
         for test, lack in baseline.lacking.items()
     )
 

@@ -25,6 +25,7 @@ from selfdebug.sandbox.results import Lines, TestResult
 from selfdebug.sandbox.runner.checks import places_in
 
 NETWORK = "needs the network, which tests do not get here; CI has the last word on it"
+PYTHON_PART = "needs a part that this Python was built without; use another, or set `image`"
 SET_UP = "give the job what it lacks with `prepare` or `env` in .github/selfdebug.yml"
 _WORDS_COMPARED = 300
 _SAME_STEP = 0.6
@@ -43,6 +44,11 @@ _NO_NETWORK = re.compile(
     r"|(?i:network is unreachable)|Could not resolve host|\bNameResolutionError\b|\bENETUNREACH\b"
     r"|getaddrinfo (?:EAI_AGAIN|ENOTFOUND)|dial tcp: lookup |failed to lookup address information"
     r"|\bUnknownHostException\b"
+)
+_NO_PYTHON_PART = re.compile(
+    r"No module named '_(?:bz2|ctypes|curses|g?dbm|lzma|sqlite3|ssl|tkinter|zstd)'"
+    r"|Connection' object has no attribute '(?:enable_)?load_extension'"
+    r"|no such module: (?i:fts\d|rtree|geopoly|dbstat)\b"
 )
 _ERROR_LINE = re.compile(r"(?m)^(?:E {3}|[\w.]*(?:[Ee]rror|Exception): ).*")
 _NOT_FOUND = re.compile(
@@ -87,6 +93,8 @@ class Surroundings:
         twins = [each for each in in_ci if match_tests([each], [failure.id])]
         if any(_says_the_same(twin, failure) for twin in twins):
             return ""
+        if not failure.check and _NO_PYTHON_PART.search(_error_of(failure)):
+            return PYTHON_PART
         lacks = self._file(failure, ran) or self._users_own(failure) or self._variable(failure, ran)
         return lacks or _other_kind(failure, twins)
 

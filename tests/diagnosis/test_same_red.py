@@ -66,6 +66,8 @@ def failed(line, kind, message):
         (failed(10, "KeyError", "'SHOP_ZONE'"), "the variable SHOP_ZONE"),
         (failed(14, "FileNotFoundError", "no such file"), "git submodule update"),
         (failed(18, "ConnectError", "[Errno -3] Temporary failure in name resolution"), NETWORK),
+        (failed(18, "ModuleNotFoundError", "No module named '_lzma'"), "was built without"),
+        (failed(18, "OperationalError", "no such module: fts5"), "was built without"),
     ],
 )
 def test_what_is_missing_is_named(here, failure, named):

@@ -319,6 +319,9 @@ def test_already_green_says_what_ran_and_what_did_not(fix):
 
         def test_online(self):
             raise OSError("[Errno 101] Network is unreachable")
+
+        def test_window(self):
+            raise ModuleNotFoundError("No module named '_tkinter'")
         """
     test = textwrap.dedent(TEST) + textwrap.indent(textwrap.dedent(more), "    ")
     jobs = workflow(test=[UNITTEST], lint=["true"], scan=[{"uses": "acme/scan@v1"}])
@@ -326,7 +329,8 @@ def test_already_green_says_what_ran_and_what_did_not(fix):
     record = fix(GREEN | {"test_calc.py": test} | jobs)
 
     assert record.outcome is Outcome.ALREADY_GREEN, record.message
-    for part in ("1 test", "needs SHOP_KEY", "needs the network", "test, lint", "scan (it has no"):
+    skipped = ("needs SHOP_KEY", "needs the network", "was built without")
+    for part in ("1 test", *skipped, "test, lint", "scan (it has no"):
         assert part in record.message
 
 
