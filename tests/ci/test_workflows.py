@@ -392,9 +392,9 @@ USUAL = {
     "attrs-ci.yml": ("Tests & Mypy on ${{ matrix.python-version }}", "", "tox"),
     "cleo-tests.yaml": ("Ubuntu / 3.9", "3.9", "poetry run pytest"),
     "click-tests.yaml": ("3.14", "3.14", "tox run"),
-    "cobra-test.yml": ("ubuntu | 1.17.x", "", "make richtest"),
+    "cobra-test.yml": ("ubuntu | 1.24.x", "", "make richtest"),
     "django-debug-toolbar-test.yml": ("sqlite (3.10)", "3.10", "tox"),
-    "express-ci.yml": ("Node.js 18 - ubuntu-latest", "", "npm run test-ci"),
+    "express-ci.yml": ("Node.js 26 - ubuntu-latest", "", "npm run test-ci"),
     "httpx-test-suite.yml": ("Python 3.9", "3.9", "scripts/test"),
     "jupyter_core-test.yml": ("build (ubuntu-latest, 3.12)", "3.12", "hatch run cov:test"),
     "more-itertools-python-app.yml": ("build (3.10)", "3.10", "make coverage"),
@@ -475,3 +475,13 @@ def test_a_computed_list_of_pythons_is_the_one_that_the_package_declares(tmp_pat
     legs = [(leg.name, leg.python, *scripts(leg)) for leg in all_jobs(tmp_path, known)]
 
     assert legs == [(f"test ({v})", v, f"nox --python {v}") for v in ("3.12", "3.9")]
+
+
+@pytest.mark.parametrize(
+    ("versions", "chosen"),
+    [("'1.9', '1.24', '1.21'", "1.24"), ("'1.12', oldstable, stable, nightly", "stable")],
+)
+def test_the_leg_with_the_newest_toolchain_stands_for_its_job(versions, chosen):
+    job = steps("{run: go test ./...}", f"strategy: {{matrix: {{go: [{versions}]}}}}, ")
+
+    assert job.name == f"a ({chosen})"

@@ -291,6 +291,7 @@ _DOES_THE_WORK = re.compile(
 """The steps around these actions only prepare for them."""
 _ONLY_TALKS = re.compile(r"\s*+(?:#.*|(?:echo|exit) [^(`]*)?")
 _PYTHON_KEY = re.compile(r"py(?:thon)?(?:[-_]?v(?:er(?:sion)?)?)?")
+_TOOLCHAIN_KEY = re.compile(r"(?:go|node|rust|toolchain)(?:[-_]?version)?")
 _CLASSIFIER = re.compile(r"Programming Language :: Python :: (3\.\d\d?)\b")
 _SYSTEMS = {"windows": "Windows", "macos": "macOS"}
 _UNUSUAL = re.compile(
@@ -482,10 +483,10 @@ def _fitting(patterns: list[str], leg: _Leg, name: str) -> Iterator[tuple[str, _
 def _legs(key: str, job: Table, scope: Scope, known: Known) -> list[_Choice]:
     """The likeliest to run here come first."""
 
-    def rank(leg: _Leg) -> tuple[int, ...]:
+    def rank(leg: _Leg) -> tuple[bool, int, bool, list[int]]:
         versions = (python_version(as_text(v))[0] for k, v in leg.values.items() if "py" in k)
         at_hand = any(known.has_python(version) for version in versions if version)
-        return bool(_other_system(job, leg, scope)), _oddities(leg), not at_hand
+        return bool(_other_system(job, leg, scope)), _oddities(leg), not at_hand, _age(leg)
 
     placed = (_in_folder(job, leg, scope, known) for leg in _legs_of(job, scope))
     legs = [each for leg in placed for each in _on_each_python(leg, known)][:MAX_LEGS]
@@ -539,6 +540,14 @@ def _rank(recipe: JobRecipe, choice: _Choice, known: Known, is_rare: bool) -> _R
         -choice.siblings,
     )
     return _Rank(fit, is_rare, likeness)
+
+
+def _age(leg: _Leg) -> list[int]:
+    """Of a toolchain other than Python. The newest is most like this machine's."""
+    named = " ".join(as_text(v) for k, v in leg.values.items() if _TOOLCHAIN_KEY.fullmatch(k))
+    if re.search(r"\b(?:stable|latest|current|lts)\b", named):
+        return []
+    return [-int(part) for part in re.findall(r"\d{1,9}", named)] or [0]
 
 
 def _oddities(leg: _Leg) -> int:
