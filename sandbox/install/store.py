@@ -1,7 +1,7 @@
 """Keeps a language's downloads and build cache from the install, for the tests."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -42,10 +42,13 @@ def authorities(kit: Kit, home: Path, home_inside: str, env: Mapping[str, str]) 
     return variables
 
 
-def warm_up(installer: CommandRunner, kit: Kit, say: Callable[[str], None]) -> None:
+def warm_up(
+    installer: CommandRunner, kit: Kit, test_argv: Sequence[str], say: Callable[[str], None]
+) -> None:
     if kit.language.warm_up:
         say("Compiling the dependencies")
-        installer.run(["/bin/sh", "-c", kit.language.warm_up], env=kit.language.offline)
+        command = kit.language.warm_up_for(test_argv)
+        installer.run(["/bin/sh", "-c", command], env=kit.language.offline)
 
 
 @dataclass(frozen=True)

@@ -372,7 +372,7 @@ class FirstRun:
             done = place.run(["/bin/sh", "-ec", self.access.localise(command)], env=env)
             self._require(done, f"The setup step `{self._shown(command)}`", command)
         if job.process or not self.steps:
-            store.warm_up(place, stage.kit, stage.options.say)
+            store.warm_up(place, stage.kit, process.argv if process else (), stage.options.say)
 
     def _require(self, done: Completed, step: str, command: str = "") -> None:
         if done.exit_code == 0 and not done.stopped:

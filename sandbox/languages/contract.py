@@ -1,8 +1,9 @@
 """What a language supplies. Each one is a folder here, and is listed in `registry`."""
 
 import re
+import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Unpack
@@ -207,8 +208,14 @@ class Language:
     """Variables that keep its tools off the network."""
     warm_up: str = ""
     """Fills the build cache after the install. It may fail, as the code may not compile."""
+    build_flags: str = ""
+    """A pattern for the test command's flags with which all is compiled anew."""
     installed_in: str = ""
     """The git-ignored folder of a checkout that holds its dependencies."""
+
+    def warm_up_for(self, test_argv: Sequence[str]) -> str:
+        flags = (word for word in test_argv if word and re.fullmatch(self.build_flags, word))
+        return " ".join([self.warm_up, *map(shlex.quote, flags)])
 
     def version_for(self, folder: Path, recipe: Recipe) -> str:
         """The wanted version as an image's tag; empty for `stable`, a range and the like."""

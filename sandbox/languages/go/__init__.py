@@ -169,4 +169,5 @@ GO = Language(
     variables=_variables,
     offline={"GOPROXY": "off"},
     warm_up=f"go test -exec true {_EVERY_MODULE}",
+    build_flags=r"--?(?:race|trimpath|gcflags=.*|tags=.*)",
 )

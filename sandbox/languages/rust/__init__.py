@@ -230,4 +230,5 @@ RUST = Language(
     offline={"CARGO_NET_OFFLINE": "true"},
     # Of a workspace's own crates only the dependencies count: they themselves are built anew.
     warm_up="cargo test --workspace --no-run",
+    build_flags=r"--(?:release|all-features)",
 )

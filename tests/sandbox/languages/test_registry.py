@@ -4,7 +4,7 @@ import pytest
 
 from selfdebug.sandbox.contract import Recipe, SandboxError
 from selfdebug.sandbox.languages.host import Host
-from selfdebug.sandbox.languages.registry import guess_recipe
+from selfdebug.sandbox.languages.registry import guess_recipe, language_for_path
 from selfdebug.sandbox.languages.rust import RUST
 from tests.support.languages import needs
 from tests.support.repos import write_files
@@ -63,3 +63,16 @@ def test_a_repo_cannot_have_the_host_run_its_own_compiler(tmp_path):
 
     assert RUST.find_tools(host, tmp_path, Recipe()).parts
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("path", "command", "added"),
+    [
+        ("a.go", "go test -race -v -exec=real ./...", " -race"),
+        ("a.rs", "cargo test --all-features --release adds", " --all-features --release"),
+    ],
+)
+def test_the_cache_is_filled_with_the_flags_that_the_tests_are_built_with(path, command, added):
+    language = language_for_path(path)
+
+    assert language.warm_up_for(command.split()) == language.warm_up + added
