@@ -189,7 +189,12 @@ def _attempt(
     report = parse_report(completed.report, key)
     results = {name: _explained(result, report, limits) for name, result in report.results.items()}
     culprits = [result for result in results.values() if result.kind == "Crash"]
-    for test in report.running:
+    # What a test started or allocated may outlive it, and break the cap while the next one runs.
+    limit = completed.stopped
+    cap = _STOP_KINDS[limit] if limit and limit is not Stop.TIME else None
+    earlier = [result for result in results.values() if result.kind == cap]
+    culprits += earlier
+    for test in () if earlier else report.running:
         seconds_allowed = request["import_seconds" if test.collection else "test_seconds"]
         culprit = _cut_short(test, report, completed, limits, seconds_allowed)
         culprits.append(with_dump(culprit, report.unsigned, sandbox.root))

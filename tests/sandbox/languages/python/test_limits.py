@@ -140,6 +140,27 @@ def test_a_test_past_a_limit_is_told_which(suite, isolation, command, code, kind
     assert f"(limits.{key})" in failure.message
 
 
+@slow
+def test_the_next_test_is_not_blamed_for_what_one_left_behind(suite, isolation):
+    if isolation == "none":
+        pytest.skip("nothing caps an unconfined run")
+    files = with_lib("""sys.leaks = True\nraise RuntimeError("can't start new thread")""")
+    files["test_b.py"] = dedent(
+        """
+        import contextlib, os, sys, time
+
+        def test():
+            while hasattr(sys, "leaks"):
+                with contextlib.suppress(OSError):
+                    os.fork() or time.sleep(999)
+        """
+    )
+
+    run = suite(files, Limits(processes=40))(PYTEST)
+
+    assert (the_failure(run).id, run.complete) == ("test_a.py::T::test", False)
+
+
 def test_the_command_time_limit_names_the_running_test(suite):
     run = suite(with_lib("time.sleep(999)"), Limits(command_seconds=4))(UNITTEST)
 
