@@ -40,7 +40,9 @@ def steered_repair(
             raise SelfdebugError(f"run {earlier.id} is fixed; `selfdebug runs` shows its patch")
         if task.tests and (task.tests, task.flaky) != (earlier.task.tests, earlier.task.flaky):
             raise SelfdebugError(f"run {earlier.id} was about other tests; leave out --resume")
-        if hint in earlier.task.guidance:  # The command was repeated as it was.
+        if (
+            f"\n\n{hint}\n\n" in f"\n\n{earlier.task.guidance}\n\n"
+        ):  # The command was repeated as it was.
             hint = ""
         task, checkpoints = earlier.task, checkpoints.resuming(earlier.id, _news(earlier, hint))
     try:

@@ -43,6 +43,16 @@ def test_a_stopped_run_goes_on_with_its_conversation_and_files(selfdebug, model,
     assert model.requests[2]["messages"] == model.requests[1]["messages"]
 
 
+def test_a_new_hint_counts_though_an_earlier_one_holds_its_words(selfdebug, model, stats):
+    model.will_reply(call("shell", command="true")).will_fail(403)
+    stopped = selfdebug.record(stats, "--hint", "Do not change the divisor")
+    model.will_reply(FIX)
+
+    record = selfdebug.record(stats, "--resume", stopped["id"], "--hint", "change the divisor")
+
+    assert record["task"]["guidance"] == "Do not change the divisor\n\nchange the divisor"
+
+
 def test_a_patch_that_passed_outlasts_the_stop_with_its_review(selfdebug, model, stats):
     model.will_reply(FIX, "DECLINE: It is right as it is.")
     model.will_review(call("doubt", text="It hides an error.") + call("finish"))
