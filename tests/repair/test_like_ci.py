@@ -10,7 +10,7 @@ from selfdebug.bot.records.run import Outcome
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.repair import loop
 from selfdebug.bot.repair.workspace import Workspace
-from tests.support.jobs import UNITTEST, workflow
+from tests.support.jobs import FIX, RED, UNITTEST, workflow
 from tests.support.model import edit
 from tests.support.repos import git, make_repo
 
@@ -96,6 +96,21 @@ def test_djangos_parallel_runner_is_watched(fix, tmp_path):
     )
 
     assert record.outcome is Outcome.ALREADY_GREEN and "2 tests" in record.message, record.message
+
+
+@pytest.mark.parametrize(
+    ("package", "command"),
+    [("unittest-parallel", "unittest-parallel -j 2"), ("green", "green -s 2")],
+)
+def test_a_runner_with_a_pool_of_processes_is_watched(fix, model, tmp_path, package, command):
+    files = RED | {"test_other.py": asserting("True")["test_it.py"]}
+    steps = [f"uv pip install --system {package}", f"timeout 60 {command}"]
+    model.will_reply(FIX)
+
+    record = fix(make_repo(tmp_path / "app", files | workflow(test=steps)))
+
+    assert record.outcome is Outcome.FIXED, record.message
+    assert (record.proof.tests, record.proof.suite_ran) == (("test_calc.Double.test_it",), 2)
 
 
 def test_a_file_that_the_wheel_lacks_is_missed_behind_tox(fix, model, tmp_path):

@@ -36,12 +36,18 @@ def start(exchange: str, machine: str, wheels: str) -> None:
             SELFDEBUG_REQUEST=f"{exchange}/request", SELFDEBUG_REPORT=f"{exchange}/report"
         )
         hooks.install()
+        if '"observe"' in _read(f"{exchange}/request", 100):
+            import signal
+
+            signal.signal(signal.SIGVTALRM, lambda *_: tell_and_exit())
 
 
 def tell_and_exit() -> None:
     """In a job's first run, which has a network, a test process only says how it was started."""
     if not _process or not _NO_TESTS.isdisjoint(sys.argv):
         return
+    if pool := sys.modules.get("multiprocessing"):
+        _leave_pool(pool)
     import json
 
     record = {name: _process[name] for name in ("env", "directory")}
@@ -51,6 +57,20 @@ def tell_and_exit() -> None:
     with open(os.environ["SELFDEBUG_REPORT"], "a", encoding="utf-8") as report:
         report.write(json.dumps(record) + "\n")
     os._exit(0)
+
+
+def _leave_pool(multiprocessing: Any) -> None:
+    """A pool would wait for a worker that has left. Its owner is the test process, so that tells."""
+    import contextlib
+    import signal
+
+    for worker in multiprocessing.active_children():
+        worker.kill()
+    if owner := multiprocessing.parent_process():
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(owner.pid, signal.SIGVTALRM)
+        owner.join()
+        os._exit(0)
 
 
 def installed_copies() -> dict[str, str]:
@@ -96,9 +116,9 @@ def _keep_downloads(wheels: str) -> None:
     sys.addaudithook(on_event)
 
 
-def _read(path: str) -> str:
+def _read(path: str, size: int = -1) -> str:
     try:
         with open(path, "rb") as file:
-            return os.fsdecode(file.read())
+            return os.fsdecode(file.read(size))
     except OSError:
         return ""
