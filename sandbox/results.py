@@ -121,6 +121,11 @@ class SuiteRun:
     def failures(self) -> tuple[TestResult, ...]:
         return tuple(r for r in self.results.values() if r.status is Status.FAILED)
 
+    @property
+    def has_passed_tests(self) -> bool:
+        """Steps and checks do not count."""
+        return any(not self.results[name].check for name in self.passed)
+
     def _with(self, status: Status) -> frozenset[str]:
         return frozenset(r.id for r in self.results.values() if r.status is status)
 

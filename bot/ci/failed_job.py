@@ -32,6 +32,8 @@ class CIJob:
     event: str = "push"
     was_run: bool = True
     """False if the job is only named, and no run of it is repeated."""
+    key: str = ""
+    """If a job is named as a whole, its key. Its other legs are then asked about too."""
     started: str = ""
     """When its run began, as GitHub writes it."""
     script: str = ""

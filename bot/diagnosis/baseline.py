@@ -169,6 +169,8 @@ class Baseline:
     """The ids of the job's steps, in order; none if the recipe is no workflow's job."""
     ci_step: str = ""
     """The one that failed in CI."""
+    work_left: TestResult | None = None
+    """The step that the job is there for, if no test passed and that step did not."""
     jobs: tuple[JobResult, ...] = ()
     """The jobs that were looked at, if several were."""
     red_here: tuple[str, ...] = ()
@@ -303,6 +305,7 @@ def _summarise(
         unpassed=here.wanted_by([r for r in suite.results.values() if r.status is Status.SKIPPED]),
         steps=tuple(step.id for step in recipe.steps),
         ci_step=step_named(task.step, recipe.steps),
+        work_left=work_left(suite, recipe),
         order_dependent=frozenset(reruns.needs),
         needs={test: needs for test, needs in reruns.needs.items() if needs},
         seeds=runner.seeds,
@@ -327,6 +330,14 @@ def _summarise(
         lacking={test: lack for test, lack in lacks.items() if lack},
         findings=tuple(findings_of(reruns, tree)),
     )
+
+
+def work_left(run: SuiteRun, recipe: Recipe) -> TestResult | None:
+    """With no tests, what comes before a job's last script only prepares for it."""
+    scripts = [step.id for step in recipe.steps if step.script and step.id in run.results]
+    if run.has_passed_tests or not scripts:
+        return None
+    return None if scripts[-1] in run.passed else run.results[scripts[-1]]
 
 
 def traced(runner: TestRunner, baseline: Baseline, red: Group, first: SuiteRun) -> Baseline:
@@ -451,6 +462,8 @@ def nothing_to_repair(task: Task, baseline: Baseline) -> tuple[Outcome, Reason, 
         # A step that fails on the way there is the likelier cause.
         steps = baseline.steps[: (*baseline.steps, baseline.ci_step).index(baseline.ci_step) + 1]
         lacking = {test: lack for test, lack in lacking.items() if test in wanted or test in steps}
+    elif (left := baseline.work_left) and not baseline.suite.has_passed_tests:
+        lacking = lacking or {left.id: f"cannot run here: {left.message}"}
     elif _is_green(baseline):
         return Outcome.ALREADY_GREEN, Reason.PASSING, _what_ran(baseline)
     if lacking:
@@ -474,10 +487,10 @@ def nothing_to_repair(task: Task, baseline: Baseline) -> tuple[Outcome, Reason, 
 
 def _is_green(baseline: Baseline) -> bool:
     """Beside tests that pass, a step that cannot work here is only skipped."""
-    results, passed = baseline.suite.results, baseline.suite.passed
-    has_tests = any(not results[test].check for test in passed)
-    return bool(passed) and all(
-        lack == NETWORK or (has_tests and (results[test].check or lack == PYTHON_PART))
+    suite = baseline.suite
+    return bool(suite.passed) and all(
+        lack == NETWORK
+        or (suite.has_passed_tests and (suite.results[test].check or lack == PYTHON_PART))
         for test, lack in baseline.lacking.items()
     )
 

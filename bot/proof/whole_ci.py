@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from selfdebug.bot.config import Config
-from selfdebug.bot.diagnosis.baseline import Baseline
+from selfdebug.bot.diagnosis.baseline import Baseline, work_left
 from selfdebug.bot.diagnosis.same_red import Surroundings, cause_of, shown
 from selfdebug.bot.proof import rejection
 from selfdebug.bot.proof.breaks import apparent_breaks, confirm_breaks
@@ -303,12 +303,8 @@ def result_of(job: Job, run: SuiteRun, lacking: Collection[str]) -> JobResult:
         return JobResult(job.name, False, f"{shown(red[0].id)} is red here even without a patch")
     if not run.complete:
         return JobResult(job.name, False, single_line(run.problem or "it did not finish", 200))
-    steps = job.runner.environment.recipe.steps
-    scripts = [step.id for step in steps if step.script and step.id in run.results]
-    has_tests = any(not run.results[test].check for test in run.passed)
-    # What comes before a job's last script only prepares for it.
-    did_its_work = has_tests or (scripts and scripts[-1] in run.passed)
-    return JobResult(job.name, bool(did_its_work) and job.speaks_for_ci, _notes(job, run, lacking))
+    did_its_work = bool(run.passed) and not work_left(run, job.runner.environment.recipe)
+    return JobResult(job.name, did_its_work and job.speaks_for_ci, _notes(job, run, lacking))
 
 
 def _notes(job: Job, run: SuiteRun, lacking: Collection[str]) -> str:

@@ -48,7 +48,8 @@ def find_job(root: Path, name: str, python: str = "", environ: Mapping[str, str]
     leg = min(named, key=lambda leg: (bool(leg.skip), bool(python) and leg.python != python))
     if leg.skip and not leg.steps:
         raise SelfdebugError(f"the job {leg.origin.job} cannot run, as {leg.skip}; leave out --job")
-    return CIJob(workflow=leg.origin.file, name=leg.name, was_run=False)
+    key = name if name == leg.origin.job else ""
+    return CIJob(workflow=leg.origin.file, name=leg.name, was_run=False, key=key)
 
 
 def as_written(config: Config) -> Config:
@@ -87,7 +88,7 @@ class Jobs:
         """The first in which the task finds something red."""
         try:
             home = self.projects.project_for(task)
-            if task.issue or not self.may_search or targets(task, home.baseline(task)):
+            if task.issue or targets(task, home.baseline(task)):
                 return home
         except _CANNOT_RUN as error:
             if error.retryable or task.issue or not (red := self._red_job(task)):
@@ -187,11 +188,20 @@ class Jobs:
     def _further(self) -> list[Project | JobResult]:
         """One leg of each other job, and then the oldest and newest Python of those that test."""
         if not self.may_search:
-            return []
+            legs = self._other_legs_of(self.failed.key) if self.failed and self.failed.key else []
+            return self._plan([(leg, self._event) for leg in legs], legs)
         legs = self._one_of_each(self.projects.tested, ())
         tried = [*legs, *(p.leg for p in self.projects.tested if p.leg and p.stands_for_its_job)]
         ends = [] if self.config.python else list(self._ends(tried))
         return self._plan([(leg, self._event) for leg in (*legs, *ends)], ends)
+
+    def _other_legs_of(self, key: str) -> list[JobRecipe]:
+        """Those on a Python that is at hand come first."""
+        ran = (p.leg for p in self.projects.tested if p.leg and p.stands_for_its_job)
+        done, python = {(leg.key, leg.name) for leg in ran}, self.config.python
+        legs = [x for x in self._legs if x.origin.job == key]
+        legs = [x for x in legs if (x.key, x.name) not in done and python in ("", x.python)]
+        return sorted(legs, key=lambda leg: not self._machine.has_python(leg.python))
 
     def _ends(self, tried: Sequence[JobRecipe]) -> Iterator[JobRecipe]:
         """Also among the Pythons that are installed, as another may not be had."""

@@ -576,7 +576,37 @@ def test_a_job_is_named_by_its_key_and_its_python(tmp_path):
     repo = make_repo(tmp_path / "calc", workflow(test=job))
 
     assert find_job(repo, "test", "3.13") == CIJob(
-        workflow=WORKFLOW, name="test (3.13)", was_run=False
+        workflow=WORKFLOW, name="test (3.13)", was_run=False, key="test"
     )
     with pytest.raises(SelfdebugError, match="give one of test"):
         find_job(repo, "tset")
+
+
+@pytest.fixture
+def fix_job(settings, tmp_path):
+    def run(files, name):
+        repo = make_repo(tmp_path / "calc", files)
+        with Workspace(repo, Config(), settings, job=find_job(repo, name)) as workspace:
+            return loop.repair(workspace, Task())
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "outcome"), [("check", Outcome.FIXED), ("check (a)", Outcome.ALREADY_GREEN)]
+)
+def test_a_job_s_key_asks_about_all_its_legs_and_no_other_job(fix_job, name, outcome):
+    steps = ["true", {"if": "matrix.leg == 'b'", "run": "sh trim.sh"}]
+    job = {"strategy": {"matrix": {"leg": ["a", "b", "c"]}}, "steps": steps}
+
+    record = fix_job(RED | TRIM | workflow(check=job, test=[UNITTEST]), name)
+
+    assert record.outcome is outcome, record.message
+    assert outcome is Outcome.ALREADY_GREEN or record.proof.files == ("NOTES.md",)
+
+
+def test_a_job_whose_check_cannot_run_here_is_not_green(fix_job):
+    record = fix_job(GREEN | workflow(lint=["mkdir build", "absent-linter ."]), "lint")
+
+    assert (record.outcome, record.reason) == (Outcome.NOT_REPRODUCED, Reason.ENVIRONMENT)
+    assert "absent-linter" in record.message and "a program is missing" in record.message
