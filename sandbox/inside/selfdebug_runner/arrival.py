@@ -60,7 +60,7 @@ def tell_and_exit() -> None:
 
 
 def _leave_pool(multiprocessing: Any) -> None:
-    """A pool would wait for a worker that has left. Its owner is the test process, so that tells."""
+    """A pool waits for a worker that has left. So its owner tells, as the test process."""
     import contextlib
     import signal
 
