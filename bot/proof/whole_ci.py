@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from selfdebug.bot.config import Config
 from selfdebug.bot.diagnosis.baseline import Baseline, work_left
@@ -20,6 +20,8 @@ from selfdebug.sandbox.contract import Changes, SandboxError
 from selfdebug.sandbox.results import Status, SuiteRun
 from selfdebug.sandbox.runner.rebuilds import RebuildFailed
 from selfdebug.sandbox.runner.runner import TestRunner
+
+T = TypeVar("T")
 
 _NO_TIME = "`budget.proof_seconds` ran out"
 
@@ -37,6 +39,8 @@ class Job(Protocol):
     def runner(self) -> TestRunner: ...
     @property
     def green_at_first(self) -> SuiteRun | None: ...
+    @property
+    def has_baseline(self) -> bool: ...
     @property
     def unpatched(self) -> SuiteRun: ...
     @property
@@ -168,10 +172,10 @@ class WholeCI:
         )
 
     def _keep_green(self, job: Job, title: str, folder: str, proven: Proven) -> Proven | Rejection:
-        """Runs it without the patch and with it. A project has a `folder`, and a job has none."""
+        """A project has a `folder`, and a job has none."""
         if not folder and (green := self._still_green(job, title, proven.changes)):
-            return _listing(proven, result_of(job, green, ()))
-        before = self._unpatched(job, title)
+            return _listing(_counting(proven, green), result_of(job, green, ()))
+        before = self._unless_broken(job, lambda: self._unpatched(job, title))
         if isinstance(before, SandboxError):
             # A job is left to CI. Nothing says that CI tests a project.
             return _unproven(proven, job, title, folder, before, is_doubt=bool(folder))
@@ -214,33 +218,36 @@ class WholeCI:
         return _listing(_counting(proven, after), result_of(job, after, lacking))
 
     def _still_green(self, job: Job, title: str, changes: Changes) -> SuiteRun | None:
-        """A job with no tests has run once without the patch, which will do if nothing differs."""
-        if job in self._cannot_run or job in self._compared:
+        """The run with the patch, if all of it passes and it has lost nothing.
+
+        Without the patch, only what has not just passed needs to run.
+        """
+        if job in self._compared or job.has_baseline:
             return None
         job.say(f"Running {title}")
-        try:
-            first = job.green_at_first
-        except SandboxError as error:
-            if error.retryable:
-                raise
-            self._cannot_run[job] = error
-            return None
-        if first:
+        first = self._unless_broken(job, lambda: job.green_at_first)
+        if not isinstance(first, SandboxError):
             with suppress(SandboxError), job.runner.fresh() as runner:
                 after = runner.run(changes)
-                if after.complete and not after.failed and after.passed == first.passed:
-                    return after
+                if after.complete and not (after.failed or after.exit_code):
+                    rest = first or job.runner.run({}, skip=after.passed)
+                    if rest.complete and rest.passed | rest.failed <= after.passed:
+                        return after
         self._compared.add(job)
         return None
 
-    def _unpatched(self, job: Job, title: str) -> SuiteRun | SandboxError:
+    def _unpatched(self, job: Job, title: str) -> SuiteRun:
+        job.say(f"Running {title}, without the patch and with it")
+        before = job.unpatched
+        if before.passed or job in self._jobs:
+            return before
+        raise SandboxError(before.problem or "no test passes, even without the patch")
+
+    def _unless_broken(self, job: Job, work: Callable[[], T]) -> T | SandboxError:
+        """A job that cannot run without the patch is not tried again."""
         if job not in self._cannot_run:
-            job.say(f"Running {title}, without the patch and with it")
             try:
-                before = job.unpatched
-                if before.passed or job in self._jobs:
-                    return before
-                raise SandboxError(before.problem or "no test passes, even without the patch")
+                return work()
             except SandboxError as error:
                 if error.retryable:
                     raise

@@ -208,6 +208,38 @@ def test_a_green_job_with_no_tests_runs_once_on_each_tree(fix, model, monkeypatc
     assert JobResult("smoke", True, "") in record.proof.jobs and replayed == [True]
 
 
+def test_another_jobs_tests_run_once_and_none_may_vanish(fix, model, monkeypatch):
+    ran, replay = [], runner.run_job
+
+    def noting(sandbox, changes, *more, **options):
+        run = replay(sandbox, changes, *more, **options)
+        ran.extend(changes.get("calc.py") for test in run.passed if test.endswith("test_known"))
+        return run
+
+    monkeypatch.setattr(runner, "run_job", noting)
+    more = """
+        import unittest, calc
+
+        class More(unittest.TestCase):
+            if hasattr(calc, "KNOWN"):
+                def test_known(self): pass
+
+            def test_other(self): pass
+        """
+    files = RED | {"calc.py": RED["calc.py"] + "KNOWN = 1\n", "more/check_it.py": more}
+    jobs = workflow(test=[UNITTEST], more=["python -m unittest more/check_it.py"])
+    model.will_reply(edit("calc.py", f"{WRONG}\nKNOWN = 1", RIGHT, "It tripled."))
+
+    lost = fix(files | jobs, "test", rounds=1)
+    ran.clear()
+    model.will_reply(FIX)
+    kept = fix(files | jobs, "test")
+
+    assert lost.rounds[0].verdict is Verdict.REGRESSED and "test_known" in lost.rounds[0].feedback
+    assert JobResult("more", True) in kept.proof.jobs
+    assert len(ran) == 1 and ran[0] is not None
+
+
 def test_another_jobs_broken_install_is_named(fix):
     install = "echo 'ERROR: No matching distribution found for tidy==9'; exit 1"
     elsewhere = {f"w{n}": {"runs-on": "windows-latest", "steps": [UNITTEST]} for n in range(12)}
