@@ -1,11 +1,15 @@
 """Extends a proof to the rest of CI: the job's other steps, other projects and other jobs."""
 
+import math
 import time
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Protocol, TypeVar
 
+from selfdebug.bot.background import background
 from selfdebug.bot.config import Config
 from selfdebug.bot.diagnosis.baseline import Baseline, work_left
 from selfdebug.bot.diagnosis.same_red import Surroundings, cause_of, shown
@@ -16,10 +20,10 @@ from selfdebug.bot.proof.rejection import Rejection
 from selfdebug.bot.proof.step_fixers import StepFixers
 from selfdebug.bot.records.run import JobResult, Verdict
 from selfdebug.bot.sanitize import single_line
-from selfdebug.sandbox.contract import Changes, SandboxError
+from selfdebug.sandbox.contract import Changes, Isolation, SandboxError
 from selfdebug.sandbox.results import Status, SuiteRun
 from selfdebug.sandbox.runner.rebuilds import RebuildFailed
-from selfdebug.sandbox.runner.runner import TestRunner
+from selfdebug.sandbox.runner.runner import TestRunner, usable_cores
 
 T = TypeVar("T")
 
@@ -74,31 +78,45 @@ class WholeCI:
         self._cannot_run: dict[Job, SandboxError] = {}
         self._compared: set[Job] = set()
         """These are run without the patch too."""
+        self._installs: list[Future[SuiteRun | SandboxError | None]] = []
         self._objector = home
         """The job that turned the last patch down."""
+
+    @contextmanager
+    def installing(self) -> Iterator[None]:
+        """Meanwhile, as while a model thinks, the other jobs' environments are built."""
+        with background(1, may_stop=True) as pool:
+            if self._threads > 1:
+                self._installs = [pool.submit(self._first_run, job) for job in self._unseen]
+            yield
 
     def prove(self, proven: Proven) -> Proven | Rejection:
         if isinstance(result := self._rest_of_job(proven), Rejection):
             return result
         projects = self._touched_by(proven.changes)
-        seconds, began = self._home.config.budget.proof_seconds, time.monotonic()
+        deadline = time.monotonic() + (self._home.config.budget.proof_seconds or math.inf)
         unrun = []
-        for other in (*projects, *self._jobs):
-            if isinstance(other, JobResult):
-                result = _listing(result, other)
-                continue
-            folder = (other.config.directory or ".") if other in projects else ""
-            title = f"the project {folder}" if folder else f"CI's job {other.name}"
-            if seconds and time.monotonic() - began > seconds:
-                unrun.append(folder or other.name)
-                left = JobResult(other.name, False, _NO_TIME)
-                result = result if folder else _listing(result, left)
-                continue
-            result = self._keep_green(other, title, folder, result)
-            if isinstance(result, Rejection):
-                self._objector = other
-                summary = single_line(f"in {title}, {result.summary}")
-                return replace(result, summary=summary, feedback=f"In {title}: {result.feedback}")
+        with self._side_by_side(proven.changes, deadline) as greens:
+            for other in (*projects, *self._jobs):
+                if isinstance(other, JobResult):
+                    result = _listing(result, other)
+                    continue
+                folder = (other.config.directory or ".") if other in projects else ""
+                title = f"the project {folder}" if folder else f"CI's job {other.name}"
+                other.say(f"Running {title}")
+                if other in greens and (green := greens[other]()):
+                    result = _listing(_counting(result, green), result_of(other, green, ()))
+                elif time.monotonic() > deadline:
+                    unrun.append(folder or other.name)
+                    left = JobResult(other.name, False, _NO_TIME)
+                    result = result if folder else _listing(result, left)
+                else:
+                    result = self._keep_green(other, title, folder, result)
+                if isinstance(result, Rejection):
+                    self._objector = other
+                    summary = single_line(f"in {title}, {result.summary}")
+                    feedback = f"In {title}: {result.feedback}"
+                    return replace(result, summary=summary, feedback=feedback)
         return _doubting(result, f"{_NO_TIME} before {', '.join(unrun)}.") if unrun else result
 
     def tidied(
@@ -172,10 +190,8 @@ class WholeCI:
         )
 
     def _keep_green(self, job: Job, title: str, folder: str, proven: Proven) -> Proven | Rejection:
-        """A project has a `folder`, and a job has none."""
-        if not folder and (green := self._still_green(job, title, proven.changes)):
-            return _listing(_counting(proven, green), result_of(job, green, ()))
-        before = self._unless_broken(job, lambda: self._unpatched(job, title))
+        """Runs it without the patch and with it. A project has a `folder`, and a job has none."""
+        before = self._unless_broken(job, lambda: self._unpatched(job))
         if isinstance(before, SandboxError):
             # A job is left to CI. Nothing says that CI tests a project.
             return _unproven(proven, job, title, folder, before, is_doubt=bool(folder))
@@ -217,27 +233,51 @@ class WholeCI:
             return _unproven(proven, job, title, folder, why)
         return _listing(_counting(proven, after), result_of(job, after, lacking))
 
-    def _still_green(self, job: Job, title: str, changes: Changes) -> SuiteRun | None:
+    @property
+    def _unseen(self) -> list[Job]:
+        """The jobs that have not run whole without the patch."""
+        jobs = (job for job in self._jobs if not isinstance(job, JobResult))
+        return [job for job in jobs if not (job.has_baseline or job in self._compared)]
+
+    @property
+    def _threads(self) -> int:
+        """Unconfined runs share ports."""
+        is_unconfined = self._home.runner.environment.isolation is Isolation.NONE
+        return 1 if is_unconfined else usable_cores()
+
+    @contextmanager
+    def _side_by_side(
+        self, changes: Changes, deadline: float
+    ) -> Iterator[dict[Job, Callable[[], SuiteRun | None]]]:
+        """For each job, what gives its `_still_green`. Only a pass is taken from such a run."""
+        wait([install for install in self._installs if not install.cancel()])
+        runs = {job: partial(self._still_green, job, changes, deadline) for job in self._unseen}
+        with background(self._threads) as pool:
+            is_worth_it = min(self._threads, len(runs)) > 1
+            yield {
+                job: pool.submit(run).result if is_worth_it else run for job, run in runs.items()
+            }
+
+    def _first_run(self, job: Job) -> SuiteRun | SandboxError | None:
+        return self._unless_broken(job, lambda: job.green_at_first)
+
+    def _still_green(self, job: Job, changes: Changes, deadline: float) -> SuiteRun | None:
         """The run with the patch, if all of it passes and it has lost nothing.
 
         Without the patch, only what has not just passed needs to run.
         """
-        if job in self._compared or job.has_baseline:
+        if time.monotonic() > deadline or isinstance(first := self._first_run(job), SandboxError):
             return None
-        job.say(f"Running {title}")
-        first = self._unless_broken(job, lambda: job.green_at_first)
-        if not isinstance(first, SandboxError):
-            with suppress(SandboxError), job.runner.fresh() as runner:
-                after = runner.run(changes)
-                if after.complete and not (after.failed or after.exit_code):
-                    rest = first or job.runner.run({}, skip=after.passed)
-                    if rest.complete and rest.passed | rest.failed <= after.passed:
-                        return after
-        self._compared.add(job)
+        with suppress(SandboxError), job.runner.fresh() as runner:
+            after = runner.run(changes)
+            if after.complete and not (after.failed or after.exit_code):
+                rest = first or job.runner.run({}, skip=after.passed)
+                if rest.complete and rest.passed | rest.failed <= after.passed:
+                    return after
         return None
 
-    def _unpatched(self, job: Job, title: str) -> SuiteRun:
-        job.say(f"Running {title}, without the patch and with it")
+    def _unpatched(self, job: Job) -> SuiteRun:
+        self._compared.add(job)
         before = job.unpatched
         if before.passed or job in self._jobs:
             return before

@@ -1,7 +1,7 @@
 """A repair from top to bottom: reproduce, propose, verify, look again, end."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import replace
 
 from selfdebug.bot.config import Config
@@ -77,7 +77,8 @@ def repair(
             baseline = red.baseline if task.flaky else workspace.baseline(task)
             return recorder.finish(*nothing_to_repair(red.bug.task, baseline))
         resources.enter_context(closing(red.warm))  # Sandboxes that stay open for quick checks.
-        verifier = Verifier(red, policy, config, workspace.other_projects(task))
+        others = workspace.other_projects(task)
+        verifier = Verifier(red, policy, config, others)
 
         # What costs no token comes first: the repo's own fixers, then a look at its history.
         tidied = fixers_patch(red, verifier.objection_to_fixers, defaults=config.fixers is None)
@@ -87,12 +88,14 @@ def repair(
                 return record_patch(recorder, red, begun)
             # Their work is added to every patch, so the programmer is after what is left.
             red = _aimed_at(begun.proven.next_red, red)
-            verifier = Verifier(red, policy, config, workspace.other_projects(task))
+            verifier = Verifier(red, policy, config, others)
         recorder.update(programmer=choice.kind, model=choice.model)
         red, fallback = find_regression(red, for_search=choice.kind == "search")
         recorder.update(findings=red.bug.findings)
 
         # Propose, verify and look again, round after round. Nothing loses a patch that passed.
+        # A model leaves the cores free, and the search does not.
+        resources.enter_context(nullcontext() if choice.kind == "search" else others.installing())
         reviewer = None
         if choice.adviser and config.review:
             reviewer = resources.enter_context(workspace.reviewer(choice.adviser, red, config))

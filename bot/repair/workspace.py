@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
+from selfdebug.bot.background import is_called_off, is_in_background
 from selfdebug.bot.ci.failed_job import CIJob
 from selfdebug.bot.ci.recipe import failed_folder
 from selfdebug.bot.ci.test_names import match_tests
@@ -249,7 +250,7 @@ class Workspace:
             toolchain=self.settings.toolchain,
             index_credentials=self.settings.index_credentials,
             limits=self.config.sandbox_limits,
-            cancelled=self._observer.cancelled,
+            cancelled=lambda: is_called_off() or self._observer.cancelled(),
             say=self._say,
             on_warning=self._warn,
         )
@@ -282,7 +283,8 @@ class Workspace:
         self._watcher.say(message)
 
     def _say(self, message: str) -> None:
-        self._observer.say(redact(message, self.secrets))
+        if not is_in_background():
+            self._observer.say(redact(message, self.secrets))
 
     def _warn(self, message: str) -> None:
         self._observer.warn(redact(message, self.secrets))

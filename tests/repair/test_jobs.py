@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 import textwrap
+import threading
 import venv
 
 import pytest
@@ -12,6 +13,8 @@ import pytest
 from selfdebug.bot.ci.failed_job import CIJob
 from selfdebug.bot.config import Config
 from selfdebug.bot.errors import SelfdebugError
+from selfdebug.bot.programmers.model.programmer import ModelProgrammer
+from selfdebug.bot.proof import whole_ci
 from selfdebug.bot.recorder import Observer
 from selfdebug.bot.records.run import JobResult, Outcome, Reason, Verdict
 from selfdebug.bot.records.task import Change, RedStep, Task
@@ -19,6 +22,8 @@ from selfdebug.bot.records.wording import jobs_in_brief
 from selfdebug.bot.repair import loop
 from selfdebug.bot.repair.jobs import find_job
 from selfdebug.bot.repair.workspace import Workspace
+from selfdebug.sandbox.contract import Cancelled
+from selfdebug.sandbox.job.first_run import FirstRun
 from selfdebug.sandbox.languages.python.interpreters import HostPythons
 from selfdebug.sandbox.runner import runner
 from tests.support.jobs import (
@@ -238,6 +243,35 @@ def test_another_jobs_tests_run_once_and_none_may_vanish(fix, model, monkeypatch
     assert lost.rounds[0].verdict is Verdict.REGRESSED and "test_known" in lost.rounds[0].feedback
     assert JobResult("more", True) in kept.proof.jobs
     assert len(ran) == 1 and ran[0] is not None
+
+
+def test_other_jobs_are_installed_while_the_model_thinks_and_stop_with_the_run(
+    fix, model, monkeypatch, isolation
+):
+    if isolation == "none":
+        pytest.skip("unconfined jobs run one at a time")
+    monkeypatch.setattr(whole_ci, "usable_cores", lambda: 2)
+    begun, stops, run = threading.Event(), [], FirstRun._run
+
+    def noting(first, job, step, **options):
+        if "sleep" in step.script:
+            begun.set()
+        try:
+            return run(first, job, step, **options)
+        except Cancelled as stop:
+            stops.append(stop)
+            raise
+
+    monkeypatch.setattr(FirstRun, "_run", noting)
+    propose = ModelProgrammer.propose
+    monkeypatch.setattr(
+        ModelProgrammer, "propose", lambda *a, **k: begun.wait(300) and propose(*a, **k)
+    )
+    model.will_reply("DECLINE: No idea.")
+
+    record = fix(RED | workflow(test=[UNITTEST], slow=["sleep 999"]), "test")
+
+    assert (record.reason, len(stops)) == (Reason.DECLINED, 1)
 
 
 def test_another_jobs_broken_install_is_named(fix):
