@@ -485,3 +485,29 @@ def test_the_leg_with_the_newest_toolchain_stands_for_its_job(versions, chosen):
     job = steps("{run: go test ./...}", f"strategy: {{matrix: {{go: [{versions}]}}}}, ")
 
     assert job.name == f"a ({chosen})"
+
+
+def test_a_step_that_is_gated_on_a_secret_is_skipped_as_in_a_fork():
+    job = steps(
+        "{run: pytest live, if: env.HAS == 'true'}, {run: pytest mocked, if: env.HAS != 'true'}",
+        "env: {HAS: \"${{ secrets.KEY != '' }}\"}, ",
+    )
+
+    assert [step.skip for step in job.steps] == ["it needs secrets.KEY", ""]
+
+
+@pytest.mark.parametrize(
+    ("start", "waits"),
+    [
+        ("docker compose -f db.yml up -d", False),
+        ("serve --key ${{ secrets.KEY }} &", False),
+        ("serve &", True),
+        ("true", True),
+    ],
+)
+def test_nothing_waits_for_a_server_that_cannot_start(start, waits):
+    wait = "until curl localhost:80; do sleep 2; done"
+
+    job = steps(f"{{run: '{start}'}}, {{run: '{wait}'}}, {{run: pytest}}")
+
+    assert [not step.skip for step in job.steps[1:]] == [waits, True]

@@ -42,6 +42,8 @@ _SHELLS = {
     "python": "python {0}",
 }
 _SECRET = re.compile(r"\$\{\{ (secrets\.[^ }]*|github\.token)")
+_STARTS_CONTAINERS = re.compile(r"\bdocker(?:[ -]compose\b.{0,300}? up| run)\b")
+_POLLS = ("for|while|until", "sleep", "curl|wget|nc|pg_isready|mysqladmin|redis-cli|docker")
 _HAS_VARIABLE = re.compile(r"\$\{\{ github\.(sha|ref|ref_name|repository|run_id|run_number) \}\}")
 
 
@@ -71,6 +73,7 @@ class Walk:
         self._toolchains: dict[str, str] = {}
         self._python = self._root = self._missing = self._skip = self._other_repo = ""
         self._count = 0
+        self._lacks_server = False
         env: dict[str, str] = {}
         for holder in (document, mapping(job.get("container")), job):
             env |= _variables(holder.get("env"), {**scope, "env": env})
@@ -143,6 +146,7 @@ class Walk:
             step = replace(step, skip=PUBLISHES)
             # With a condition, it may be a job of tests that only sometimes goes on to publish.
             self._skip = self._skip if "if" in raw else step.skip
+        step = self._without_vain_wait(step)
         if "download-artifact" in uses and step.skip:
             self._missing = "it may need what another job built"
             if "pattern" in mapping(raw.get("with")):
@@ -154,6 +158,15 @@ class Walk:
             self._gaps.append(Gap("system packages are installed only in an image", origin))
         self._gaps += [Gap(step.skip, origin)] if step.skip else []
         self._steps.append(replace(step, origin=str(origin), at_run_time=None if step.skip else at))
+
+    def _without_vain_wait(self, step: Step) -> Step:
+        """A sandbox has no Docker, and a wait for a missing server takes minutes in every run."""
+        if re.search(r"(?m)(?<!&)& *$", step.script):
+            self._lacks_server = bool(step.skip)
+        elif self._lacks_server and not step.skip and _only_waits(step):
+            step = replace(step, skip="it waits for a server that cannot start here")
+        self._lacks_server |= bool(_STARTS_CONTAINERS.search(step.script))
+        return step
 
     def _effect(self, raw: Table, scope: Scope) -> Effect:
         if not (uses := text(raw.get("uses"))):
@@ -201,6 +214,8 @@ class Walk:
         skip = effect.skip
         if secret and (_SECRET.search(script) or not is_needed):
             skip = skip or f"it needs {secret[1]}"
+        elif not step.was_red and (gate := _gating_secret(text(raw.get("if")), scope)):
+            skip = skip or f"it needs {gate}"
         elif (place := unknown_in(setting("working-directory"))).startswith(("matrix.", "needs.")):
             skip = f"its folder depends on {place}"
         elif "{0}" not in step.shell:
@@ -261,6 +276,23 @@ def _scope_of(frame: _Frame, raw: Table, progress: Progress | None) -> dict[str,
     spend(len(env))
     scope["env"] = type(env)(env | _variables(raw.get("env"), scope))
     return None if holds(text(raw.get("if")), scope) is False else scope
+
+
+def _gating_secret(condition: str, scope: Scope) -> str:
+    """The one without which a step does not run, as in a fork."""
+    env = scope["env"]
+    read = {
+        name: _SECRET.search(env.get(name, "")) for name in re.findall(r"env\.(\w+)", condition)
+    }
+    hidden = {name: found[1] for name, found in read.items() if found}
+    emptied = {**scope, "env": type(env)(env | dict.fromkeys(hidden, ""))}
+    return min(hidden.values()) if hidden and holds(condition, emptied) is False else ""
+
+
+def _only_waits(step: Step) -> bool:
+    return not (step.was_red or looks_like_tests(step)) and all(
+        re.search(rf"\b(?:{words})\b", step.script) for words in _POLLS
+    )
 
 
 def _variables(declared: Value, scope: Scope) -> dict[str, str]:
