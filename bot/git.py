@@ -61,6 +61,11 @@ class Git:
         """The items that a command given `-z` prints."""
         return [os.fsdecode(item) for item in self.run(*args).split(b"\0") if item]
 
+    def index(self) -> dict[str, str]:
+        """Each staged path's mode, hash and stage, with spaces between them."""
+        entries = (entry.partition("\t") for entry in self.entries("ls-files", "-z", "--stage"))
+        return {path: info for info, _, path in entries}
+
     def run(self, *args: str, stdin: bytes = b"") -> bytes:
         try:
             import git  # Importing it fails where there is no git program.

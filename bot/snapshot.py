@@ -278,8 +278,7 @@ def _nul(path: str) -> bytes:
 
 
 def _index_modes(git: Git) -> dict[str, str]:
-    entries = (entry.partition("\t") for entry in git.entries("ls-files", "-z", "--stage"))
-    return {path: info.split()[0] for info, _, path in entries}
+    return {path: info.split()[0] for path, info in git.index().items()}
 
 
 def _refuse_if_huge(root: Path, paths: dict[str, str]) -> None:

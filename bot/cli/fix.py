@@ -145,7 +145,9 @@ def command(
         if job_name is not None:
             named = find_job(root, job_name, config.python, settings.environ)
             script = task.step.script if task.step else ""
-            job = replace(job or named, workflow=named.workflow, name=named.name, script=script)
+            job = replace(
+                job or named, workflow=named.workflow, name=named.name, key=named.key, script=script
+            )
         task = replace(
             task, green=named_green(root, last_green), tests=only or flaky, flaky=bool(flaky)
         )

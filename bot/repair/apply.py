@@ -77,8 +77,7 @@ def _branch(root: Path) -> str:
 
 def _files(root: Path) -> dict[Path, str]:
     with staged_working_tree(root) as git:
-        entries = [entry.partition("\t") for entry in git.entries("ls-files", "-z", "--stage")]
-    files = {root / path: entry for entry, _, path in entries}
+        files = {root / path: entry for path, entry in git.index().items()}
     for path, entry in list(files.items()):
         if entry.startswith("160000") and (path / ".git").exists():
             files |= _files(path)
