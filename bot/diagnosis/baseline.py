@@ -319,7 +319,8 @@ def _summarise(
     lacks = {t.id: here.lack(t, baseline.coverage.get(t.id, {}), task.reported) for t in red}
     left_out = {step.id for step, seen in runner.environment.steps if step.skip or seen.skip}
     left_out.update(filter(lacks.get, lacks))
-    lacks |= only_here([t for t in red if not lacks[t.id]], recipe, task, tree, left_out)
+    rest, python = [t for t in red if not lacks[t.id]], runner.environment.python_version
+    lacks |= only_here(rest, recipe, task, tree, left_out, python)
     red = tuple(test for test in red if not lacks[test.id])
     # If CI lacks the package too, the repo's own list of dependencies is at fault.
     if not (recipe.steps and any(_MISSING_MODULE.search(f.message) for f in task.reported)):

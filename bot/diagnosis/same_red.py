@@ -14,6 +14,7 @@ from pathlib import Path
 from selfdebug.bot.ci.logs.findings import Trouble
 from selfdebug.bot.ci.logs.trouble import Diagnosis, diagnose
 from selfdebug.bot.ci.test_names import match_tests
+from selfdebug.bot.ci.workflows.job import installs
 from selfdebug.bot.diagnosis.failures import LIMIT_KINDS, one_line
 from selfdebug.bot.diagnosis.outline import Sources
 from selfdebug.bot.records.task import Failure, RedStep, Task
@@ -21,6 +22,7 @@ from selfdebug.bot.redaction import secrets_in
 from selfdebug.bot.sanitize import single_line
 from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.contract import Recipe, Step
+from selfdebug.sandbox.languages.python.interpreters import satisfies
 from selfdebug.sandbox.results import Lines, TestResult
 from selfdebug.sandbox.runner.checks import places_in
 
@@ -36,7 +38,13 @@ _MACHINE_LACKS = re.compile(
     r"|Read-only file system|are you root\?|[Ee]xecutable `?[\w.-]+`? not found"
     r"|fatal: (?:ambiguous argument|bad revision|Not a valid object name)|cannot find -l\w+"
     r"|no such command: `\S+`|target may not be installed|rustup could not choose a version"
-    r"|-\w+ requires cgo"
+    r"|-\w+ requires cgo|Command not found: \S+|Failed to spawn: `[\w.-]+`"
+    # The package is in Poetry's lock, so some index had it.
+    r"|Unable to find installation candidates"
+)
+_UNFIT_PACKAGE = re.compile(
+    r"(?i)failed (?:to (?:download and )?)?build|subprocess-exited-with-error|PEP 517 builds"
+    r"|No matching distribution|requires a different Python|source distribution or wheel"
 )
 _NO_MODULE = re.compile(r"No module named '(\w+)")
 _NO_NETWORK = re.compile(
@@ -236,15 +244,18 @@ def only_here(
     task: Task,
     tree: SourceTree,
     left_out: Collection[str] = (),
+    python: str = "",
 ) -> dict[str, str]:
     """Those that the set-up turns red: CI got past them, or it failed there in another way.
 
-    `left_out` are the steps that cannot do their work here.
+    `left_out` are the steps that cannot do their work here, and `python` the version that ran.
     """
     steps = recipe.steps
     order, in_ci = [step.id for step in steps], step_named(task.step, steps)
     passed_in_ci = order[: order.index(in_ci)] if in_ci else []
     reported = match_tests(task.reported, (failure.id for failure in red))
+    installing = {step.id for step in steps if installs(step)}
+    is_other_python = bool(python) and not satisfies(python, recipe.python)
     found: dict[str, str] = {}
     for failure in red:
         if failure.id in reported:
@@ -260,6 +271,15 @@ def only_here(
                     f"fails here in another way ({cause_of(failure)}) than in CI "
                     f"({single_line(task.step.summary, 200)}); {SET_UP}"
                 )
+        elif (
+            is_other_python and failure.id in installing and _UNFIT_PACKAGE.search(failure.details)
+        ):
+            found[failure.id] = (
+                f"fails on Python {python}, where CI has {recipe.python} ({cause_of(failure)}); "
+                f"{SET_UP}"
+            )
+        elif failure.check and not installing.isdisjoint(found):
+            found[failure.id] = f"follows an install that fails here; {SET_UP}"
         elif (failure.check or found) and _lacks(failure, recipe, tree, {*left_out, *found}):
             found[failure.id] = f"lacks something here ({cause_of(failure)}); {SET_UP}"
     return found

@@ -133,12 +133,47 @@ def test_a_step_is_the_same_red_only_in_the_same_way(here, failure, said):
         "error: no such command: `fuzz`",
         "go: -race requires cgo; enable cgo by setting CGO_ENABLED=1",
         "note: the `wasm32v1-none` target may not be installed",
+        "Command not found: black\nmake: *** [Makefile:41: lint] Error 1",
     ],
 )
 def test_a_missing_part_of_a_toolchain_is_not_the_repos_fault(here, said):
     found = only_here([red_step(BUILD, said, "a.py")], Recipe(steps=(BUILD,)), Task(), here.tree)
 
     assert "lacks something here" in found[BUILD.id]
+
+
+INSTALL = Step(name="install", script="poetry install")
+UNLISTED = "Unable to find installation candidates for idna (3.4)"
+UNBUILT = (
+    "This is likely not a problem with poetry but with old (1.4) not supporting PEP 517 builds"
+)
+
+
+@pytest.mark.parametrize(
+    ("output", "python", "said"),
+    [
+        (UNLISTED, "3.10.4", "lacks something here (Unable to find"),
+        (UNBUILT, "3.12.1", "fails on Python 3.12.1, where CI has 3.10"),
+        (UNBUILT, "3.10.4", ""),
+        ("pyproject.toml changed significantly since poetry.lock was generated", "3.12.1", ""),
+    ],
+)
+def test_an_install_that_the_machine_breaks_is_no_bug_and_nor_is_what_follows(
+    here, output, python, said
+):
+    red = [red_step(INSTALL, output), red_step(TYPES, "a.py:1: error: No stubs [misc]", "a.py")]
+    recipe = Recipe(steps=(INSTALL, TYPES), python="3.10")
+
+    found = only_here(red, recipe, Task(), here.tree, python=python)
+
+    assert said in found.get(INSTALL.id, "")
+    assert list(found) == ([INSTALL.id, TYPES.id] if said else [])
+
+
+def test_a_package_that_ci_cannot_find_either_is_the_bug(here):
+    task = Task(step=RedStep(script=INSTALL.script, kind="install", details=UNLISTED))
+
+    assert not only_here([red_step(INSTALL, UNLISTED)], Recipe(steps=(INSTALL,)), task, here.tree)
 
 
 ACTION = Step(name="acme/setup", skip="it is an action")
