@@ -41,7 +41,8 @@ _LENIENT = "unset UV_LOCKED UV_FROZEN UV_EXCLUDE_NEWER"
 _SPEAKS_OF_A_LOCK = re.compile(r"(?i)(?<![a-z])lock(?:ed|file| file)?\b|\bgo\.sum\b")
 _BROKEN_PACKAGE = re.compile(
     r"(?:(?i:could not compile|failed to (?:download|build)(?: and build)?|distribution) `"
-    r"|not a problem with poetry but with |Cannot install |installation candidates for )"
+    r"|not a problem with poetry but (?:one of the following issues )?with |Cannot install "
+    r"|installation candidates for )"
     r"(\w(?:[\w.-]*\w)?)"
 )
 _HOST = re.compile(r"\bhttps?://(?:[^\s/@\"']*+@)?([\w.-]++)")

@@ -282,6 +282,7 @@ class Jobs:
                 name=leg.name,
                 event=event,
                 was_run=bool(failed.workflow) and failed.was_run,
+                started=failed.started,
                 trusted_workflow=failed.trusted_workflow if is_same_file else b"",
             )
             self._made[key] = self.make(

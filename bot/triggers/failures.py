@@ -326,6 +326,7 @@ def failures_of(
             workflow=run.path,
             name=failed.name,
             event=run.event,
+            started=run.started,
             script=failed.report.step or failed.report.action,
             command="" if failed.is_step_failure else command,
             check=failed.report.step if failed.is_step_failure else "",

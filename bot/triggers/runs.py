@@ -49,6 +49,8 @@ class Run(Build):
     """Empty until it has ended."""
     author: str = ""
     """The person whose push or schedule started it."""
+    started: str = ""
+    """When its latest attempt began."""
 
     @classmethod
     def of(cls, item: Json) -> "Run":
@@ -67,6 +69,7 @@ class Run(Build):
             head_repo=(item.get("head_repository") or {}).get("full_name") or "",
             repo=(item.get("repository") or {}).get("full_name") or "",
             url=item.get("html_url") or "",
+            started=item.get("run_started_at") or "",
         )
 
 

@@ -13,6 +13,7 @@ from selfdebug.bot.proof.locks import broken_packages
         "  Failed to download and build `old-sums==6.0`",
         "error: Distribution `old-sums==6.0 @ registry+https://pypi.org/simple` can't be installed",
         "is likely not a problem with poetry but with Old.Sums (6.0) not supporting PEP 517 builds",
+        "not a problem with poetry but one of the following issues with old-sums (6.0)",
         "Cannot install old-sums.",
         "Unable to find installation candidates for old-sums (6.0)",
     ],

@@ -3,7 +3,7 @@
 import pytest
 
 from selfdebug.bot.github.checkout import check_out
-from selfdebug.bot.triggers.failures import read_failed_jobs, sweep_background
+from selfdebug.bot.triggers.failures import failures_of, read_failed_jobs, sweep_background
 from selfdebug.bot.triggers.runs import read_run
 from tests.support.model import edit
 from tests.support.red_ci import GREEN, RED, red_main
@@ -58,6 +58,18 @@ def test_the_passes_come_from_the_report_that_has_the_logs_failures(github, bot)
     [leg] = read_failed_jobs(context, read_run(context, event[1]["workflow_run"]["id"]))
 
     assert leg.report.passed == ("test_calc.test_zero",)
+
+
+def test_the_job_is_dated_by_its_run(github, bot):
+    repo = red_main(github)
+    sent = repo.fail_ci(RED)[1]["workflow_run"]
+    github.clock.advance(hours=3)
+    context = bot.context(repo)
+    run = read_run(context, sent["id"])
+
+    [failure] = failures_of(context, run, None, read_failed_jobs(context, run))
+
+    assert failure.job.started == sent["run_started_at"]
 
 
 def test_a_sweeps_last_green_run_is_not_selfdebugs_own(github, bot, tmp_path):
