@@ -266,7 +266,9 @@ class Preparation:
 
     def _job_stage(self) -> Stage:
         wanted = self.given.python
-        named = sorted({*pythons_named(self.given), self._pinned_version()} - {""})
+        named = sorted(
+            {*pythons_named(self.source.folder, self.given), self._pinned_version()} - {""}
+        )
         found: dict[str, Interpreter | None] = {}
         if image := self._image():
             stage = self._image_stage(image)

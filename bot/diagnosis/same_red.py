@@ -39,6 +39,7 @@ _MACHINE_LACKS = re.compile(
     r"|fatal: (?:ambiguous argument|bad revision|Not a valid object name)|cannot find -l\w+"
     r"|no such command: `\S+`|target may not be installed|rustup could not choose a version"
     r"|-\w+ requires cgo|Command not found: \S+|Failed to spawn: `[\w.-]+`"
+    r"|No interpreter found for \w+"
     # The package is in Poetry's lock, so some index had it.
     r"|Unable to find installation candidates"
 )

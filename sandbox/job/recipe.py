@@ -9,7 +9,7 @@ from selfdebug.sandbox.contract import Recipe, Step
 from selfdebug.sandbox.job.first_run import Facts
 from selfdebug.sandbox.job.steps import OWN_CHECK, OWN_TEST
 from selfdebug.sandbox.languages.contract import Tools
-from selfdebug.sandbox.languages.host import Host
+from selfdebug.sandbox.languages.host import Host, text_of
 from selfdebug.sandbox.languages.registry import LANGUAGES, guess_recipe
 
 _NAMES_PYTHON = re.compile(r"(?:(?:\bpy(?:thon)?|(?:python|install|-[pe])[ =][\"']?)3\.?)(\d\d?)\b")
@@ -36,9 +36,11 @@ def with_setup_as_steps(folder: Path, recipe: Recipe) -> Recipe:
     return replace(guessed, steps=(venv, *steps), setup=None, env=env, fixers=recipe.fixers)
 
 
-def pythons_named(recipe: Recipe) -> set[str]:
+def pythons_named(folder: Path, recipe: Recipe) -> set[str]:
     """The minor versions that the job sets up, or that its steps ask a tool for."""
-    texts = (text for step in recipe.steps for text in (step.script, *step.env.values()))
+    texts = [text for step in recipe.steps for text in (step.script, *step.env.values())]
+    pins = {name for text in texts for name in re.findall(r"\.python-version[\w-]{0,40}", text)}
+    texts += (f"python {text_of(folder / name)[:20]}" for name in pins)
     in_steps = {f"3.{minor}" for text in texts for minor in _NAMES_PYTHON.findall(text)}
     return in_steps.union(re.findall(r"3\.\d\d?", recipe.toolchains.get("Python", "")))
 

@@ -131,6 +131,7 @@ def test_a_step_is_the_same_red_only_in_the_same_way(here, failure, said):
     "said",
     [
         "error: no such command: `fuzz`",
+        "error: No interpreter found for Python 3.14 in managed installations or search path",
         "go: -race requires cgo; enable cgo by setting CGO_ENABLED=1",
         "note: the `wasm32v1-none` target may not be installed",
         "Command not found: black\nmake: *** [Makefile:41: lint] Error 1",

@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from selfdebug.sandbox.contract import Recipe, SandboxError
+from selfdebug.sandbox.contract import Recipe, SandboxError, Step
+from selfdebug.sandbox.job.recipe import pythons_named
 from selfdebug.sandbox.languages.host import Host
 from selfdebug.sandbox.languages.registry import guess_recipe, language_for_path
 from selfdebug.sandbox.languages.rust import RUST
@@ -76,3 +77,10 @@ def test_the_cache_is_filled_with_the_flags_that_the_tests_are_built_with(path, 
     language = language_for_path(path)
 
     assert language.warm_up_for(command.split()) == language.warm_up + added
+
+
+def test_a_python_that_a_step_reads_from_a_file_is_provided(tmp_path):
+    write_files(tmp_path, {".python-version-default": "3.12.4\n"})
+    step = Step(name="", script="uvx --python $(cat .python-version-default) nox")
+
+    assert pythons_named(tmp_path, Recipe(steps=(step,))) == {"3.12"}
