@@ -97,7 +97,9 @@ class Recorder:
         self._save(**{k: v if k in _EXACT else self._scrub(v) for k, v in values.items()})
 
     def finish(self, outcome: Outcome, reason: Reason, message: str, **values: Any) -> RunRecord:
-        self.update(outcome=outcome, reason=reason, message=single_line(message, 600), **values)
+        # A green result ends with what did not run, which must not be cut off.
+        message = single_line(message, 6000 if outcome is Outcome.ALREADY_GREEN else 600)
+        self.update(outcome=outcome, reason=reason, message=message, **values)
         return self.record
 
     def begin_round(self, stage: Stage, *, fresh_start: bool = False, free: bool = False) -> None:

@@ -418,6 +418,13 @@ def test_green_tests_do_not_hide_another_repos_workflow(fix, job, step, outcome)
     assert record.outcome is outcome and UNREAD in record.message
 
 
+def test_a_long_list_of_jobs_does_not_hide_it(fix):
+    jobs = {f"{'x' * 50}{n}": {"uses": f"acme/ci/{'y' * 60}{n}.yml@v1"} for n in range(6)}
+    jobs["ci"] = {"uses": "acme/ci/.github/workflows/all.yml@v1"}
+
+    assert UNREAD in fix(GREEN | {WORKFLOW: json.dumps({"on": "push", "jobs": jobs})}).message
+
+
 def test_a_fix_leaves_another_repos_workflow_to_ci(fix, model):
     model.will_reply(FIX)
 
