@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
+from typing import Any
 
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from github.Auth import AppAuth
 
 from selfdebug.bot.errors import GitHubError
@@ -142,7 +144,9 @@ class App:
         self.client_secret = credentials.client_secret
         self.secrets = (credentials.private_key, self.webhook_secret, self.client_secret)
         self._settings = settings
-        self._auth = AppAuth(credentials.app_id, credentials.private_key)
+        # Given the key's text, each signature would check it again, and hold the GIL for 40 ms.
+        key: Any = load_pem_private_key(credentials.private_key.encode(), None)
+        self._auth = AppAuth(credentials.app_id, lambda: key)
         self._identity: Identity | None = None
 
     def identify(self) -> Identity:
