@@ -23,7 +23,8 @@ THREADS = 64
 _GRACE_SECONDS = 15
 _CHILD_GRACE_SECONDS = 40
 _RESTART_SECONDS = 5
-_NICENESS = 10
+_NICENESS = 3
+"""With more, a worker starves while it holds SQLite's write lock, for which deliveries wait."""
 
 log = logging.getLogger(__name__)
 
