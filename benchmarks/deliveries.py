@@ -5,6 +5,9 @@ Usage: python -m benchmarks.deliveries [--count N] [--rate N] [--postgres | --da
 The flood is open loop: each delivery has its own time and connection, and its wait counts from
 that time. Every fifth also goes to a bare Flask route under the same gunicorn settings. GitHub and
 the model are stand-ins. It needs Docker, and an empty database.
+
+A worker that keeps up leaves no backlog to time. So once the flood is admitted, more jobs of its
+kinds are stored at once, and timed until each is in the engine's queue, refused or replaced.
 """
 
 import argparse
@@ -30,6 +33,7 @@ import flask
 from sqlalchemy import func, select
 
 from selfdebug.bot.server.database.tables import NEW, UNCHECKED_COMMANDS, jobs
+from selfdebug.bot.server.jobs.inbox import NewJob, new_job_id
 from selfdebug.bot.server.wsgi import listen, lower_priority, run_server
 from tests.support.github import StandIn
 from tests.support.github.hooks import signed_headers
@@ -40,6 +44,9 @@ from tests.support.red_ci import failing
 from tests.support.server import Deployment, free_port
 from tests.support.sweeps import ADD, FIX_ADD
 
+MIN_ADMITTED = 200
+"""Jobs a second."""
+BACKLOG = 2000
 MAX_RATIO = 20
 MAX_SECONDS = 5
 """Half of what GitHub waits."""
@@ -73,18 +80,23 @@ def serve_bare(port: int) -> None:
     run_server(lambda: app, listen("127.0.0.1", port))
 
 
+def event_for(number: int, templates: list) -> tuple[str, dict]:
+    event, payload = templates[number % len(templates)]
+    if event == "workflow_run":
+        # Of another workflow, or it would replace the repair.
+        payload[event] |= {"id": number, "workflow_id": 1, "head_sha": f"{number:040x}"}
+    else:
+        payload["comment"]["id"] = number
+    return event, payload
+
+
 def requests_for(count: int, templates: list, secret: str) -> list[tuple[int, bytes]]:
     """Every fifth repeats a recent happening: under its guid, or as often under a new one."""
     chance, made = random.Random(0), []
     for index in range(count):
         repeats = index % 5 == 4
         number = chance.choice(made[-40:])[0] if repeats else index + 1
-        event, payload = templates[number % len(templates)]
-        if event == "workflow_run":
-            # Of another workflow, or it would replace the repair.
-            payload[event] |= {"id": number, "workflow_id": 1, "head_sha": f"{number:040x}"}
-        else:
-            payload["comment"]["id"] = number
+        event, payload = event_for(number, templates)
         body = json.dumps(payload).encode()
         headers = signed_headers(secret, event, body, None if index % 10 == 9 else f"g-{number}")
         headers |= {"Host": "127.0.0.1", "Content-Length": len(body)}
@@ -187,12 +199,29 @@ def backlog(site: Deployment) -> int:
         return connection.scalar(waiting)
 
 
-def report_backlog(site: Deployment) -> None:
-    began, at_first = time.monotonic(), backlog(site)
+def drain(site: Deployment) -> tuple[int, float]:
+    """How many jobs are left at the end, and the seconds until then."""
+    began = time.monotonic()
     while (left := backlog(site)) and time.monotonic() - began < DRAIN_SECONDS:
-        time.sleep(1)
-    seconds = time.monotonic() - began
-    print(f"Not yet enqueued: {at_first} after the flood, and {left} another {seconds:.0f} s on")
+        time.sleep(0.1)
+    return left, time.monotonic() - began
+
+
+def report_backlog(site: Deployment) -> None:
+    at_first, (left, seconds) = backlog(site), drain(site)
+    print(f"Not yet enqueued: {at_first} after the flood, and {left} another {seconds:.1f} s on")
+
+
+def report_admission(site: Deployment, templates: list, count: int) -> bool:
+    numbers = range(count + 1, count + 1 + BACKLOG)
+    new = (NewJob.of(f"g-{number}", *event_for(number, templates)) for number in numbers)
+    rows = [{"id": new_job_id(), **vars(job)} for job in new]
+    with site.database.write() as connection:
+        connection.execute(jobs.insert(), rows)
+    at_first, (left, seconds) = backlog(site), drain(site)
+    rate = (at_first - left) / seconds
+    print(f"Admission: {rate:.0f} jobs a second ({at_first - left} in {seconds:.1f} s)")
+    return rate >= MIN_ADMITTED
 
 
 def report(site: Deployment, repairs: set[str], answers, bare, memory, busy: float) -> bool:
@@ -242,7 +271,8 @@ def measure(site: Deployment, model: ScriptedModel, count: int, rate: float) -> 
     bare_server.terminate()
     report_backlog(site)
     rows = [job for job in site.rows("jobs") if job.id in repairs]
-    return report(site, repairs, answers, bare, memory, repairing_share(rows, began, count / rate))
+    met = report(site, repairs, answers, bare, memory, repairing_share(rows, began, count / rate))
+    return report_admission(site, templates, count) and met
 
 
 def start_postgres(held: ExitStack) -> str:
