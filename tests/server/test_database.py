@@ -1,5 +1,6 @@
 import os
 import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
@@ -8,7 +9,8 @@ from pathlib import Path
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import select
+from sqlalchemy import event, select
+from sqlalchemy.exc import OperationalError
 
 from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.server.database.engine import open_database
@@ -61,6 +63,26 @@ def test_sqlite_lets_readers_work_beside_a_writer():
         database.read() as read,
     ):
         assert read.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
+
+
+def test_on_sqlite_a_writer_waits_for_another_process_but_not_for_ever(monkeypatch):
+    settings, refused = ServerSettings.from_environ(os.environ), threading.Event()
+
+    def write():
+        with database.write() as connection:
+            return connection.exec_driver_sql("PRAGMA busy_timeout").scalar()
+
+    with open_database(settings) as database, open_database(settings) as other:
+        event.listen(database.engine, "handle_error", lambda _: refused.set())
+        with ThreadPoolExecutor(1) as pool:
+            with other.write():
+                waiting = pool.submit(write)
+                assert refused.wait(60)
+            assert waiting.result() == 30_000
+
+        monkeypatch.setattr("selfdebug.bot.server.database.engine.BUSY_SECONDS", 0)
+        with other.write(), pytest.raises(OperationalError, match="locked"):
+            write()
 
 
 def test_a_database_that_cannot_be_opened_is_one_line_without_the_password(tmp_path):

@@ -3,8 +3,10 @@
 import fcntl
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from enum import IntEnum
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,7 +28,7 @@ from sqlalchemy import (
     select,
 )
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
 from selfdebug.bot.errors import ConfigError, EnvironmentFault
 from selfdebug.bot.sanitize import single_line
@@ -34,7 +36,7 @@ from selfdebug.bot.server.database.tables import pulls, runs
 from selfdebug.bot.server.settings import ServerSettings
 
 BUSY_SECONDS = 30
-_MIGRATION_LOCK = 0x5E1FDEB6
+_LOOK_SECONDS = 0.002
 _MIGRATING = threading.Lock()
 """Alembic keeps its context in a global."""
 _JULIAN_1970, _DAY = 2440587.5, 86400
@@ -44,6 +46,15 @@ _POSTGRES_OPTIONS = {
     "keepalives_idle": 30,
     "tcp_user_timeout": 60_000,
 }
+
+
+class Lock(IntEnum):
+    """Keys for `Database.lock`. A positive key is a repo's id."""
+
+    SWEEPS = -1
+    SPENDING = -2
+    ADMISSION = -3
+    MIGRATION = -0x5E1FDEB6
 
 
 class Database:
@@ -72,7 +83,7 @@ class Database:
         """One transaction. On SQLite it is the only writer from its start."""
         with self._write_lock, self.engine.begin() as connection:
             if self.is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                _begin_writing(connection)
             yield connection
 
     def insert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
@@ -107,6 +118,24 @@ class Database:
         if self.is_sqlite:
             return (func.julianday("now", type_=Float) - _JULIAN_1970) * _DAY
         return cast(func.extract("epoch", func.clock_timestamp()), Float)
+
+
+def _begin_writing(connection: Connection) -> None:
+    """SQLite's own wait sleeps up to 100 ms at a time, past the gaps that a busy writer leaves."""
+    deadline = time.monotonic() + BUSY_SECONDS
+    connection.exec_driver_sql("PRAGMA busy_timeout = 0")
+    try:
+        while True:
+            try:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                return
+            except OperationalError as error:
+                is_busy = getattr(error.orig, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+                if not is_busy or time.monotonic() > deadline:
+                    raise
+            time.sleep(_LOOK_SECONDS)
+    finally:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
 
 
 def open_database(settings: ServerSettings) -> Database:
@@ -176,7 +205,7 @@ def _migrate(database: Database) -> None:
     folder = Path(__file__).with_name("migrations")
     config.set_main_option("script_location", str(folder).replace("%", "%%"))
     with database.write() as connection:
-        database.lock(connection, -_MIGRATION_LOCK)
+        database.lock(connection, Lock.MIGRATION)
         config.attributes["connection"] = connection
         try:
             command.upgrade(config, "head")

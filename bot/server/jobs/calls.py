@@ -11,13 +11,13 @@ from selfdebug.bot.github.markers import Spend
 from selfdebug.bot.programmers.model.client import StoredCall
 from selfdebug.bot.recorder import OutOfBudget
 from selfdebug.bot.records.run import RunRecord
+from selfdebug.bot.server.database.engine import Lock
 from selfdebug.bot.server.database.tables import calls, now, runs
 from selfdebug.bot.server.jobs.lease import Lease
 from selfdebug.bot.server.jobs.queue import storable
 from selfdebug.bot.server.settings import ServerSettings
 from selfdebug.bot.triggers.ledger import Ledger
 
-_SPEND_LOCK = -2
 _USUAL_CALL = 24_000
 """What a full prompt sets aside under the default config. With less room, no repair starts."""
 _REPLY = TypeAdapter(StoredCall)
@@ -51,7 +51,7 @@ class JobCalls:
         dollars = tokens * max(prices.input, prices.output) / 1e6 if prices else 0
 
         def set_aside(connection: Connection) -> int:
-            self._lease.worker.database.lock(connection, _SPEND_LOCK)
+            self._lease.worker.database.lock(connection, Lock.SPENDING)
             if cap := self._cap_passed(connection, tokens, dollars):
                 raise OutOfBudget(f"the next model call would pass {cap}, until midnight UTC")
             call = {"job_id": self._job_id, "repo_id": self._repo_id, "day": _today()}

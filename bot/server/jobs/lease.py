@@ -4,10 +4,11 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TypeVar
 
-from sqlalchemy import ColumnElement, Connection, RowMapping, and_, case, exc, func, literal, select
+from sqlalchemy import Connection, RowMapping, case, exc, func, literal, select
 
 from selfdebug.bot.github.client import Account, GitHubClient
 from selfdebug.bot.server.database.engine import Database, cause_of
@@ -34,9 +35,20 @@ class WorkerContext:
 
     def write(self, work: Callable[[Connection], T]) -> T:
         """One transaction, which waits for the database if that is down."""
+        return self._patiently(self.database.write, work)
+
+    def read(self, work: Callable[[Connection], T]) -> T:
+        """It too waits for the database."""
+        return self._patiently(self.database.read, work)
+
+    def _patiently(
+        self,
+        connect: Callable[[], AbstractContextManager[Connection]],
+        work: Callable[[Connection], T],
+    ) -> T:
         while True:
             try:
-                with self.database.write() as connection:
+                with connect() as connection:
                     return work(connection)
             except OUTAGES as error:
                 log.warning("Waiting for the database: %s", cause_of(error))
@@ -53,6 +65,9 @@ class Lease:
         """The outcome that it was told to stop with, as last read."""
         self._lost = False
         self._due = 0.0
+        same = (jobs.c[name] == job[name] for name in ("id", "tries", "workflow"))
+        self._stop_if_held = select(jobs.c.stop).where(jobs.c.state != JobState.DONE, *same)
+        self._locking = self._stop_if_held.with_for_update()
 
     @classmethod
     def take(cls, worker: WorkerContext, workflow: JobWorkflow, state: JobState) -> "Lease | None":
@@ -78,34 +93,33 @@ class Lease:
 
     def write(self, work: Callable[[Connection], T]) -> T:
         def fenced(connection: Connection) -> T:
-            stop = connection.scalar(select(jobs.c.stop).where(self._held).with_for_update())
-            if stop is None:
-                raise LeaseLost
-            self.stop = stop
+            self._confirm(connection)
             return work(connection)
 
         return self.worker.write(fenced)
 
     def confirm(self) -> None:
-        self.write(lambda _: None)
+        """Without SQLite's write lock, for which deliveries wait."""
+        self.worker.read(self._confirm)
+
+    def _confirm(self, connection: Connection) -> None:
+        stop = connection.scalar(self._locking)
+        if stop is None:
+            raise LeaseLost
+        self.stop = stop
 
     def must_stop(self) -> bool:
         """Cheap enough for a tight loop. Tests go on while the database is down."""
         if time.monotonic() >= self._due:
             try:
                 with self.worker.database.read() as connection:
-                    stop = connection.scalar(select(jobs.c.stop).where(self._held))
+                    stop = connection.scalar(self._stop_if_held)
                 self.stop, self._lost = stop or self.stop, stop is None
             except OUTAGES:
                 pass
             self._due = time.monotonic() + _POLL_SECONDS
         self.interrupted |= self.worker.stopping.is_set()
         return bool(self.stop) or self._lost or self.interrupted
-
-    @property
-    def _held(self) -> ColumnElement[bool]:
-        same = (jobs.c[name] == self.job[name] for name in ("id", "tries", "workflow"))
-        return and_(jobs.c.state != JobState.DONE, *same)
 
 
 class FencedClient(GitHubClient):

@@ -1,6 +1,8 @@
 """A job's state changes: queued, retried, stopped and finished. Nothing here runs a job."""
 
 import time
+from collections import deque
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from enum import StrEnum
 from typing import Any
@@ -9,7 +11,6 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     RowMapping,
-    Update,
     bindparam,
     exists,
     func,
@@ -20,7 +21,7 @@ from selfdebug.bot.github.client import Json
 from selfdebug.bot.records.run import Outcome, Reason
 from selfdebug.bot.records.store import from_json, to_json
 from selfdebug.bot.sanitize import printable, single_line
-from selfdebug.bot.server.database.engine import Database
+from selfdebug.bot.server.database.engine import Database, Lock
 from selfdebug.bot.server.database.tables import (
     NEW,
     UNCHECKED_CANCELS,
@@ -39,8 +40,8 @@ from selfdebug.bot.triggers.context import Stopped
 
 _FINISHING = (
     jobs.update()
-    .where(jobs.c.id == bindparam("job"), jobs.c.state != JobState.DONE)
-    .returning(jobs.c.tries)
+    .where(jobs.c.id.in_(bindparam("jobs")), jobs.c.state != JobState.DONE)
+    .returning(jobs.c.id, jobs.c.tries)
 )
 
 
@@ -57,11 +58,18 @@ class StopReason(StrEnum):
 
 def finish(connection: Connection, job_id: str, outcome: str, summary: str) -> None:
     """Gives the job its outcome, unless it has one."""
+    _finish_all(connection, [job_id], outcome, summary)
+
+
+def _finish_all(connection: Connection, job_ids: list[str], outcome: str, summary: str) -> None:
+    if not job_ids:
+        return
     summary = storable(summary, 1000)
     ending = {"state": JobState.DONE, "outcome": outcome, "summary": summary, "finished": now()}
-    if connection.scalar(_FINISHING, {"job": job_id, **ending}):
-        connection.execute(calls.update().where(calls.c.job_id == job_id).values(reply=""))
-        _close_runs(connection, job_id, outcome, summary)
+    for job_id, tries in connection.execute(_FINISHING, {"jobs": job_ids, **ending}).all():
+        if tries:
+            connection.execute(calls.update().where(calls.c.job_id == job_id).values(reply=""))
+            _close_runs(connection, job_id, outcome, summary)
 
 
 def storable(text: str, limit: int) -> str:
@@ -87,11 +95,10 @@ PAUSES = (3, 15, 60, 300, 900, 2700)
 UNFINISHED = (JobState.QUEUED, JobState.RUNNING, JobState.DELIVERING)
 _COPIED = ("repo", "repo_id", "installation", "private", "event", "payload")
 _SERIES = ("repo_id", "series", "position", "commit")
-_SWEEPS_LOCK, _ADMISSION_LOCK = -1, -2
 _LANES: dict[Verb | None, Lane] = {Verb.CANCEL: Lane.CANCELS, Verb.HELP: Lane.QUICK}
-_BATCH = 50
+BATCH = 250
 _HOLD_SECONDS = 0.01
-"""How long admission keeps SQLite's one write lock, for which deliveries wait."""
+"""How long admission keeps SQLite's one write lock, for which deliveries wait, then frees it."""
 
 # Building a statement costs more than running it, so those of every job are built once.
 _IS_NEW = (jobs.c.state == JobState.QUEUED) & (jobs.c.workflow == NEW)
@@ -99,23 +106,23 @@ _NEW_JOBS = (
     select(*jobs.c["id", "payload", "workflow", *_SERIES])
     .where(_IS_NEW)
     .order_by(jobs.c.id)
-    .limit(_BATCH)
+    .limit(BATCH)
 )
-_ADMITTING = jobs.update().where(
-    jobs.c.id == bindparam("job"),
-    jobs.c.state == JobState.QUEUED,
-    jobs.c.workflow == bindparam("was"),
+# One that is locked is being changed, and to wait for it while holding others could deadlock.
+_STAGES = (
+    select(jobs.c.id, jobs.c.state, jobs.c.workflow)
+    .where(jobs.c.id.in_(bindparam("jobs")))
+    .with_for_update(skip_locked=True)
 )
+_ADMITTING = jobs.update().where(jobs.c.id == bindparam("job"))
+_STOPPABLE = (jobs.c.state == JobState.QUEUED) | (jobs.c.state == JobState.RUNNING)
 _STOPPING = (
     jobs.update()
-    .where((jobs.c.state == JobState.QUEUED) | (jobs.c.state == JobState.RUNNING))
+    .where(jobs.c.id.in_(bindparam("jobs")), _STOPPABLE)
     .returning(jobs.c.id, jobs.c.state)
 )
-_STOPPING_OLDER = _STOPPING.where(
-    jobs.c.repo_id == bindparam("new_repo_id"),
-    jobs.c.series == bindparam("new_series"),
-    jobs.c.position < bindparam("new_position"),
-    jobs.c.commit != bindparam("new_commit"),
+_IN_SERIES = select(*jobs.c["id", *_SERIES]).where(
+    jobs.c.repo_id.in_(bindparam("repos")), jobs.c.series.in_(bindparam("series")), _STOPPABLE
 )
 
 
@@ -127,32 +134,44 @@ class Queue:
         self._client = EngineClient(settings, database)
 
     def admit(self) -> bool:
-        """Puts the oldest new jobs into the queue. Whether any of those that it saw are left."""
+        """Puts the oldest new jobs into the queue. Whether more may be waiting."""
         with self._database.read() as connection:
-            waiting = list(connection.execute(_NEW_JOBS).mappings())
-        if not waiting:
-            return False
-        more = len(waiting) == _BATCH
-        with self._database.write() as connection:
-            self._database.lock(connection, _ADMISSION_LOCK)
-            until = time.monotonic() + _HOLD_SECONDS
-            for job in waiting:
-                self.enqueue(connection, job)
-                if self._database.is_sqlite and time.monotonic() > until:
-                    return more or job is not waiting[-1]
-        return more
+            waiting = connection.execute(_NEW_JOBS).mappings().all()
+            outdated = _outdated_by(connection, waiting)
+        # First, so that a job which is replaced before its turn costs the engine nothing.
+        for start in range(0, len(outdated), BATCH):
+            with self._database.write() as connection:
+                self._database.lock(connection, Lock.ADMISSION)
+                _stop(connection, outdated[start : start + BATCH], StopReason.REPLACED)
+        self.enqueue(waiting)
+        return len(waiting) == BATCH
 
-    def enqueue(self, connection: Connection, job: RowMapping) -> None:
-        """Gives the job its first workflow."""
-        workflow = JobWorkflow.new(job["id"])
-        values = {"job": job["id"], "was": job["workflow"], "workflow": workflow.id, "worker": ""}
-        if not connection.execute(_ADMITTING, values).rowcount:
-            return  # Another worker was first, or the job has been stopped.
-        lane = _lane(job["payload"])
-        self._client.enqueue(connection, workflow, lane, job["repo_id"], Priority.NEW, 0)
-        if job["series"]:
-            new = {f"new_{key}": job[key] for key in _SERIES}
-            self._stop(connection, _STOPPING_OLDER, StopReason.REPLACED, **new)
+    def enqueue(self, waiting: Sequence[RowMapping]) -> None:
+        """Gives each job its first workflow, in order."""
+        left = deque(waiting)
+        while left:
+            with self._database.write() as connection:
+                if left[0]["workflow"] == NEW:  # Commands need not wait: one worker has each.
+                    self._database.lock(connection, Lock.ADMISSION)
+                left = deque(_unchanged(connection, left))
+                until, admitted = time.monotonic() + _HOLD_SECONDS, []
+                while left:
+                    job = left.popleft()
+                    workflow = self._enqueue_new(connection, job["id"], job)
+                    admitted.append({"job": job["id"], "workflow": workflow.id, "worker": ""})
+                    if self._database.is_sqlite and time.monotonic() > until:
+                        break
+                if admitted:
+                    connection.execute(_ADMITTING, admitted)
+            if left:
+                time.sleep(_HOLD_SECONDS)
+
+    def refuse(self, waiting: Sequence[RowMapping], why: str) -> None:
+        """Ends jobs that have had no workflow."""
+        if waiting:
+            with self._database.write() as connection:
+                job_ids = [job["id"] for job in _unchanged(connection, waiting)]
+                _finish_all(connection, job_ids, "skipped", why)
 
     def retry(self, job_id: str) -> str | None:
         """The id of a new job for the same event, or of one that is under way.
@@ -174,9 +193,7 @@ class Queue:
     def cancel(self, job_id: str) -> bool:
         """False if it is too late: the job is delivering, or done."""
         with self._database.write() as connection:
-            return bool(
-                self._stop(connection, _STOPPING.where(jobs.c.id == job_id), StopReason.CANCELLED)
-            )
+            return bool(_stop(connection, [job_id], StopReason.CANCELLED))
 
     def cancel_before(self, repo_id: int, cancel: Request) -> Stopped:
         """Stops the repairs that earlier commands in the same thread asked for."""
@@ -197,9 +214,7 @@ class Queue:
             if asked and repairs and cancel.follows(asked.origin(on_pull=False)):
                 keys[job_id] = asked.key
         with self._database.write() as connection:
-            states = self._stop(
-                connection, _STOPPING.where(jobs.c.id.in_(keys)), StopReason.CANCELLED
-            )
+            states = _stop(connection, keys, StopReason.CANCELLED)
         waiting = (keys[job_id] for job_id, state in states.items() if state == JobState.QUEUED)
         return Stopped(count=len(states), ended=frozenset(waiting))
 
@@ -224,7 +239,7 @@ class Queue:
             if connection.execute(held.limit(1)).first() is None:
                 return
         with self._database.write() as connection:
-            self._database.lock(connection, _SWEEPS_LOCK)
+            self._database.lock(connection, Lock.SWEEPS)
             waiting = connection.scalar(select(func.count()).where(sweeps, jobs.c.workflow != ""))
             chosen = held.limit(max(0, room - (waiting or 0))).with_for_update(of=jobs)
             for job in connection.execute(chosen).mappings().all():
@@ -250,21 +265,47 @@ class Queue:
         return True
 
     def _add(self, connection: Connection, job: Json) -> str:
-        workflow = JobWorkflow.new(new_job_id())
+        workflow = self._enqueue_new(connection, new_job_id(), job)
         connection.execute(jobs.insert(), {"id": workflow.job_id, "workflow": workflow.id, **job})
-        lane = _lane(job["payload"])
-        self._client.enqueue(connection, workflow, lane, job["repo_id"], Priority.NEW, 0)
         return workflow.job_id
 
-    def _stop(
-        self, connection: Connection, update: Update, stop: StopReason, **given: Any
-    ) -> dict[str, str]:
-        """Each job's state. A running one keeps its repo's slot until its sandbox is killed."""
-        found = connection.execute(update, {"stop": stop, **given}).all()
-        for job_id, state in found:
-            if state == JobState.QUEUED:
-                finish(connection, job_id, stop, stop.summary)
-        return {job.id: job.state for job in found}
+    def _enqueue_new(
+        self, connection: Connection, job_id: str, job: Json | RowMapping
+    ) -> JobWorkflow:
+        workflow, lane = JobWorkflow.new(job_id), _lane(job["payload"])
+        self._client.enqueue(connection, workflow, lane, job["repo_id"], Priority.NEW, 0)
+        return workflow
+
+
+def _unchanged(connection: Connection, waiting: Collection[RowMapping]) -> list[RowMapping]:
+    """Locks those that, since they were read, no other worker has taken and nobody has stopped."""
+    found = connection.execute(_STAGES, {"jobs": [job["id"] for job in waiting]})
+    stages = {job_id: workflow for job_id, state, workflow in found if state == JobState.QUEUED}
+    return [job for job in waiting if stages.get(job["id"]) == job["workflow"]]
+
+
+def _outdated_by(connection: Connection, new: Iterable[RowMapping]) -> list[str]:
+    """The jobs for earlier red runs of the same workflows and branches, on other commits."""
+    in_order = sorted((job for job in new if job["series"]), key=lambda job: job["position"])
+    newest = {(job["repo_id"], job["series"]): job for job in in_order}
+    if not newest:
+        return []
+    repos, series = (list(set(each)) for each in zip(*newest, strict=True))
+    return [
+        job.id
+        for job in connection.execute(_IN_SERIES, {"repos": repos, "series": series})
+        if (last := newest.get((job.repo_id, job.series)))
+        and job.position < last["position"]
+        and job.commit != last["commit"]
+    ]
+
+
+def _stop(connection: Connection, job_ids: Iterable[str], stop: StopReason) -> dict[str, str]:
+    """Each job's state. A running one keeps its repo's slot until its sandbox is killed."""
+    found = connection.execute(_STOPPING, {"jobs": list(job_ids), "stop": stop}).all()
+    queued = [job.id for job in found if job.state == JobState.QUEUED]
+    _finish_all(connection, queued, stop, stop.summary)
+    return {job.id: job.state for job in found}
 
 
 def _lane(payload: Json) -> Lane:

@@ -11,9 +11,11 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import cache
-from typing import NoReturn
+from importlib import import_module
+from itertools import takewhile
+from typing import NamedTuple, NoReturn
 
-from sqlalchemy import ColumnElement, Connection, RowMapping, func, select
+from sqlalchemy import Connection, RowMapping, bindparam, func, select
 
 from selfdebug.bot.errors import GitHubError
 from selfdebug.bot.github.client import GitHubClient
@@ -38,7 +40,7 @@ from selfdebug.bot.server.jobs.engine import (
 )
 from selfdebug.bot.server.jobs.inbox import COMMENT_EVENTS, thread_of
 from selfdebug.bot.server.jobs.lease import OUTAGES, WorkerContext
-from selfdebug.bot.server.jobs.queue import Queue, finish
+from selfdebug.bot.server.jobs.queue import BATCH, Queue, finish
 from selfdebug.bot.server.jobs.steps import JobSteps
 from selfdebug.bot.server.settings import ServerSettings
 from selfdebug.bot.triggers.comments import may_write, request_in
@@ -47,14 +49,20 @@ from selfdebug.sandbox.isolation.engine import ENGINE_ERRORS, OWNER_LABEL, find_
 
 GRACE_SECONDS = 25
 _REFUSAL = "The comment's author has no write access to this repo."
-_ANSWERS_KEPT_FOR = 100
-"""Jobs. A flood costs few requests, and a change of someone's role still soon counts."""
+_ASK_SECONDS = 0.2
+"""How long commands' authors are checked before the answers are stored."""
+_CLIENTS_KEPT = 100
 _BEATS = 6
 """Heartbeats within the time after which a silent worker counts as dead."""
 _SWEEP_SECONDS = 1
 _ADMIT_SECONDS = 0.2
-_YIELD = 2
-"""After an admission it leaves the database alone for this many times as long."""
+_ANY_WAITING = (
+    select(jobs.c.id)
+    .where(jobs.c.state == JobState.QUEUED, jobs.c.workflow.in_(bindparam("stages")))
+    .limit(1)
+)
+"""An idle worker asks ten times a second, so it is one statement, built once."""
+_MODEL_MODULES = ("openai.resources.chat", "genai_prices.data")
 _FAILURE_MESSAGES = {
     Failure.CRASHED: "its worker kept losing the database; check that, then retry the job",
     Failure.TIMED_OUT: f"it ran for {MAX_HOURS} hours; lower the repo's budget, then retry it",
@@ -81,8 +89,11 @@ def run_worker(settings: ServerSettings) -> None:
     queue = Queue(settings, database)
     engine = JobEngine(settings, worker.id, JobSteps(settings, worker, queue, app))
     supervisor = Supervisor(settings, worker, queue, engine, app)
-    # A thread with SQLite's write lock keeps deliveries waiting, so neither a full collection nor
-    # a busy repair may hold it up for long.
+    # A thread with SQLite's write lock keeps deliveries waiting, so no slow import, full collection
+    # or busy repair may hold it up for long.
+    if settings.core.api_key or settings.core.base_url:
+        for name in _MODEL_MODULES:
+            import_module(name)
     gc.freeze()
     sys.setswitchinterval(0.001)
     supervisor.register()
@@ -193,12 +204,8 @@ class Supervisor:
                 log.warning("The status comment was not ended: %s", error, extra={"job": job["id"]})
 
     def _admit_jobs(self) -> None:
-        while True:
-            began = time.monotonic()
-            if not self._queue.admit():
-                return
-            if self._worker.stopping.wait(min(_YIELD * (time.monotonic() - began), 1)):
-                return
+        while self._queue.admit() and not self._worker.stopping.is_set():
+            pass
 
     def _release_sweeps(self) -> None:
         working = jobs.c.state.in_((JobState.RUNNING, JobState.DELIVERING))
@@ -262,6 +269,18 @@ def _repeater(task: Callable[[], None], seconds: float, until: threading.Event) 
     return threading.Thread(target=repeat, name=name, daemon=True)
 
 
+class _Author(NamedTuple):
+    installation: int
+    repo: str
+    repo_id: int
+    login: str
+
+    @classmethod
+    def of(cls, job: RowMapping) -> "_Author":
+        login = str(job["payload"]["comment"]["user"]["login"])
+        return cls(job["installation"], job["repo"], job["repo_id"], login)
+
+
 class AuthorCheck:
     """Checks who wrote each command before it is queued, so that strangers cannot fill the queue.
 
@@ -272,16 +291,19 @@ class AuthorCheck:
         self._worker, self._queue, self._app = worker, queue, app
 
     def check_cancels(self) -> None:
-        """The newest first, so that no backlog delays one."""
-        while self._check(UNCHECKED_CANCELS, jobs.c.id.desc()):
+        """The newest first, and one author at a time, so that no backlog delays one."""
+        while self._check(UNCHECKED_CANCELS, 0, newest_first=True):
             pass
 
     def check_commands(self) -> None:
-        while self._check(UNCHECKED_COMMANDS, jobs.c.id.asc()):
+        while self._check(UNCHECKED_COMMANDS, _ASK_SECONDS, newest_first=False):
             pass
 
-    def _check(self, stages: Sequence[str], order: ColumnElement[str]) -> bool:
+    def _check(self, stages: Sequence[str], seconds: float, *, newest_first: bool) -> bool:
         """Whether more may be waiting."""
+        with self._worker.database.read() as connection:
+            if not connection.scalar(_ANY_WAITING, {"stages": stages}):
+                return False
         with ExitStack() as clients:
 
             @cache
@@ -290,24 +312,22 @@ class AuthorCheck:
                 client.sleep = _never_wait
                 return clients.enter_context(client)
 
-            @cache
-            def is_stranger(installation: int, repo: str, repo_id: int, login: str) -> bool:
+            def is_stranger(author: _Author) -> bool:
                 try:
-                    return not may_write(client_for(installation, repo, repo_id), repo, login)
+                    return not may_write(client_for(*author[:3]), author.repo, author.login)
                 except GitHubError:
                     return False
 
-            for _ in range(_ANSWERS_KEPT_FOR):
-                job = next(filter(None, (self._claim(stage, order) for stage in stages)), None)
-                if job is None or self._worker.stopping.is_set():
+            while client_for.cache_info().currsize < _CLIENTS_KEPT:
+                claims = (self._claim(stage, newest_first) for stage in stages)
+                waiting = next(filter(None, claims), None)
+                if waiting is None or self._worker.stopping.is_set():
                     return False
-                login = str(job["payload"]["comment"]["user"]["login"])
-                where = job["installation"], job["repo"], job["repo_id"]
-                self._decide(job, is_stranger(*where, login))
+                self._decide(waiting, is_stranger, seconds)
         return True
 
-    def _claim(self, stage: str, order: ColumnElement[str]) -> RowMapping | None:
-        """The next job, unless another live worker is checking it."""
+    def _claim(self, stage: str, newest_first: bool) -> list[RowMapping]:
+        """The next jobs, less those that another live worker is checking."""
         me = self._worker.id
         others = select(heartbeats.c.worker).where(heartbeats.c.worker != me)
         free = (
@@ -315,23 +335,33 @@ class AuthorCheck:
             jobs.c.workflow == stage,
             jobs.c.worker.not_in(others),
         )
-        first = select(jobs.c.id).where(*free).order_by(order).limit(1)
-        while True:
-            with self._worker.database.read() as connection:
-                job_id = connection.scalar(first)
-            if job_id is None:
-                return None
-            claim = jobs.update().where(jobs.c.id == job_id, *free).values(worker=me)
+        needed = jobs.c["id", "installation", "repo", "repo_id", "payload", "workflow", "worker"]
+        first = select(*needed).where(*free).limit(BATCH)
+        first = first.order_by(jobs.c.id.desc() if newest_first else jobs.c.id)
+        with self._worker.database.read() as connection:
+            waiting = connection.execute(first).mappings().all()
+        unclaimed = {job["id"] for job in waiting if job["worker"] != me}
+        if unclaimed:
+            locked = select(jobs.c.id).where(jobs.c.id.in_(unclaimed), *free)
+            locked = locked.with_for_update(skip_locked=True)
+            claim = jobs.update().where(jobs.c.id.in_(locked)).values(worker=me)
             with self._worker.database.write() as connection:
-                if job := connection.execute(claim.returning(jobs)).mappings().first():
-                    return job
+                unclaimed -= set(connection.scalars(claim.returning(jobs.c.id)))
+        return [job for job in waiting if job["id"] not in unclaimed]
 
-    def _decide(self, job: RowMapping, is_stranger: bool) -> None:
-        with self._worker.database.write() as connection:
-            if is_stranger:
-                finish(connection, job["id"], "skipped", _REFUSAL)
-            else:
-                self._queue.enqueue(connection, job)
+    def _decide(
+        self, waiting: Sequence[RowMapping], is_stranger: Callable[[_Author], bool], seconds: float
+    ) -> None:
+        """One answer serves all the commands of its author that were written before it."""
+        until, answers = time.monotonic() + seconds, {}
+        for author in dict.fromkeys(map(_Author.of, waiting)):
+            answers[author] = is_stranger(author)
+            if time.monotonic() >= until:
+                break
+        # None may pass an earlier command whose author is still to be checked.
+        in_turn = takewhile(lambda job: _Author.of(job) in answers, waiting)
+        self._queue.enqueue([job for job in in_turn if not answers[_Author.of(job)]])
+        self._queue.refuse([job for job in waiting if answers.get(_Author.of(job))], _REFUSAL)
 
 
 def _never_wait(seconds: float) -> NoReturn:

@@ -49,9 +49,9 @@ def test_a_writers_cancel_is_checked_first_and_no_strangers_command_is_queued(
     strangers += flood("late")
     ended_before, enqueue = [], site.queue.enqueue
 
-    def spy(connection, job):
-        ended_before.append([each.id for each in site.rows("jobs") if each.finished])
-        enqueue(connection, job)
+    def spy(waiting):
+        ended_before.extend([job.id for job in site.rows("jobs") if job.finished] for _ in waiting)
+        enqueue(waiting)
 
     monkeypatch.setattr(site.queue, "enqueue", spy)
 
@@ -61,6 +61,41 @@ def test_a_writers_cancel_is_checked_first_and_no_strangers_command_is_queued(
     site.admit()
     assert queued(site) == {cancel: "cancels", red: "repairs", asked: "repairs"}
     assert {site.job(job).outcome for job in strangers} == {"skipped"}
+
+
+def test_one_question_settles_an_authors_waiting_commands_and_no_later_one(
+    site, github, repo, monkeypatch
+):
+    monkeypatch.setattr("selfdebug.bot.server.jobs.worker._ASK_SECONDS", 600)
+    number = repo.open_issue().number
+
+    def command():
+        return site.submit(repo.comment(number, "/selfdebug", author="stranger"))
+
+    def questions():
+        return sum(request.path.endswith("/permission") for request in github.requests)
+
+    flood = [command() for _ in range(5)]
+    site.admit()
+    assert ({site.job(job).outcome for job in flood}, questions()) == ({"skipped"}, 1)
+
+    command()
+    site.admit()
+    assert questions() == 2
+
+
+def test_a_writers_command_does_not_pass_one_that_is_still_unchecked(site, repo, monkeypatch):
+    monkeypatch.setattr("selfdebug.bot.server.jobs.worker._ASK_SECONDS", 0)
+    monkeypatch.setattr("selfdebug.bot.server.jobs.worker.may_write", lambda *_: True)
+    number = repo.open_issue().number
+    asked = [site.submit(repo.comment(number, "/selfdebug", author=name)) for name in "aba"]
+    order = []
+    enqueue = site.queue.enqueue
+    monkeypatch.setattr(site.queue, "enqueue", lambda jobs: order.extend(jobs) or enqueue(jobs))
+
+    site.admit()
+
+    assert [job["id"] for job in order] == asked
 
 
 @only_sqlite

@@ -7,6 +7,7 @@ from sqlalchemy import event, select
 
 from selfdebug.bot.config import Config
 from selfdebug.bot.recorder import OutOfBudget
+from selfdebug.bot.server.database.engine import Lock
 from selfdebug.bot.server.database.tables import NEW, JobState, jobs
 from selfdebug.bot.server.jobs.calls import JobCalls
 from selfdebug.bot.server.jobs.engine import JobWorkflow
@@ -141,6 +142,44 @@ def test_only_an_older_commit_of_the_same_workflow_and_branch_is_replaced(submit
 
     submit(red(10))
     assert job(newer).outcome == "replaced"
+
+
+def test_a_backlog_of_red_runs_takes_few_statements_and_only_the_newest_are_queued(
+    inbox, queue, submit, database, job, take
+):
+    running = take(submit(red(1)).job_id)
+    backlog = [red(run, repo=repo) for run in range(2, 52) for repo in (1, 2)]
+    with ThreadPoolExecutor(50) as pool:
+        *older, first, second = (stored.job_id for stored in pool.map(inbox.submit, backlog))
+    statements = []
+    event.listen(database.engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
+
+    assert not queue.admit()
+
+    assert len(statements) < 30
+    assert {(job(each).outcome, job(each).workflow) for each in older} == {("replaced", NEW)}
+    assert take(first) and take(second)
+    assert running.must_stop() and running.stop == "replaced"
+
+
+def test_a_job_that_changed_since_it_was_read_is_neither_queued_nor_refused(inbox, queue, job):
+    cancelled, taken = read = [job(inbox.submit(red(1, repo=repo)).job_id) for repo in (1, 2)]
+    queue.cancel(cancelled.id)
+    queue.admit()
+    before = [job(cancelled.id), job(taken.id)]
+
+    queue.enqueue(read)
+    queue.refuse(read, "No.")
+
+    assert [job(cancelled.id), job(taken.id)] == before
+
+
+@pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
+def test_a_model_call_does_not_wait_for_admission(submit, server_settings, database, take):
+    call_store = JobCalls(take(submit(red(1)).job_id), server_settings)
+    with ThreadPoolExecutor(1) as pool, database.write() as connection:
+        database.lock(connection, Lock.ADMISSION)
+        assert pool.submit(call_store.reserve, "model", 1).result(20)
 
 
 def test_a_job_has_one_holder_and_one_outcome(queue, submit, database, job, take):
