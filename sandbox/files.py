@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 SMALL_FILE_BYTES = 8 << 20
@@ -107,12 +108,14 @@ def chown_tree(folder: Path, uid: int, gid: int) -> None:
 def reclaim_tree(folder: Path) -> None:
     """Make what an install wrote ours, readable by all, and free of set-id bits."""
     folder.chmod(0o755)
-    for name, status in walk(folder):
+    owner = os.getuid(), os.getgid()
+    for name, status in chain([("", folder.lstat())], walk(folder)):
+        if owner[0] == 0 and (status.st_uid, status.st_gid) != owner:
+            os.chown(f"{folder}/{name}", *owner, follow_symlinks=False)
         if not stat.S_ISLNK(status.st_mode):
             mode = _mode(stat.S_ISDIR(status.st_mode) or bool(status.st_mode & stat.S_IXUSR))
             if stat.S_IMODE(status.st_mode) != mode:
                 (folder / name).chmod(mode)
-    chown_tree(folder, os.getuid(), os.getgid())
 
 
 @contextmanager

@@ -75,6 +75,8 @@ class Session:
         self.has_resident = False
         self.resident_owner: object = None
         self._last_reset = _tree_request({})
+        self._was_used = False
+        """Since the last reset."""
         self._channel: Channel | None = None
         self._unread = bytearray()
         self._is_cancelled = False
@@ -127,8 +129,10 @@ class Session:
         return channel.close() if channel else ""
 
     def reset(self, changes: Changes) -> None:
-        self._last_reset, self.has_resident = _tree_request(changes), False
-        if self._channel:
+        request = _tree_request(changes)
+        is_needed = self._was_used or request != self._last_reset
+        self._last_reset, self.has_resident, self._was_used = request, False, False
+        if self._channel and is_needed:
             # What a test left may be beyond repair; a new supervisor starts clean.
             with suppress(SupervisorLost):
                 self._ask(self._last_reset, RESET_SECONDS)
@@ -177,7 +181,7 @@ class Session:
         self, payload: bytes, seconds: float
     ) -> tuple[Mapping[str, Any] | None, Completed]:
         self.start()
-        started, self.has_resident = time.monotonic(), False
+        started, self.has_resident, self._was_used = time.monotonic(), False, True
         try:
             fields, body = self._ask(payload, seconds + GRACE_SECONDS)
             completed = _completed(fields, body)

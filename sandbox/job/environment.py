@@ -28,7 +28,7 @@ from selfdebug.sandbox.install.access import Access, open_access
 from selfdebug.sandbox.install.index import Index
 from selfdebug.sandbox.install.store import Store
 from selfdebug.sandbox.isolation.launch import MEGABYTE, LaunchSpec
-from selfdebug.sandbox.isolation.session import SandboxPaths, Session, merge_env, running
+from selfdebug.sandbox.isolation.session import SandboxPaths, Session, merge_env
 from selfdebug.sandbox.job import machine
 from selfdebug.sandbox.job.first_run import Facts, Seen, sites_of
 from selfdebug.sandbox.job.machine import Places
@@ -165,7 +165,10 @@ class Environment:
             )
             take_turn = partial(self._take_turn, held, own.name)
             take_turn()
-            held.enter_context(running(session))
+            held.callback(session.close)
+            # The first run may be all that is wanted of a job without tests.
+            if self.venv or self.processes or services:
+                session.start()
             inner: Sandbox = session
             if services or store:
                 inner = StatefulSandbox(session, services or None, self.machine if store else None)

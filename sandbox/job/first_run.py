@@ -437,6 +437,7 @@ class FirstRun:
     def _keep(self, folder: Path, target: Path, steps: Sequence[Seen]) -> None:
         places = self.places
         # uv never changes a package that it has unpacked, so no sandbox needs its own copy.
+        # It cannot install from a link to a folder, so each file gets one.
         unpacked, shared = folder / "home/.cache/uv/archive-v0", target / "downloads/uv"
         if files.is_below(unpacked, folder) and files.is_folder(unpacked):
             files.remove(shared)

@@ -1,9 +1,11 @@
 """The working copy of the repo, put back in order by rewriting only what differs."""
 
+# A machine has tens of thousands of files, and pathlib and shutil would double the time to copy it.
+# ruff: noqa: PTH101, PTH102, PTH115, PTH211
+
 from __future__ import annotations
 
 import os
-import shutil
 import stat
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,6 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 FOLDER_MODE = 0o755
+CHUNK_BYTES = 1 << 16
 MOST_SAVED_BYTES = 16 << 20
 
 
@@ -129,21 +132,40 @@ class Tree:
         return kept, removed
 
     def _create(self, name: str, entry: Entry) -> None:
-        path = self._root / name
+        source, path = f"{self._base}/{name}", f"{self._root}/{name}"
         if entry == FOLDER:
-            make_folder(path)
+            os.mkdir(path)
+            os.chmod(path, FOLDER_MODE)
             return
         if entry.kind == "link":
-            path.symlink_to(os.readlink(self._base / name))  # noqa: PTH115
+            os.symlink(os.readlink(source), path)
         else:
-            if entry.kind == "copy":
-                shutil.copyfile(self._base / name, path)
-                made = (self._base / name).stat().st_mtime_ns if self._keeps_times else 0
-                os.utime(path, ns=(made or self._born * 10**9,) * 2)
-            else:
-                path.write_bytes(entry.data)
-            path.chmod(0o755 if entry.executable else 0o644)
-        self._made[name] = (entry, _signature(path.lstat()))
+            target = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+            try:
+                os.fchmod(target, 0o755 if entry.executable else 0o644)
+                if entry.kind == "copy":
+                    self._copy(source, target)
+                else:
+                    _write(target, entry.data)
+            finally:
+                os.close(target)
+        self._made[name] = (entry, _signature(os.lstat(path)))
+
+    def _copy(self, source: str, target: int) -> None:
+        original = os.open(source, os.O_RDONLY)
+        try:
+            status = os.fstat(original)
+            while chunk := os.read(original, CHUNK_BYTES):
+                _write(target, chunk)
+        finally:
+            os.close(original)
+        made = status.st_mtime_ns if self._keeps_times else 0
+        os.utime(target, ns=(made or self._born * 10**9,) * 2)
+
+
+def _write(target: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(target, data) :]
 
 
 def make_folder(path: Path) -> None:
