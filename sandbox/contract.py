@@ -94,6 +94,10 @@ class Source:
     """The nearest git tag. An install is not reused past it, as builds read their version there."""
     cache_scope: str = ""
     """Names the repo. Cached environments are never shared between scopes."""
+    branch_scope: str = ""
+    """Names who may have written the code. A job's commits with the same one share packages."""
+    is_trial: bool = False
+    """A patch or other versions are tried, so nothing that its install leaves is shared."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,8 +24,9 @@ from selfdebug.sandbox.contract import (
 )
 from selfdebug.sandbox.folder import Folder, table
 from selfdebug.sandbox.install.access import open_access
-from selfdebug.sandbox.install.cache import READY, Cache, install_key
+from selfdebug.sandbox.install.cache import READY, Cache, install_key, shelf_key
 from selfdebug.sandbox.install.index import Index, read_index
+from selfdebug.sandbox.install.shelf import Shelf
 from selfdebug.sandbox.isolation.choice import open_launcher
 from selfdebug.sandbox.isolation.launch import Launcher
 from selfdebug.sandbox.isolation.mounts import Masks, host_mounts, masked_mounts
@@ -234,7 +235,7 @@ class Preparation:
     def _build(self, stage: Stage, recipes: Sequence[Recipe], target: Path) -> bytes:
         errors, has_steps = [], bool(self.given.steps)
         compiles = has_steps and self.kit.language.warm_up
-        with open_access(self._index(), stage) as access:
+        with open_access(self._index(), stage) as access, self._shelf(stage) as shelf:
             for recipe in recipes:
                 first_run = FirstRun(
                     stage=stage,
@@ -243,6 +244,7 @@ class Preparation:
                     steps=all_steps(recipe) if has_steps else (),
                     places=self._places(target),
                     access=access,
+                    shelf=shelf,
                     work=self.work,
                     services=self.services if has_steps else None,
                     fetch=self.guess.recipe.setup or () if compiles else (),
@@ -254,6 +256,15 @@ class Preparation:
                     for folder in list(target.iterdir()):
                         files.remove_tree(folder)
         raise errors[0]
+
+    @contextmanager
+    def _shelf(self, stage: Stage) -> Iterator[Shelf | None]:
+        source, has_builds = self.source, self.given.steps and self.kit.language.third_party
+        if not (has_builds and source.branch_scope and stage.is_isolated):
+            yield None
+            return
+        with self.cache.environment(shelf_key(stage, source, self.given), lambda _: b"{}") as kept:
+            yield Shelf(kept)
 
     def _places(self, kept: Path) -> Places:
         if self.launcher.isolation != Isolation.NONE:

@@ -60,6 +60,7 @@ class Workspace:
         job: CIJob | None = None,
         name: str = "",
         cache_scope: str = "",
+        branch: str = "",
         own_checkout: bool = True,
         untracked: bool = True,
         commit: str = "",
@@ -70,7 +71,8 @@ class Workspace:
         `job` is the failed CI job, which fills in what the config leaves open.
         `own_checkout` is false for a clone that we made, in which no `.venv` is trusted. With
         `commit`, that commit is repaired and not the working tree. Only workspaces with the same
-        `cache_scope`, by default the name, share cached environments.
+        `cache_scope`, by default the name, share cached environments, and only those with the same
+        `branch`, by default the checkout's, share their jobs' packages.
         """
         self._root, self.config, self.settings = root, config, settings
         self.job = job
@@ -79,7 +81,7 @@ class Workspace:
         self._step = ""
         self._hung: list[str] = []
         self._name = name or str(root)
-        self._cache_scope = cache_scope or self._name
+        self._cache_scope, self._branch = cache_scope or self._name, branch
         self._own_checkout, self._untracked, self._commit = own_checkout, untracked, commit
         self.calls = calls
         self._resources = ExitStack()
@@ -242,6 +244,8 @@ class Workspace:
             history=self.snapshot.history,
             version=self.snapshot.version,
             cache_scope=self._cache_scope,
+            # A model may have amended these keys, and so have had a hand in the install.
+            branch_scope=repr((self._branch_or_tree, config.prepare, config.setup, config.env)),
         )
         options = SandboxOptions(
             cache=self.settings.home / "cache",
@@ -268,6 +272,13 @@ class Workspace:
         projects = [make(config=own, job=job, uses=uses) for own, job, uses in layout]
         searched = projects[:1] if names_project(self.config, self.job) else projects
         return Jobs(Projects(projects, searched), config, self.job, make, self._asks_about_all)
+
+    @property
+    def _branch_or_tree(self) -> str:
+        """Code of unknown origin shares only with itself."""
+        patches, is_checked_out = self.snapshot.patches, self._own_checkout and not self._commit
+        head = patches.git.maybe("symbolic-ref", "HEAD") if is_checked_out else ""
+        return self._branch or head or patches.base
 
     @property
     def _asks_about_all(self) -> bool:

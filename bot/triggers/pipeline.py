@@ -389,6 +389,7 @@ def _workspace(
         name=f"{context.repo}#{fork_pull}" if fork_pull else context.repo,
         # By id, since a deleted repo's name can be taken by a stranger.
         cache_scope=f"{context.repository['id']}#{fork_pull}",
+        branch=order.target.branch or order.target.base,
         own_checkout=checkout is order.checkout,
         # The job's earlier steps may have changed its files.
         commit=checkout.commit if order.in_job else "",

@@ -116,6 +116,13 @@ FORMAT = 4
 BUILDS = re.compile(r"\b(?:run|make|just|tsc|generate)\b|(?:yarn|pnpm) build|\.sh\b")
 
 
+def shelf_key(stage: Stage, source: Source, recipe: Recipe) -> str:
+    """The same for a job at every commit of a branch."""
+    trust = [source.cache_scope, source.branch_scope, stage.options.index_credentials]
+    steps = [(step.script, step.directory) for step in recipe.steps]
+    return _key([*trust, steps, stage.image, repr(stage.kit.tools), dict(recipe.toolchains)])
+
+
 def install_key(
     stage: Stage, source: Source, recipe: Recipe, dependency_files: Iterable[str]
 ) -> str:
@@ -156,7 +163,11 @@ def install_key(
         commits = _digest(source.history / "packed-refs") if source.history else ""
         locale = {k: v for k, v in stage.options.host_env.items() if LOCALE.fullmatch(k)}
         facts += [repr((recipe, stage.pythons))]
-        facts += [commits, locale]
+        facts += [commits, locale, source.branch_scope]
+    return _key(facts)
+
+
+def _key(facts: list[object]) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
 
 

@@ -27,6 +27,7 @@ from selfdebug.sandbox.contract import (
 )
 from selfdebug.sandbox.install import store
 from selfdebug.sandbox.install.access import Access
+from selfdebug.sandbox.install.shelf import Shelf
 from selfdebug.sandbox.isolation.launch import LaunchSpec
 from selfdebug.sandbox.isolation.session import SandboxPaths, Session, running
 from selfdebug.sandbox.job import machine
@@ -135,6 +136,7 @@ class FirstRun:
     """With none, `setup` fills a virtual environment, and only new files of the tree are kept."""
     places: Places
     access: Access
+    shelf: Shelf | None
     work: Path
     services: "ServiceGroup | None"
     fetch: Sequence[str]
@@ -154,6 +156,10 @@ class FirstRun:
         self.access.localise_tree(folder / "repo")
         self.stage.put_git(folder / "repo")
         files.write_file(folder / "temp/event.json", b"{}")
+        proxy = self.access.proxy
+        if self.shelf and proxy:
+            # A patch's install may reach these too, though this run has no need to.
+            proxy.reached.update(self.shelf.lend(target))
         with ExitStack() as held:
             job = self._start(held, folder, target)
             python = self._provide_toolchains(job)
@@ -167,7 +173,9 @@ class FirstRun:
             raise SandboxError("A step removed one of the runner's own folders; set `setup`.")
         store.backdate(files.make_folder(target / "cache"))
         asked = files.read_small(folder / machine.SYSTEM_PACKAGES).decode(errors="replace")
-        proxy = self.access.proxy
+        third_party, source = self.stage.kit.language.third_party, self.source
+        if self.shelf and proxy and third_party and not (source.is_trial or self._had_outage):
+            self.shelf.fill(target, third_party(target, source.folder), proxy.reached)
         is_whole = all(seen.processes or seen.skip or not seen.failure for seen in steps)
         facts = Facts(
             steps=steps,

@@ -210,6 +210,11 @@ class Language:
     """Fills the build cache after the install. It may fail, as the code may not compile."""
     build_flags: str = ""
     """A pattern for the test command's flags with which all is compiled anew."""
+    third_party: Callable[[Path, Path], Callable[[str], bool]] | None = None
+    """Picks the files of an install's `store` and `cache` that are right for any commit.
+
+    It is given the folder that holds those two, and the tree.
+    """
     installed_in: str = ""
     """The git-ignored folder of a checkout that holds its dependencies."""
 

@@ -185,7 +185,7 @@ class Rebuilds:
             minor = ".".join(self.environment.python_version.split(".")[:2])
             recipe = recipe if recipe.steps else replace(recipe, python=recipe.python or minor)
             options = replace(options, toolchain=Toolchain.HOST)
-        return prepare(source, recipe, options)
+        return prepare(replace(source, is_trial=True), recipe, options)
 
 
 def _require_same_steps(before: Environment, after: Environment) -> None:

@@ -1,6 +1,7 @@
 """Go, under `go test`."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -77,6 +78,13 @@ def _mirrors(host: Host) -> Mirrors:
 
 def _variables(store: str, cache: str) -> dict[str, str]:
     return {"GOPATH": f"{store}/go", "GOCACHE": f"{cache}/go"}
+
+
+def _third_party(kept: Path, tree: Path) -> Callable[[str], bool]:
+    """Go names a build by the content of all that went into it, but for C headers."""
+    has_headers = any(path.suffix in (".h", ".hh", ".hpp") for path in tree.rglob("*.h*"))
+    builds = () if has_headers else ("cache/go/",)
+    return lambda name: name.startswith(("store/go/pkg/mod/cache/download/", *builds))
 
 
 def _read_go_mod(text: str) -> Manifest:
@@ -170,4 +178,5 @@ GO = Language(
     offline={"GOPROXY": "off"},
     warm_up=f"go test -exec true {_EVERY_MODULE}",
     build_flags=r"--?(?:race|trimpath|gcflags=.*|tags=.*)",
+    third_party=_third_party,
 )

@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -157,6 +157,18 @@ def _variables(store: str, cache: str) -> dict[str, str]:
     }
 
 
+def _third_party(kept: Path, tree: Path) -> Callable[[str], bool]:
+    """The registry's crates, and what was built from them. Each build has a hash in its name."""
+    downloads = kept.glob("store/cargo/registry/cache/*/*.crate")
+    crates = {re.sub(r"-\d+\.\d+\.\d.*", "", file.name) for file in downloads}
+    builds = (path.name.rpartition("-") for path in kept.glob("cache/target/**/.fingerprint/*"))
+    hashes = {digest for crate, _, digest in builds if crate in crates}
+    return lambda name: (
+        name.startswith(("store/cargo/registry/cache/", "store/cargo/registry/index/"))
+        or not hashes.isdisjoint(re.findall(r"-([0-9a-f]{16})\b", name))
+    )
+
+
 def _read_cargo_toml(text: str) -> Manifest:
     document, declared = tomllib.loads(text), Manifest()
     holders = (document, table(document, "workspace"), *table(document, "target").values())
@@ -231,4 +243,5 @@ RUST = Language(
     # Of a workspace's own crates only the dependencies count: they themselves are built anew.
     warm_up="cargo test --workspace --no-run",
     build_flags=r"--(?:release|all-features)",
+    third_party=_third_party,
 )

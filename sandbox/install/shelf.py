@@ -1,0 +1,40 @@
+"""What a job's commits on one branch share: other people's packages, and builds of them.
+
+Every step still runs, and the compiler still looks at every package. It only finds the work done.
+"""
+
+import shutil
+import stat
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from selfdebug.sandbox import files
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """Filled once. No sandbox sees it, as each first run gets a copy."""
+
+    folder: Path
+
+    def lend(self, target: Path) -> list[str]:
+        """Keeps the files' times, which compilers go by. Returns the hosts that they came from."""
+        if not (whole := self.folder / "whole").exists():
+            return []
+        for part in whole.iterdir():
+            shutil.copytree(part, target / part.name, dirs_exist_ok=True)
+        return (self.folder / "hosts").read_text().split()
+
+    def fill(self, target: Path, is_shared: Callable[[str], bool], hosts: Iterable[str]) -> None:
+        """From an environment that no longer changes, so links will do."""
+        try:
+            files.write_file(self.folder / "hosts", "\n".join(hosts).encode())
+        except FileExistsError:
+            return
+        part = files.make_folder(self.folder / "part")
+        for name, status in files.walk(target, lambda n: not n.startswith(("store", "cache"))):
+            if stat.S_ISREG(status.st_mode) and is_shared(name):
+                files.make_folder((part / name).parent)
+                (part / name).hardlink_to(target / name)
+        part.rename(self.folder / "whole")
