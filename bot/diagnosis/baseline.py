@@ -8,6 +8,8 @@ from statistics import fmean
 
 from selfdebug.bot.ci.logs.findings import Trouble
 from selfdebug.bot.ci.test_names import match_tests
+from selfdebug.bot.ci.workflows.job import installs
+from selfdebug.bot.ci.workflows.steps import passes_on
 from selfdebug.bot.diagnosis.causes import Group, as_cause, group_by_cause
 from selfdebug.bot.diagnosis.failures import LIMIT_KINDS
 from selfdebug.bot.diagnosis.reruns import RUNS, Reruns, findings_of, local_ids
@@ -16,6 +18,7 @@ from selfdebug.bot.diagnosis.same_red import (
     NETWORK,
     PYTHON_PART,
     Surroundings,
+    may_be_real,
     module_names,
     only_here,
     shown,
@@ -27,7 +30,8 @@ from selfdebug.bot.records.task import Cause, Failure, RedStep, Task
 from selfdebug.bot.records.wording import jobs_in_brief
 from selfdebug.bot.sanitize import counted, single_line
 from selfdebug.bot.tree import SourceTree
-from selfdebug.sandbox.contract import Recipe, SandboxError
+from selfdebug.sandbox.contract import Recipe, SandboxError, Step
+from selfdebug.sandbox.job.first_run import Seen
 from selfdebug.sandbox.languages.registry import framework_of
 from selfdebug.sandbox.results import InOrder, Lines, Status, SuiteRun, TestResult, merged_lines
 from selfdebug.sandbox.runner.runner import TestRunner
@@ -170,7 +174,7 @@ class Baseline:
     ci_step: str = ""
     """The one that failed in CI."""
     work_left: TestResult | None = None
-    """The step that the job is there for, if no test passed and that step did not."""
+    """A step for want of which a job with no passing test has shown nothing."""
     jobs: tuple[JobResult, ...] = ()
     """The jobs that were looked at, if several were."""
     red_here: tuple[str, ...] = ()
@@ -305,7 +309,7 @@ def _summarise(
         unpassed=here.wanted_by([r for r in suite.results.values() if r.status is Status.SKIPPED]),
         steps=tuple(step.id for step in recipe.steps),
         ci_step=step_named(task.step, recipe.steps),
-        work_left=work_left(suite, recipe),
+        work_left=work_left(suite, runner.environment.steps),
         order_dependent=frozenset(reruns.needs),
         needs={test: needs for test, needs in reruns.needs.items() if needs},
         seeds=runner.seeds,
@@ -333,12 +337,19 @@ def _summarise(
     )
 
 
-def work_left(run: SuiteRun, recipe: Recipe) -> TestResult | None:
-    """With no tests, what comes before a job's last script only prepares for it."""
-    scripts = [step.id for step in recipe.steps if step.script and step.id in run.results]
-    if run.has_passed_tests or not scripts:
-        return None
-    return None if scripts[-1] in run.passed else run.results[scripts[-1]]
+def work_left(run: SuiteRun, steps: Iterable[tuple[Step, Seen]]) -> TestResult | None:
+    """In a job where no test passed: a step that could not run, or its last if that did not pass.
+
+    Installs only prepare for the work, and uploads only pass it on.
+    """
+    work = [
+        (run.results[step.id], seen.skip and not (step.skip or installs(step)))
+        for step, seen in steps
+        if step.id in run.results and not passes_on(step)
+    ]
+    unable = [result for result, is_unable in work if is_unable]
+    left = [*unable, *(result for result, _ in work[-1:] if result.id not in run.passed)]
+    return left[0] if left and not run.has_passed_tests else None
 
 
 def traced(runner: TestRunner, baseline: Baseline, red: Group, first: SuiteRun) -> Baseline:
@@ -489,6 +500,8 @@ def nothing_to_repair(task: Task, baseline: Baseline) -> tuple[Outcome, Reason, 
 def _is_green(baseline: Baseline) -> bool:
     """Beside tests that pass, a step that cannot work here is only skipped."""
     suite = baseline.suite
+    if any(may_be_real(suite.results[test], lack) for test, lack in baseline.lacking.items()):
+        return False
     return bool(suite.passed) and all(
         lack == NETWORK
         or (suite.has_passed_tests and (suite.results[test].check or lack == PYTHON_PART))

@@ -29,16 +29,19 @@ from selfdebug.sandbox.runner.checks import places_in
 NETWORK = "needs the network, which tests do not get here; CI has the last word on it"
 PYTHON_PART = "needs a part that this Python was built without; use another, or set `image`"
 SET_UP = "give the job what it lacks with `prepare` or `env` in .github/selfdebug.yml"
+AFTER_INSTALL = f"follows an install that fails here; {SET_UP}"
 _WORDS_COMPARED = 300
 _SAME_STEP = 0.6
 _BEFORE_THE_WORK = (Trouble.INSTALL, Trouble.STARTUP, Trouble.PERMISSION, Trouble.INFRASTRUCTURE)
+# As `poetry run` and `uv run` say it.
+_NOT_IN_PROJECT = re.compile(r"Command not found: \S+|Failed to spawn: `[\w.-]+`")
 _MACHINE_LACKS = re.compile(
     r"(?m)[\w.+-]+: (?:command )?not found$|No module named '?[\w.]+|[\w./-]+\.h: No such file"
     r"|[\w.+-]+: cannot open shared object file|Cannot connect to the Docker daemon"
     r"|Read-only file system|are you root\?|[Ee]xecutable `?[\w.-]+`? not found"
     r"|fatal: (?:ambiguous argument|bad revision|Not a valid object name)|cannot find -l\w+"
     r"|no such command: `\S+`|target may not be installed|rustup could not choose a version"
-    r"|-\w+ requires cgo|Command not found: \S+|Failed to spawn: `[\w.-]+`"
+    rf"|-\w+ requires cgo|{_NOT_IN_PROJECT.pattern}"
     r"|No interpreter found for \w+"
     # The package is in Poetry's lock, so some index had it.
     r"|Unable to find installation candidates"
@@ -280,23 +283,30 @@ def only_here(
                 f"{SET_UP}"
             )
         elif failure.check and not installing.isdisjoint(found):
-            found[failure.id] = f"follows an install that fails here; {SET_UP}"
+            found[failure.id] = AFTER_INSTALL
         elif (failure.check or found) and _lacks(failure, recipe, tree, {*left_out, *found}):
             found[failure.id] = f"lacks something here ({cause_of(failure)}); {SET_UP}"
     return found
 
 
 def _lacks(failure: TestResult, recipe: Recipe, tree: SourceTree, left_out: set[str]) -> bool:
-    """An import that fails is the repo's bug, unless CI may have installed what we did not."""
+    """A missing import or project tool is the repo's bug, unless CI installs more than we did."""
     error = _error_of(failure)
-    if not (module := _NO_MODULE.search(error)):
-        return bool(_MACHINE_LACKS.search(error))
     earlier = takewhile(lambda step: step.id != failure.step, recipe.steps)
     gaps = [step for step in earlier if step.id in left_out]
+    if _NOT_IN_PROJECT.search(error):
+        return bool(gaps)
+    if not (module := _NO_MODULE.search(error)):
+        return bool(_MACHINE_LACKS.search(error))
     if module[1] in module_names(tree):
         return any(step.script for step in gaps)
     # A runner's own Python comes with packages, and one that a job sets up has none.
     return bool(gaps) or not (recipe.steps and recipe.python)
+
+
+def may_be_real(failure: TestResult, lack: str) -> bool:
+    """It points at the repo's files, and only a failed install speaks against that."""
+    return lack == AFTER_INSTALL and bool(failure.frames)
 
 
 def module_names(tree: SourceTree) -> set[str]:

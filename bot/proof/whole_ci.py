@@ -6,13 +6,12 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from typing import Protocol, TypeVar
 
 from selfdebug.bot.background import background
 from selfdebug.bot.config import Config
 from selfdebug.bot.diagnosis.baseline import Baseline, work_left
-from selfdebug.bot.diagnosis.same_red import Surroundings, cause_of, shown
+from selfdebug.bot.diagnosis.same_red import Surroundings, cause_of, may_be_real, shown
 from selfdebug.bot.proof import rejection
 from selfdebug.bot.proof.breaks import apparent_breaks, confirm_breaks
 from selfdebug.bot.proof.proof import Proven, ends_worse
@@ -21,12 +20,15 @@ from selfdebug.bot.proof.step_fixers import StepFixers
 from selfdebug.bot.records.run import JobResult, Verdict
 from selfdebug.bot.sanitize import single_line
 from selfdebug.sandbox.contract import Changes, Isolation, SandboxError
+from selfdebug.sandbox.languages.registry import framework_of
 from selfdebug.sandbox.results import Status, SuiteRun
 from selfdebug.sandbox.runner.rebuilds import RebuildFailed
 from selfdebug.sandbox.runner.runner import TestRunner, usable_cores
 
 T = TypeVar("T")
 
+MOST_AT_ONCE = 4
+"""Each job may take all the memory that a sandbox is allowed."""
 _NO_TIME = "`budget.proof_seconds` ran out"
 
 
@@ -95,28 +97,25 @@ class WholeCI:
             return result
         projects = self._touched_by(proven.changes)
         deadline = time.monotonic() + (self._home.config.budget.proof_seconds or math.inf)
-        unrun = []
-        with self._side_by_side(proven.changes, deadline) as greens:
-            for other in (*projects, *self._jobs):
-                if isinstance(other, JobResult):
-                    result = _listing(result, other)
-                    continue
-                folder = (other.config.directory or ".") if other in projects else ""
-                title = f"the project {folder}" if folder else f"CI's job {other.name}"
-                other.say(f"Running {title}")
-                if other in greens and (green := greens[other]()):
-                    result = _listing(_counting(result, green), result_of(other, green, ()))
-                elif time.monotonic() > deadline:
-                    unrun.append(folder or other.name)
-                    left = JobResult(other.name, False, _NO_TIME)
-                    result = result if folder else _listing(result, left)
-                else:
-                    result = self._keep_green(other, title, folder, result)
-                if isinstance(result, Rejection):
-                    self._objector = other
-                    summary = single_line(f"in {title}, {result.summary}")
-                    feedback = f"In {title}: {result.feedback}"
-                    return replace(result, summary=summary, feedback=feedback)
+        greens, unrun = self._side_by_side(proven.changes, deadline), []
+        for other in (*projects, *self._jobs):
+            if isinstance(other, JobResult):
+                result = _listing(result, other)
+                continue
+            folder = (other.config.directory or ".") if other in projects else ""
+            title = f"the project {folder}" if folder else f"CI's job {other.name}"
+            if green := greens.get(other):
+                result = _listing(_counting(result, green), result_of(other, green, ()))
+            elif time.monotonic() > deadline:
+                unrun.append(folder or other.name)
+                left = JobResult(other.name, False, _NO_TIME)
+                result = result if folder else _listing(result, left)
+            else:
+                result = self._keep_green(other, title, folder, result)
+            if isinstance(result, Rejection):
+                self._objector = other
+                summary = single_line(f"in {title}, {result.summary}")
+                return replace(result, summary=summary, feedback=f"In {title}: {result.feedback}")
         return _doubting(result, f"{_NO_TIME} before {', '.join(unrun)}.") if unrun else result
 
     def tidied(
@@ -159,6 +158,9 @@ class WholeCI:
             own = JobResult(home.name, home.speaks_for_ci and not red, note)
             proof = replace(proof, jobs=(own,))
         proven = self._without_the_shell(proven)
+        if unclear := [t.id for t in failures if may_be_real(t, baseline.lacking.get(t.id, ""))]:
+            doubt = f"{shown(unclear[0])} is red, maybe only because an install fails here."
+            proven = _doubting(proven, doubt)
         next_red = tuple(test for test in failures if test.id not in lacking and test.step)
         proven = replace(proven, proof=proof)
         if other_causes:
@@ -191,7 +193,7 @@ class WholeCI:
 
     def _keep_green(self, job: Job, title: str, folder: str, proven: Proven) -> Proven | Rejection:
         """Runs it without the patch and with it. A project has a `folder`, and a job has none."""
-        before = self._unless_broken(job, lambda: self._unpatched(job))
+        before = self._unless_broken(job, lambda: self._unpatched(job, title))
         if isinstance(before, SandboxError):
             # A job is left to CI. Nothing says that CI tests a project.
             return _unproven(proven, job, title, folder, before, is_doubt=bool(folder))
@@ -243,20 +245,18 @@ class WholeCI:
     def _threads(self) -> int:
         """Unconfined runs share ports."""
         is_unconfined = self._home.runner.environment.isolation is Isolation.NONE
-        return 1 if is_unconfined else usable_cores()
+        return 1 if is_unconfined else min(usable_cores(), MOST_AT_ONCE)
 
-    @contextmanager
-    def _side_by_side(
-        self, changes: Changes, deadline: float
-    ) -> Iterator[dict[Job, Callable[[], SuiteRun | None]]]:
-        """For each job, what gives its `_still_green`. Only a pass is taken from such a run."""
+    def _side_by_side(self, changes: Changes, deadline: float) -> dict[Job, SuiteRun | None]:
+        """Load may fail a test, so only a pass is taken from these runs."""
         wait([install for install in self._installs if not install.cancel()])
-        runs = {job: partial(self._still_green, job, changes, deadline) for job in self._unseen}
+        greens, jobs = {}, self._unseen
         with background(self._threads) as pool:
-            is_worth_it = min(self._threads, len(runs)) > 1
-            yield {
-                job: pool.submit(run).result if is_worth_it else run for job, run in runs.items()
-            }
+            runs = {job: pool.submit(self._still_green, job, changes, deadline) for job in jobs}
+            for job, run in runs.items():
+                job.say(f"Running CI's job {job.name}")
+                greens[job] = run.result()
+        return greens
 
     def _first_run(self, job: Job) -> SuiteRun | SandboxError | None:
         return self._unless_broken(job, lambda: job.green_at_first)
@@ -271,12 +271,14 @@ class WholeCI:
         with suppress(SandboxError), job.runner.fresh() as runner:
             after = runner.run(changes)
             if after.complete and not (after.failed or after.exit_code):
-                rest = first or job.runner.run({}, skip=after.passed)
-                if rest.complete and rest.passed | rest.failed <= after.passed:
-                    return after
+                rest = first or _besides(after.passed, job)
+                # A command that fails may have stopped short of tests that the patch removes.
+                is_whole = rest.complete and not rest.exit_code
+                return after if is_whole and rest.passed <= after.passed else None
         return None
 
-    def _unpatched(self, job: Job) -> SuiteRun:
+    def _unpatched(self, job: Job, title: str) -> SuiteRun:
+        job.say(f"Running {title}, without the patch and with it")
         self._compared.add(job)
         before = job.unpatched
         if before.passed or job in self._jobs:
@@ -293,6 +295,12 @@ class WholeCI:
                     raise
                 self._cannot_run[job] = error
         return self._cannot_run[job]
+
+
+def _besides(passed: Collection[str], job: Job) -> SuiteRun:
+    """The job without the patch and, where its runner can leave tests out, without these."""
+    can_skip = framework_of(job.runner.environment.recipe).lists_tests
+    return job.runner.run({}, skip=passed) if can_skip else job.unpatched
 
 
 def _unproven(
@@ -350,8 +358,9 @@ def result_of(job: Job, run: SuiteRun, lacking: Collection[str]) -> JobResult:
         return JobResult(job.name, False, f"{shown(red[0].id)} is red here even without a patch")
     if not run.complete:
         return JobResult(job.name, False, single_line(run.problem or "it did not finish", 200))
-    did_its_work = bool(run.passed) and not work_left(run, job.runner.environment.recipe)
-    return JobResult(job.name, did_its_work and job.speaks_for_ci, _notes(job, run, lacking))
+    left = work_left(run, job.runner.environment.steps)
+    note = _notes(job, run, lacking) or (single_line(left.message, 200) if left else "")
+    return JobResult(job.name, bool(run.passed) and not left and job.speaks_for_ci, note)
 
 
 def _notes(job: Job, run: SuiteRun, lacking: Collection[str]) -> str:

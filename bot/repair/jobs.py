@@ -24,7 +24,7 @@ from selfdebug.bot.records.task import Task
 from selfdebug.bot.repair.projects import Project, Projects, joined
 from selfdebug.bot.sanitize import single_line
 from selfdebug.sandbox.contract import SandboxError
-from selfdebug.sandbox.languages.python.interpreters import HostPythons
+from selfdebug.sandbox.languages.python.interpreters import HostPythons, satisfies
 from selfdebug.sandbox.results import TestResult
 
 MOST_JOBS = 20
@@ -135,6 +135,8 @@ class Jobs:
         built = [p for p in built if p.stands_for_its_job]
         legs = self._one_of_each([home, *built], also_red)
         others = [*built, *self._plan(self._as_our_pull_request(legs, also_red))]
+        asked = () if self.may_search else self._further
+        others += (leg for leg in asked if leg is not home and leg not in others)
         unusable = [p for p in self.projects.searched if p not in self.projects.tested]
         but = built + (unusable if home not in self.projects.projects else [])
         touched_by = partial(self.projects.touched_by, home=home, but=but)
@@ -199,8 +201,8 @@ class Jobs:
         """Those on a Python that is at hand come first."""
         ran = (p.leg for p in self.projects.tested if p.leg and p.stands_for_its_job)
         done, python = {(leg.key, leg.name) for leg in ran}, self.config.python
-        legs = [x for x in self._legs if x.origin.job == key]
-        legs = [x for x in legs if (x.key, x.name) not in done and python in ("", x.python)]
+        legs = [x for x in self._legs if x.origin.job == key and (x.key, x.name) not in done]
+        legs = [x for x in legs if not x.python or satisfies(x.python, python)]
         return sorted(legs, key=lambda leg: not self._machine.has_python(leg.python))
 
     def _ends(self, tried: Sequence[JobRecipe]) -> Iterator[JobRecipe]:

@@ -3,9 +3,10 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
+from typing import Any, TypeVar
 
 from selfdebug.bot.ci.environment import machine_for, portable, prepare_like_ci
 from selfdebug.bot.ci.failed_job import CIJob
@@ -26,11 +27,21 @@ from selfdebug.sandbox.runner.job import green_first_run
 from selfdebug.sandbox.runner.rebuilds import Rebuilds
 from selfdebug.sandbox.runner.runner import SandboxPool, TestRunner, can_spare
 
+T = TypeVar("T")
+
 _SAME_TESTS = re.compile(
     r"^(?:(?:uv|poetry|pdm|pipenv) run )?(?:python3? -m )?"
     r"| (?:-[qv]+|-r[a-z]+|--verbose|--quiet|--(?:color|tb|durations)=\S+)(?= |$)"
 )
 """With or without these, a command runs the same tests and judges them alike."""
+
+
+class _slow_property(cached_property[T]):  # noqa: N801
+    """Before Python 3.12 all instances share a lock, so one install would hold up every other."""
+
+    def __init__(self, function: Callable[[Any], T]) -> None:
+        super().__init__(function)
+        self.lock = nullcontext()
 
 
 @dataclass(kw_only=True, eq=False)
@@ -122,7 +133,7 @@ class Project:
             root=self.runner.environment.facts.root,
         )
 
-    @cached_property
+    @_slow_property
     def runner(self) -> TestRunner:
         config, job = self.config, self.job
         options = replace(self.options, needs_its_python=self.needs_its_python)
@@ -150,11 +161,11 @@ class Project:
     def has_baseline(self) -> bool:
         return self._baseline is not None
 
-    @cached_property
+    @_slow_property
     def green_at_first(self) -> SuiteRun | None:
         return green_first_run(self.runner.sandbox)
 
-    @cached_property
+    @_slow_property
     def unpatched(self) -> SuiteRun:
         known = self._baseline
         return known.suite if known and not known.from_ci else self.runner.run({})

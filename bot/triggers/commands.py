@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property, partial
+from threading import RLock
 
 from selfdebug.bot.ci.failed_job import CIJob
 from selfdebug.bot.config import Config
@@ -93,6 +94,8 @@ class Job:
     on_pull: bool
     digest: str = ""
     notes: list[str] = field(default_factory=list)
+    _asking: RLock = field(default_factory=RLock, init=False)
+    """Each sandbox's thread asks whether to stop, and an old status must not overtake a new one."""
 
     @property
     def explains(self) -> bool:
@@ -167,12 +170,14 @@ class Job:
 
     def _saved(self, record: RunRecord) -> None:
         self.context.observer.saved(record)
-        if self._progress.saved(record):
-            self._poller.look()
+        with self._asking:
+            if self._progress.saved(record):
+                self._poller.look()
 
     def _cancelled(self) -> bool:
-        self._progress.tick()
-        return self.context.observer.cancelled() or self._poller.poll()
+        with self._asking:
+            self._progress.tick()
+            return self.context.observer.cancelled() or self._poller.poll()
 
     @cached_property
     def _ledger(self) -> Ledger:

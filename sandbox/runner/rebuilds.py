@@ -144,6 +144,7 @@ class Rebuilds:
                 known[key] = RebuildFailed(f"the install fails: {cause}", error.output)
         if isinstance(result := known[key], RebuildFailed):
             raise result
+        result.runs_once.update(self.environment.runs_once)  # It may have learnt more since.
         return result
 
     @contextmanager

@@ -4,7 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from selfdebug.bot.diagnosis.same_red import NETWORK, Surroundings, only_here, step_named
+from selfdebug.bot.diagnosis.same_red import (
+    NETWORK,
+    Surroundings,
+    may_be_real,
+    only_here,
+    step_named,
+)
 from selfdebug.bot.records.task import Failure, RedStep, Task
 from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.contract import Recipe, Step
@@ -134,13 +140,22 @@ def test_a_step_is_the_same_red_only_in_the_same_way(here, failure, said):
         "error: No interpreter found for Python 3.14 in managed installations or search path",
         "go: -race requires cgo; enable cgo by setting CGO_ENABLED=1",
         "note: the `wasm32v1-none` target may not be installed",
-        "Command not found: black\nmake: *** [Makefile:41: lint] Error 1",
     ],
 )
 def test_a_missing_part_of_a_toolchain_is_not_the_repos_fault(here, said):
     found = only_here([red_step(BUILD, said, "a.py")], Recipe(steps=(BUILD,)), Task(), here.tree)
 
     assert "lacks something here" in found[BUILD.id]
+
+
+@pytest.mark.parametrize("said", ["Command not found: black", "error: Failed to spawn: `ruff`"])
+@pytest.mark.parametrize("left_out", [{}, {BUILD.id: "it needs the network"}])
+def test_a_tool_that_the_project_lacks_is_its_bug_unless_a_step_was_left_out(here, said, left_out):
+    recipe = Recipe(steps=(BUILD, TYPES))
+
+    found = only_here([red_step(TYPES, said)], recipe, Task(), here.tree, left_out)
+
+    assert bool(found) == bool(left_out)
 
 
 INSTALL = Step(name="install", script="poetry install")
@@ -169,6 +184,7 @@ def test_an_install_that_the_machine_breaks_is_no_bug_and_nor_is_what_follows(
 
     assert said in found.get(INSTALL.id, "")
     assert list(found) == ([INSTALL.id, TYPES.id] if said else [])
+    assert may_be_real(red[1], found.get(TYPES.id, "")) == bool(said)
 
 
 def test_a_package_that_ci_cannot_find_either_is_the_bug(here):

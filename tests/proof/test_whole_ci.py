@@ -11,7 +11,8 @@ DOCS = "check: make docs"
 def test_a_step_that_failed_in_the_proof_is_a_doubt_though_its_rerun_gives_no_verdict():
     nothing = SuiteRun(results={}, exit_code=1, output="", seconds=0, complete=True)
     config = Fake(budget=Fake(proof_seconds=None))
-    home = Fake(runner=Fake(run=lambda *_: nothing), stands_for_its_job=False, config=config)
+    runner = Fake(run=lambda *_: nothing, environment=Fake(isolation=None))
+    home = Fake(runner=runner, stands_for_its_job=False, config=config)
     home.surroundings = Fake(settings_of=lambda *_: ())
     counts = ("red_runs", "green_runs", "suite_ran", "suite_total", "passed_before", "hunks_needed")
     rest = {"files": (), "tree": "", **dict.fromkeys(counts, 1)}

@@ -678,8 +678,26 @@ def test_a_job_s_key_asks_about_all_its_legs_and_no_other_job(fix_job, name, out
     assert outcome is Outcome.ALREADY_GREEN or record.proof.files == ("NOTES.md",)
 
 
-def test_a_job_whose_check_cannot_run_here_is_not_green(fix_job):
-    record = fix_job(GREEN | workflow(lint=["mkdir build", "absent-linter ."]), "lint")
+def test_no_leg_of_a_named_job_is_passed_over_in_the_proof(fix_job):
+    steps = [{"if": "matrix.leg == 'a'", "run": "sh trim.sh"}, "test ${{ matrix.leg }} != c"]
+    job = {"strategy": {"matrix": {"leg": ["a", "b", "c"]}}, "steps": steps}
 
-    assert (record.outcome, record.reason) == (Outcome.NOT_REPRODUCED, Reason.ENVIRONMENT)
-    assert "absent-linter" in record.message and "a program is missing" in record.message
+    record = fix_job(GREEN | TRIM | workflow(check=job), "check")
+
+    assert [each.passed for each in record.proof.jobs] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("steps", "said"),
+    [
+        (["mkdir build", "absent-linter ."], "a program is missing"),
+        (["absent-generator .", "git diff --exit-code"], "a program is missing"),
+        (["mkdir build", {"uses": "acme/lint@v1"}], "the action acme/lint is not run"),
+        (["python calc.py", {"uses": "actions/upload-artifact@v4"}], ""),
+    ],
+)
+def test_a_job_whose_check_cannot_run_here_is_not_green(fix_job, steps, said):
+    record = fix_job(GREEN | workflow(lint=steps), "lint")
+
+    assert record.outcome is (Outcome.NOT_REPRODUCED if said else Outcome.ALREADY_GREEN)
+    assert said in record.message

@@ -142,7 +142,7 @@ def test_a_project_that_cannot_run_stops_no_other_but_is_never_green(github, mod
 
 
 def prove_beside(other, *, as_job):
-    other.configure_mock(name="api", config=Config(directory="api"), green_at_first=None)
+    other.configure_mock(name="api", config=Config(directory="api"), has_baseline=True)
     home = Mock(config=Config(), stands_for_its_job=False)
     home.surroundings.settings_of.return_value = []
     baseline = Mock(lacking={}, suite=Mock(results={}))

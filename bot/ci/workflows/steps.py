@@ -33,6 +33,7 @@ from selfdebug.bot.yamlfile import Value, read_yaml
 from selfdebug.sandbox.contract import WORKSPACE, Progress, Step
 
 PUBLISHES = "it publishes or deploys"
+_UPLOADS = re.compile(r"(?i)upload|codecov|coveralls|comment|report")
 MAX_STEPS = 200
 MAX_VARIABLES = 200
 MAX_ACTION_DEPTH = 3
@@ -312,3 +313,8 @@ def _in_repo(folder: str, root: str) -> str:
         return folder
     path = posixpath.relpath(f"/w/{folder.removeprefix(WORKSPACE)}", f"/w/{root}")
     return "" if path == "." else path
+
+
+def passes_on(step: Step) -> bool:
+    """It is left out, and would only have sent the job's results elsewhere."""
+    return step.skip == PUBLISHES or bool(_UPLOADS.search(step.skip))
