@@ -321,8 +321,8 @@ def _summarise(
     say(f"{counted(len(red), 'test')} failed {RUNS} times of {RUNS}")
     baseline = traced(runner, baseline, red, reruns.first)
     lacks = {t.id: here.lack(t, baseline.coverage.get(t.id, {}), task.reported) for t in red}
-    left_out = {step.id for step, seen in runner.environment.steps if step.skip or seen.skip}
-    left_out.update(filter(lacks.get, lacks))
+    unable = {step.id: step.skip or seen.skip for step, seen in runner.environment.steps}
+    left_out = {name: why for name, why in (*unable.items(), *lacks.items()) if why}
     rest, python = [t for t in red if not lacks[t.id]], runner.environment.python_version
     lacks |= only_here(rest, recipe, task, tree, left_out, python)
     red = tuple(test for test in red if not lacks[test.id])

@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 import shutil
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
@@ -247,12 +247,12 @@ def only_here(
     recipe: Recipe,
     task: Task,
     tree: SourceTree,
-    left_out: Collection[str] = (),
+    left_out: Mapping[str, str] = {},
     python: str = "",
 ) -> dict[str, str]:
     """Those that the set-up turns red: CI got past them, or it failed there in another way.
 
-    `left_out` are the steps that cannot do their work here, and `python` the version that ran.
+    `left_out` says why a step cannot do its work here, and `python` is the version that ran.
     """
     steps = recipe.steps
     order, in_ci = [step.id for step in steps], step_named(task.step, steps)
@@ -285,8 +285,17 @@ def only_here(
         elif failure.check and not installing.isdisjoint(found):
             found[failure.id] = AFTER_INSTALL
         elif (failure.check or found) and _lacks(failure, recipe, tree, {*left_out, *found}):
-            found[failure.id] = f"lacks something here ({cause_of(failure)}); {SET_UP}"
+            why = _missed_install(failure, steps, left_out)
+            found[failure.id] = f"lacks something here ({cause_of(failure)}){why}; {SET_UP}"
     return found
+
+
+def _missed_install(failure: TestResult, steps: Sequence[Step], left_out: Mapping[str, str]) -> str:
+    for step in takewhile(lambda step: step.id != failure.step, steps):
+        if step.id in left_out and installs(step):
+            why = single_line(left_out[step.id].partition(";")[0], 200)
+            return f", as {shown(step.id)} did not work: {why}"
+    return ""
 
 
 def _lacks(failure: TestResult, recipe: Recipe, tree: SourceTree, left_out: set[str]) -> bool:

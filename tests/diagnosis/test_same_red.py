@@ -193,6 +193,14 @@ def test_a_package_that_ci_cannot_find_either_is_the_bug(here):
     assert not only_here([red_step(INSTALL, UNLISTED)], Recipe(steps=(INSTALL,)), task, here.tree)
 
 
+def test_the_install_that_was_left_out_is_named_as_the_cause(here):
+    red, left_out = [red_step(TYPES, "No module named mypy")], {INSTALL.id: "a.test is away"}
+
+    found = only_here(red, Recipe(steps=(INSTALL, TYPES)), Task(), here.tree, left_out)
+
+    assert "as `poetry install` did not work: a.test is away;" in found[TYPES.id]
+
+
 ACTION = Step(name="acme/setup", skip="it is an action")
 
 
@@ -211,7 +219,7 @@ def test_a_failed_import_is_a_bug_unless_ci_installs_more(here, module, python, 
     failure = red_step(TYPES, f"ModuleNotFoundError: No module named '{module}'")
     recipe = Recipe(steps=(ACTION, BUILD, TYPES), python=python)
 
-    found = only_here([failure], recipe, Task(), here.tree, [step.id for step in left_out])
+    found = only_here([failure], recipe, Task(), here.tree, {step.id: "no" for step in left_out})
 
     assert bool(found) is is_lack
 
