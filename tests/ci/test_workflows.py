@@ -8,7 +8,7 @@ from selfdebug.bot.ci.workflows.expressions import fill
 from selfdebug.bot.ci.workflows.job import Known
 from selfdebug.bot.ci.workflows.reader import all_jobs, find_test_job, read_job
 from selfdebug.bot.errors import ConfigError
-from selfdebug.sandbox.contract import Progress, Service
+from selfdebug.sandbox.contract import RUNNER_TEMP, Progress, Service
 from tests.support.repos import write_files
 from tests.support.shared import SHARED
 
@@ -511,3 +511,16 @@ def test_nothing_waits_for_a_server_that_cannot_start(start, waits):
     job = steps(f"{{run: '{start}'}}, {{run: '{wait}'}}, {{run: pytest}}")
 
     assert [not step.skip for step in job.steps[1:]] == [waits, True]
+
+
+def test_a_checkout_deep_in_a_gopath_is_the_repo():
+    folder = "'${{ env.GOPATH }}/src/github.com/${{ github.repository }}'"
+
+    job = steps(
+        f"{{uses: actions/checkout@v4, with: {{path: {folder}}}}}, {{run: make test}}",
+        "env: {GOPATH: '${{ github.workspace }}'}, "
+        f"defaults: {{run: {{working-directory: {folder}}}}}, ",
+    )
+
+    assert [step.directory for step in job.steps] == ["", ""]
+    assert job.steps[1].env["GOPATH"] == RUNNER_TEMP

@@ -30,7 +30,7 @@ from selfdebug.bot.ci.workflows.job import Gap, JobRecipe, Known, Origin, instal
 from selfdebug.bot.ci.workflows.publishing import step_publishes
 from selfdebug.bot.sanitize import single_line
 from selfdebug.bot.yamlfile import Value, read_yaml
-from selfdebug.sandbox.contract import WORKSPACE, Progress, Step
+from selfdebug.sandbox.contract import RUNNER_TEMP, WORKSPACE, Progress, Step
 
 PUBLISHES = "it publishes or deploys"
 _UPLOADS = re.compile(r"(?i)upload|codecov|coveralls|comment|report")
@@ -229,15 +229,19 @@ class Walk:
         """The repo is there already. Where CI puts it in a folder, a link stands in for that."""
         inputs = _variables(raw.get("with"), scope)
         other = inputs.get("repository", "")
-        path = posixpath.normpath(inputs.get("path", ".").removeprefix(f"{WORKSPACE}/"))
+        given = _known(inputs.get("path", "."), "")
+        path = posixpath.normpath(given.removeprefix(f"{WORKSPACE}/"))
         if other and not unknown_in(other).startswith("github."):
             self._missing = self._other_repo = f"it needs the repo {single_line(other, 100)}"
             self._skip = self._skip or self._missing * (path == ".")
             return raw
-        if not re.fullmatch(r"\w[\w.-]*", path):
+        if not re.fullmatch(r"\w[\w./-]*", path):
             return {"run": ""}
         self._root = path
         script = f"[ -e ../{path} ] || ln -s repo ../{path}"
+        if "/" in path:
+            link = f"{RUNNER_TEMP}/{path}"
+            script = f'mkdir -p {posixpath.dirname(link)} && ln -sfn "$PWD" {link}'
         return {"name": "actions/checkout", "run": script, "working-directory": path}
 
     def _composite(self, outer: _Frame, raw: Table, folder: str) -> bool:
@@ -304,6 +308,8 @@ def _variables(declared: Value, scope: Scope) -> dict[str, str]:
 def _known(filled: str, root: str) -> str:
     """What has no value here is empty, as a secret is for a fork."""
     filled = PLACEHOLDER.sub("", filled).replace("\0", "")
+    if "/" in root:  # As in a GOPATH, whose top is not the repo.
+        filled = re.sub(rf"{re.escape(WORKSPACE)}(?!/{re.escape(root)})", RUNNER_TEMP, filled)
     return filled.replace(f"{WORKSPACE}/{root}", WORKSPACE) if root else filled
 
 
