@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from selfdebug.sandbox import files
 from selfdebug.sandbox.contract import Recipe
 from selfdebug.sandbox.languages.contract import (
     Dependency,
@@ -80,10 +81,14 @@ def _variables(store: str, cache: str) -> dict[str, str]:
     return {"GOPATH": f"{store}/go", "GOCACHE": f"{cache}/go"}
 
 
+_INCLUDES = re.compile(rb'(?m)^(?:import)?[ \t]*"C"|^#include "\S*/')
+
+
 def _third_party(kept: Path, tree: Path) -> Callable[[str], bool]:
-    """Go names a build by the content of all that went into it, but for C headers."""
-    has_headers = any(path.suffix in (".h", ".hh", ".hpp") for path in tree.rglob("*.h*"))
-    builds = () if has_headers else ("cache/go/",)
+    """Go names a build by the content of all that went into it, but for included files."""
+    sources = (tree / name for name, _ in files.walk(tree) if name.endswith((".go", ".s", ".S")))
+    includes = any(_INCLUDES.search(files.read_small(path)) for path in sources)
+    builds = () if includes else ("cache/go/",)
     return lambda name: name.startswith(("store/go/pkg/mod/cache/download/", *builds))
 
 

@@ -110,9 +110,16 @@ def test_the_next_commit_compiles_its_own_crate_and_no_other(kind, tmp_path):
     assert hosts[0] == hosts[1]
 
 
-@pytest.mark.parametrize(("file", "shares_builds"), [("a.html", True), ("c/a.h", False)])
-def test_gos_builds_are_not_shared_where_a_header_may_change(tmp_path, file, shares_builds):
-    is_shared = language_named("Go").third_party(tmp_path, write_files(tmp_path, {file: ""}))
+@pytest.mark.parametrize(
+    ("tree", "shares_builds"),
+    [
+        ({"a.go": 'import "os"\n', "a.s": '#include "textflag.h"\n'}, True),
+        ({"c/a.go": '// #include "../x.c"\nimport "C"\n'}, False),
+        ({"c/a.s": '#include "../x.inc"\n'}, False),
+    ],
+)
+def test_gos_builds_are_not_shared_where_an_included_file_may_change(tmp_path, tree, shares_builds):
+    is_shared = language_named("Go").third_party(tmp_path, write_files(tmp_path, tree))
 
     assert is_shared("cache/go/00/00-d") == shares_builds
     assert is_shared("store/go/pkg/mod/cache/download/a.zip") and not is_shared("store/go/bin/a")
