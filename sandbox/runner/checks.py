@@ -175,11 +175,12 @@ def judge(command: str, watched: Watched, root: str, directory: str) -> tuple[Te
 
 
 _NO_ERROR = re.compile(r"(?i:warning)|SKIPPED|XFAIL")
+_PYTHON_WARNING = re.compile(r"\s*\S+:\d+: \w+Warning: ")
 
 
 def _headline(output: str, places: Sequence[Place]) -> str:
     lines = output.split("\n")
-    if not places:
+    if not (places := [at for at in places if not _PYTHON_WARNING.match(lines[at.row])]):
         return lines[-1]
     first = min(places, key=lambda at: (not at.line, bool(_NO_ERROR.match(lines[at.row]))))
     text = lines[first.row].strip()

@@ -146,6 +146,11 @@ def test_a_warning_is_not_the_headline_of_an_error():
     assert verdict("build", said)[0].message == "error: `calc.py` is wrong"
 
 
+def test_a_warning_of_pythons_is_no_headline():
+    said = "calc.py:2: DeprecationWarning: old\nmypy: error: no such option"
+    assert verdict("tox", said)[0].message == "mypy: error: no such option"
+
+
 def test_a_skipped_test_is_not_the_headline_of_an_error():
     said = "SKIPPED [1] calc.py:2: needs a library\ncalc.py:9: error: No such name"
     assert verdict("tox", said)[0].message == "calc.py:9: error: No such name"
