@@ -117,7 +117,8 @@ class WarmRunner:
         """One fork, and why it had to be a fresh one."""
         self._start(argv, request)
         why = self._why_not_swappable(changes)
-        files = frozenset(map(self._file_of, request["only"]))
+        wanted = [EVERYTHING] if "loads_all" in request else request["only"]
+        files = frozenset(map(self._file_of, wanted))
         if not why and maybe_once and not any(known.covers(files) for known in self._collections):
             why = "" if files <= self._asked else "these test files are needed for the first time"
             self._asked |= files

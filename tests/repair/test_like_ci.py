@@ -10,7 +10,7 @@ from selfdebug.bot.records.run import Outcome
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.repair import loop
 from selfdebug.bot.repair.workspace import Workspace
-from tests.support.jobs import FIX, RED, UNITTEST, workflow
+from tests.support.jobs import FIX, RED, RIGHT, TEST, UNITTEST, WRONG, workflow
 from tests.support.model import edit
 from tests.support.repos import git, make_repo
 
@@ -132,3 +132,15 @@ def test_a_file_that_the_wheel_lacks_is_missed_behind_tox(fix, model, tmp_path):
     record = fix(repo)
 
     assert record.outcome is Outcome.FIXED, record.message
+
+
+def test_a_test_that_finds_its_package_only_after_other_files_is_not_flaky(fix, model, tmp_path):
+    files = {"calc/__init__.py": RED["calc.py"], "test/test_calc.py": TEST}
+    files["test/test_more.py"] = "import calc\n\n\ndef test_it():\n    assert calc.double(0) == 0\n"
+    steps = ["uv pip install --system pytest", "pytest --doctest-modules"]
+    wrong = edit("calc/__init__.py", WRONG, "    return n * 5", "It tripled.")
+    model.will_reply(wrong, edit("calc/__init__.py", WRONG, RIGHT, "It tripled."))
+
+    record = fix(make_repo(tmp_path / "app", files | workflow(test=steps)))
+
+    assert (record.outcome, len(record.rounds)) == (Outcome.FIXED, 2), record.message

@@ -110,7 +110,7 @@ class _Hooks:
         if session is None or not (is_module or (file / "__init__.py").is_file()):
             return find(loader, path, pattern, *args, **kwargs)
         name = loader._get_name_from_path(path)
-        unrelated = is_module and not session.selection.reaches(name)
+        unrelated = is_module and not session.selection.loads(name)
         if name in session.selection.done or (unrelated and self._may_skip(session, pattern)):
             return None, False
         with self._importing(session, name, file if is_module else file / "__init__.py"):

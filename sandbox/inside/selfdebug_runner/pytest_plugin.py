@@ -115,7 +115,7 @@ class Collector:
         selection = self._session.selection
         # Before pytest 8, a package is collected through its __init__.py.
         package = Path(name).name == "__init__.py" and selection.reaches(name.rpartition("/")[0])
-        wanted = selection.reaches(scope(name)) or (package and name not in selection.done)
+        wanted = selection.loads(scope(name)) or (package and name not in selection.done)
         return True if self._is_broken(name) or not wanted else None
 
     if _HAS_PATHLIB_HOOKS:
@@ -137,7 +137,7 @@ class Collector:
             yield
             return
         unwanted = isinstance(collector, pytest.File) and not (
-            session.selection.reaches(name)
+            session.selection.loads(name)
             or name.endswith("__init__.py")
             or Path(name).name in self.needed_files
         )

@@ -36,8 +36,8 @@ def enclosing(name: str) -> list[str]:
 
 
 class Selection:
-    def __init__(self, only: Sequence[str] | None, done: Sequence[str]) -> None:
-        self.only = only
+    def __init__(self, only: Sequence[str] | None, done: Sequence[str], loads_all: bool) -> None:
+        self.only, self._loads_all = only, loads_all
         self.done = frozenset(done)
         """What an earlier go of this run has reported."""
         self._ranks = {scope(name): rank for rank, name in reversed(list(enumerate(only or ())))}
@@ -54,3 +54,7 @@ class Selection:
     def reaches(self, name: str) -> bool:
         """Whether a module or folder may hold a test that is to run."""
         return name not in self.done and (name in self._holders or self.rank(name) is not None)
+
+    def loads(self, name: str) -> bool:
+        """Whether a module or folder is to be collected."""
+        return self.reaches(name) or (self._loads_all and name not in self.done)

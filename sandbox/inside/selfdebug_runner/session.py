@@ -206,7 +206,7 @@ class Session:
     def __init__(self, request: dict[str, Any], provisional: bool) -> None:
         self.provisional = provisional
         self.repo = Repo(request["root"])
-        self.selection = Selection(request["only"], request["done"])
+        self.selection = Selection(request["only"], request["done"], "loads_all" in request)
         self.fail_fast: bool = request["fail_fast"]
         self.test_seconds: float = request["test_seconds"]
         self.in_order: bool = request.get("in_order", False)

@@ -150,6 +150,12 @@ def run_tests(
     }
     first = request | {"done": list(skip)}
     run, resumable = _attempt(sandbox, command, limits, first, limits.command_seconds)
+    if only and any(t.collection and t.kind == "ModuleNotFoundError" for t in run.failures):
+        # In the whole suite, loading another file may have put the module's folder on the path.
+        loading = {"loads_all": True}
+        whole = _attempt(sandbox, command, limits, first | loading, limits.command_seconds)
+        if whole[0].complete and not run.failed <= whole[0].failed:
+            request, (run, resumable) = request | loading, whole
     for _ in range(MAX_ATTEMPTS - 1):
         seconds_left = limits.command_seconds - run.seconds
         nothing_left = only is not None and run.results.keys() >= set(only)
