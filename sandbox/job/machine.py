@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,9 @@ DOWNLOADS = "/opt/sandbox/downloads"
 FOLDERS = ("repo", "home", "python", "temp", "tmp")
 DATE = "SELFDEBUG_DATE"
 SYSTEM_PACKAGES = "temp/system-packages"
+
+_WRITING = threading.Lock()
+"""An environment's sandboxes open in several threads, and share its programs."""
 
 _INSTALLS_NOTHING = """
 case " $* " in *" install "*) echo "$@" >>"$RUNNER_TEMP/system-packages"; esac
@@ -91,11 +95,12 @@ class Places:
 def put_programs(stage: Stage, layout: Layout, work: Path) -> str:
     """The folder of the programs that a runner has and a sandbox lacks."""
     folder = work / "programs"
-    uv = _put_uv(stage, layout, work)
-    if not folder.exists():
-        for name, script in _STAND_INS.items():
-            text = f"#!/bin/sh\n{script}\n".replace("OUR_UV", shlex.quote(uv))
-            files.write_file(files.make_folder(folder) / name, text.encode(), executable=True)
+    with _WRITING:
+        uv = _put_uv(stage, layout, work)
+        if not folder.exists():
+            for name, script in _STAND_INS.items():
+                text = f"#!/bin/sh\n{script}\n".replace("OUR_UV", shlex.quote(uv))
+                files.write_file(files.make_folder(folder) / name, text.encode(), executable=True)
     return layout.put(folder, "/opt/sandbox/programs")
 
 
