@@ -12,7 +12,8 @@ _thread = threading.local()
 def background(threads: int, *, may_stop: bool = False) -> Iterator[ThreadPoolExecutor]:
     """On leaving, waiting work is dropped. Running work is stopped on an error or if `may_stop`."""
     stop = threading.Event()
-    pool = ThreadPoolExecutor(threads, "background", setattr, (_thread, "stop", stop))
+    stops = (*_stops(), stop)  # Work that is called off takes its own background work with it.
+    pool = ThreadPoolExecutor(threads, "background", setattr, (_thread, "stops", stops))
     try:
         yield pool
         if not may_stop:
@@ -23,8 +24,12 @@ def background(threads: int, *, may_stop: bool = False) -> Iterator[ThreadPoolEx
 
 
 def is_in_background() -> bool:
-    return hasattr(_thread, "stop")
+    return bool(_stops())
 
 
 def is_called_off() -> bool:
-    return is_in_background() and bool(_thread.stop.is_set())
+    return any(stop.is_set() for stop in _stops())
+
+
+def _stops() -> tuple[threading.Event, ...]:
+    return getattr(_thread, "stops", ())

@@ -1,7 +1,8 @@
 """Keeps one run's record, saving it at every step, and holds the run to its budget."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Literal, Protocol, Self, TypeVar, cast
 
@@ -146,6 +147,14 @@ class Recorder:
         if left.dollars is not None and left.dollars <= 0:
             raise OutOfBudget(f"the ${budget.most_dollars:g} of budget.dollars is spent")
         return left
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """For the baseline, which `budget.minutes` leaves out wherever it falls."""
+        began = time.monotonic()
+        yield
+        if self._deadline:
+            self._deadline += time.monotonic() - began
 
     def _save_round(self, **values: Any) -> None:
         *earlier, current = getattr(self.record, self._stage)

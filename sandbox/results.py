@@ -16,6 +16,8 @@ MAX_ATTEMPTS = 8
 """A test that crashes its runner ends an attempt. The next one runs the tests that are left."""
 _NO_PARAMETERS = "[NOTSET]"
 """How pytest ends the id of a test that it skips because its list of cases is empty."""
+EVERY_TEST = ""
+"""The id that holds all tests, and no step."""
 
 
 class Status(StrEnum):
@@ -143,6 +145,8 @@ class RunOptions(TypedDict, total=False):
     """After this long, tests are only listed."""
     most_tests: int | None
     """A suite of this many tests or more is only listed."""
+    hurry: bool
+    """Once a test has failed, the rest are only listed if they would take long."""
 
 
 _SEVERITY = {Status.SKIPPED: 0, Status.PASSED: 1, Status.FAILED: 2}

@@ -44,6 +44,17 @@ def match_tests(reported: Iterable[Failure], local_ids: Iterable[str]) -> frozen
     return frozenset(matched)
 
 
+def spellings(text: str) -> list[str]:
+    """The ids that a Python runner may have for a name: as given, as unittest's, as pytest's."""
+    name = _parse(text)
+    parts = name.parts
+    as_paths = (
+        "::".join(["/".join(parts[:end]) + ".py", *parts[end:]]) + name.parameters
+        for end in range(len(parts), max(0, len(parts) - 3), -1)
+    )
+    return [text, ".".join(parts) + name.parameters, *as_paths] if parts else []
+
+
 def _parse(text: str) -> _Name:
     plain = text
     for language in LANGUAGES:

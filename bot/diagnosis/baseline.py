@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from statistics import fmean
+from typing import Unpack
 
 from selfdebug.bot.ci.logs.findings import Trouble
 from selfdebug.bot.ci.test_names import match_tests
@@ -33,7 +34,15 @@ from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.contract import Recipe, SandboxError, Step
 from selfdebug.sandbox.job.first_run import Seen
 from selfdebug.sandbox.languages.registry import framework_of
-from selfdebug.sandbox.results import InOrder, Lines, Status, SuiteRun, TestResult, merged_lines
+from selfdebug.sandbox.results import (
+    InOrder,
+    Lines,
+    RunOptions,
+    Status,
+    SuiteRun,
+    TestResult,
+    merged_lines,
+)
 from selfdebug.sandbox.runner.runner import TestRunner
 from selfdebug.sandbox.seeds import HASH, Seeds, is_seed, preceded, seeded
 
@@ -49,23 +58,26 @@ _MIN_KNOWN, _MIN_COVERED = 0.9, 0.5
 
 def first_run(runner: TestRunner, task: Task, *, whole: bool) -> SuiteRun:
     """Unless `whole`, the tests that CI has spoken for may be left unrun."""
-    recipe = runner.environment.recipe
-    if not framework_of(recipe).lists_tests:
+    if not framework_of(runner.environment.recipe).lists_tests:
         return runner.run({})
-    seeds = {}
+    if whole or not task.reported:
+        return seeded_run(runner, task, coverage=True)
+    seconds = 0 if task.passed else LONG_SECONDS
+    return seeded_run(
+        runner, task, coverage=not task.passed, run_seconds=seconds, most_tests=LONG_TESTS
+    )
+
+
+def seeded_run(
+    runner: TestRunner, task: Task, only: list[str] | None = None, **options: Unpack[RunOptions]
+) -> SuiteRun:
+    recipe, seeds = runner.environment.recipe, {}
     if HASH not in recipe.env and HASH not in recipe.test:
         # Drawn here and not by Python, so that a failure which hangs on it can be had again.
         from_ci = dict(task.seeds).get(HASH, "")
         seeds[HASH] = from_ci if is_seed(HASH, from_ci) else str(secrets.randbelow(10**6))
-    may_cut = bool(task.reported) and not whole
-    run = runner.run(
-        {},
-        seeds=seeds,
-        coverage=not (may_cut and task.passed),
-        coverage_seconds=_TRACE_SECONDS,
-        run_seconds=(0 if task.passed else LONG_SECONDS) if may_cut else None,
-        most_tests=LONG_TESTS if may_cut else None,
-    )
+    options |= {"seeds": seeds, "coverage_seconds": _TRACE_SECONDS}
+    run = runner.run({}, only, **options)
     return replace(run, seeds={**run.seeds, **seeds})
 
 
@@ -188,6 +200,8 @@ class Baseline:
     """Lines that run once for many tests, as on import."""
     untraced: frozenset[str] = frozenset()
     """Tests that ran more than their coverage shows."""
+    is_partial: bool = False
+    """Only enough has run to ask a programmer. Nothing can be proven against it."""
     from_ci: bool = False
     """The baseline's passes are mostly presumed, and its time is an estimate."""
     unvouched: frozenset[str] = frozenset()
@@ -236,12 +250,17 @@ class Baseline:
 
 
 def take_baseline(
-    runner: TestRunner, here: Surroundings, task: Task, say: Callable[[str], None]
+    runner: TestRunner,
+    here: Surroundings,
+    task: Task,
+    say: Callable[[str], None],
+    first: SuiteRun | None = None,
 ) -> Baseline:
+    """`first` is a run of the whole suite, if one has been made."""
     recipe = runner.environment.recipe
-    say(f"Running {'; '.join(filter(None, [recipe.test, *recipe.checks]))}")
-    runner.expect(1)
-    first = first_run(runner, task, whole=False)
+    if not first:
+        announce(runner, say)
+        first = first_run(runner, task, whole=False)
     has_searched = False
     if first.unrun:
         if presumed := _presume(runner, first, task):
@@ -249,7 +268,7 @@ def take_baseline(
             reruns = _rerun(replace(runner, own_baseline=False), presumed[0], task, say)
             if match_tests(task.reported, reruns.red):
                 return replace(
-                    _summarise(reruns, here, task, say), from_ci=True, unvouched=presumed[1]
+                    summarise(reruns, here, task, say), from_ci=True, unvouched=presumed[1]
                 )
             has_searched = True
         say("CI's results do not hold here, so the whole suite runs")
@@ -258,7 +277,13 @@ def take_baseline(
     if runner.spares and not first.failed:
         runner.spares.release()
     say(f"{len(first.failed):,} of {counted(len(first.results), 'test')} failed")
-    return _summarise(_rerun(runner, first, task, say, has_searched=has_searched), here, task, say)
+    return summarise(_rerun(runner, first, task, say, has_searched=has_searched), here, task, say)
+
+
+def announce(runner: TestRunner, say: Callable[[str], None]) -> None:
+    recipe = runner.environment.recipe
+    say(f"Running {'; '.join(filter(None, [recipe.test, *recipe.checks]))}")
+    runner.expect(1)
 
 
 def _is_long(run: SuiteRun) -> bool:
@@ -290,7 +315,7 @@ def _rerun(
     return reruns
 
 
-def _summarise(
+def summarise(
     reruns: Reruns, here: Surroundings, task: Task, say: Callable[[str], None]
 ) -> Baseline:
     runner, suite, tree = reruns.runner, reruns.baseline, here.tree

@@ -71,6 +71,15 @@ def group_by_cause(
     return (*sorted(map(tuple, groups.values()), key=lambda g: _promise(g, test_files)), *checks)
 
 
+def is_plainly_one_cause(
+    failures: Sequence[TestResult], coverage: Mapping[str, Lines], test_files: frozenset[str]
+) -> bool:
+    """They would be one group whatever the other tests show."""
+    paths = (places(coverage.get(failure.id, {}), test_files) for failure in failures)
+    marks = (set(_marks(f, path, test_files)) for f, path in zip(failures, paths, strict=True))
+    return bool(set.intersection(*marks))
+
+
 def as_cause(group: Sequence[TestResult]) -> Cause:
     ordered = sorted(group, key=lambda failure: failure.id)
     identity = json.dumps(sorted({_identity(failure) for failure in ordered}))

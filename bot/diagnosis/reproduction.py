@@ -1,7 +1,9 @@
 """A failure that has been seen here, and the sandbox in which it can be seen again."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from selfdebug.bot.diagnosis.baseline import Baseline
 from selfdebug.bot.diagnosis.bug import Bug
@@ -11,6 +13,14 @@ from selfdebug.sandbox.contract import Changes
 from selfdebug.sandbox.runner.runner import TestRunner
 from selfdebug.sandbox.runner.warm import Trial
 from selfdebug.sandbox.runner.warm_pool import Job, WarmPool
+
+
+@dataclass(frozen=True)
+class Rest:
+    """The whole baseline, on its way."""
+
+    running: Future[Baseline]
+    reproduce: Callable[[], "Reproduction"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +33,20 @@ class Reproduction:
     warm: WarmPool
     """Speeds up `runner`. Once used, it must be closed before the workspace is."""
     meter: Meter
+    rest: "Rest | None" = None
+    """If `baseline` is only a first look."""
+
+    @property
+    def is_pending(self) -> bool:
+        return self.rest is not None and not self.rest.running.done()
+
+    @cached_property
+    def settled(self) -> "Reproduction":
+        """With the whole baseline, which it waits for. What rules on a patch uses this."""
+        if not self.rest:
+            return self
+        whole, bug = self.rest.reproduce(), self.bug
+        return replace(whole, bug=replace(whole.bug, blamed=bug.blamed, old_source=bug.old_source))
 
     @property
     def hang_seconds(self) -> float:

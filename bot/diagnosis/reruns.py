@@ -86,12 +86,15 @@ class Reruns:
         if not tests:
             return
         reruns = self._rerun(tests)
+        self.compare(tests, reruns)
+        self._clear_tracing(self.first.failed.intersection(*(run.passed for run in reruns)))
+
+    def compare(self, tests: Collection[str], reruns: Sequence[SuiteRun]) -> None:
         for test in self.first.failures:
             if test.id in tests and all(test.id in run.failed for run in reruns):
                 self.red[test.id] = test
                 if all(_symptom(test) != _symptom(run.results[test.id]) for run in reruns):
                     self.needs[test.id] = None  # It needs what an earlier test sets up.
-        self._clear_tracing(self.first.failed.intersection(*(run.passed for run in reruns)))
 
     def _rerun(self, tests: Collection[str]) -> list[SuiteRun]:
         seeds = [self._numbered(n) for n in range(1, RUNS)]

@@ -4,12 +4,13 @@ import math
 import posixpath
 import re
 import time
-from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
+from selfdebug.bot.background import background
 from selfdebug.bot.ci.test_names import match_tests
 from selfdebug.bot.diagnosis.baseline import Baseline
 from selfdebug.bot.diagnosis.causes import Group
@@ -17,8 +18,8 @@ from selfdebug.bot.diagnosis.reproduction import Reproduction
 from selfdebug.bot.diagnosis.reruns import RUNS
 from selfdebug.bot.diagnosis.roles import is_test
 from selfdebug.bot.diagnosis.same_red import is_coverage_gate
-from selfdebug.bot.patch import Author, Patch, uncovered_hunks
-from selfdebug.bot.proof import rejection
+from selfdebug.bot.patch import Author, Comparison, Patch, uncovered_hunks
+from selfdebug.bot.proof import rejection, side_by_side
 from selfdebug.bot.proof.affected import affected_tests, importers_of
 from selfdebug.bot.proof.breaks import apparent_breaks, blame, confirm_breaks, not_green
 from selfdebug.bot.proof.guards.additions import added_tests, without_added_tests
@@ -26,6 +27,13 @@ from selfdebug.bot.proof.guards.checks import only_tidies
 from selfdebug.bot.proof.guards.edit import edits_of
 from selfdebug.bot.proof.guards.protected import changes_examples
 from selfdebug.bot.proof.rejection import Rejection
+from selfdebug.bot.proof.suite import (
+    can_shard,
+    likeliest_first,
+    plan_shards,
+    run_in_batches,
+    run_in_shards,
+)
 from selfdebug.bot.records.run import Proof
 from selfdebug.bot.records.task import Task
 from selfdebug.bot.sanitize import counted
@@ -34,71 +42,6 @@ from selfdebug.sandbox.languages.registry import framework_of
 from selfdebug.sandbox.results import Status, SuiteRun, joined, tests_in
 from selfdebug.sandbox.runner.runner import WORTH_A_SANDBOX, Run, TestRunner
 from selfdebug.sandbox.seeds import XDIST, Seeds
-
-# Runs a suite that may not fit in one command's time limit, or in the user's budget.
-
-FIRST_BATCH = 200
-MAX_STOPS = 3
-"""Each stop at a failure that proves harmless costs a new start of the runner."""
-_SMALL_FILE = 200
-_COMMAND_SHARE = 0.8
-"""Of a command's time limit. The rest is for the last test, and for listing those left."""
-
-
-def likeliest_first(
-    likely: Sequence[str], traced: Container[str], before: SuiteRun
-) -> list[list[str]]:
-    """Up to two batches: tests seen to reach the patch, then others that may.
-
-    Small files stay whole, as a test may need those above it.
-    """
-    by_file: defaultdict[str, list[str]] = defaultdict(list)
-    for test in before.results.values():
-        by_file[test.path].append(test.id)
-    batches: tuple[dict[str, None], ...] = ({}, {})
-    for name in likely:
-        if name in before.results and not any(name in batch for batch in batches):
-            file = by_file[before.results[name].path]
-            mates = file if len(file) <= _SMALL_FILE else [name]
-            is_later = name not in traced or len(batches[0]) >= FIRST_BATCH
-            batches[is_later].update(dict.fromkeys(mates))
-    return [list(batch) for batch in batches if batch]
-
-
-def run_in_batches(
-    runner: TestRunner,
-    changes: Changes,
-    first: Sequence[list[str]],
-    budget: float | None,
-    is_broken: Callable[[SuiteRun], bool] | None,
-) -> SuiteRun:
-    """Run `first`, then every other test.
-
-    With `is_broken`, a run stops at a failure, and ends there if the patch is to blame.
-    """
-    suite = SuiteRun(results={}, exit_code=0, output="", seconds=0, complete=True)
-    seconds = math.inf if budget is None else budget
-    per_command = _COMMAND_SHARE * runner.environment.limits.command_seconds
-    stops = 0
-    for batch in (*first, None):
-        # The last batch runs even with no time left: it then lists the tests that still exist.
-        while batch is None or suite.seconds < seconds:
-            fail_fast = is_broken is not None and stops < MAX_STOPS
-            left, before = min(seconds - suite.seconds, per_command), len(suite.results)
-            part = runner.run(
-                changes, batch, skip=suite.results, fail_fast=fail_fast, run_seconds=left
-            )
-            if is_broken and fail_fast and part.failed:
-                suite = joined(suite, replace(part, other_step_failed=False))
-                if is_broken(part):
-                    return suite
-                stops += 1
-                continue
-            suite = joined(suite, part)
-            if not part.unrun or len(suite.results) == before or suite.seconds >= seconds:
-                break
-    return suite
-
 
 HUNK_TESTS = 30
 """Beside the red ones, when a hunk is undone."""
@@ -120,6 +63,7 @@ class Proven:
     doubts: tuple[str, ...] = ()
     next_red: Group = ()
     """What the job goes on to fail at, in a later step."""
+    comparison: Comparison = field(default_factory=Comparison)
 
     @property
     def unfinished(self) -> str:
@@ -148,41 +92,76 @@ class _Breaks:
         return bool(self.broken)
 
 
-def prove(
-    red: Reproduction, patch: Patch, fixed: Group, *, vetoes: Sequence[str], budget: float | None
-) -> Proven | Rejection:
-    """`fixed` are the red tests to turn green, and `vetoes` those that rejected earlier patches."""
-    prover = _Prover(red, patch.changes, vetoes, budget)
-    result = prover.prove(fixed)
-    # A formatter's work cannot be undone in part.
-    if isinstance(result, Rejection) or patch.author is Author.FIXERS:
-        return result
-    green = {*result.proof.tests, *result.proof.also_fixed}
-    gained = tuple(test for test in red.baseline.red if test.id in green)
-    deadline = time.monotonic() + _HUNK_SECONDS
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    vetoes: Sequence[str]
+    """The tests that rejected earlier patches."""
+    budget: float | None
+    cores: int
+    """Those that CI's other jobs leave."""
+    ahead: Future[SuiteRun] | None
+    """The suite with this very patch, begun in a fresh sandbox."""
+
+
+def prove(red: Reproduction, patch: Patch, fixed: Group, plan: Plan) -> Proven | Rejection:
+    """`fixed` are the red tests to turn green."""
+    prover = _Prover(red, patch.changes, plan)
+    study = partial(_study, red, prover, patch, fixed)
+    # It needs only the runner's own sandbox, which the proof leaves alone.
+    with background(1, may_stop=True) as pool:
+        beside = pool.submit(study) if prover.has_room else None
+        result = prover.prove(fixed)
+        if isinstance(result, Rejection):
+            return result
+        (needed, uncovered), comparison = beside.result() if beside else study()
+    # New tests are the very remedy for a coverage gate.
+    needs_source = prover.source != patch.changes and not all(map(is_coverage_gate, fixed))
+    if needs_source and not prover.passes(prover.source, fixed):
+        return rejection.leans_on_its_tests()
+    proof = replace(result.proof, hunks_needed=needed, hunks_unneeded=uncovered)
+    return replace(result, proof=proof, comparison=comparison)
+
+
+def _study(
+    red: Reproduction, prover: "_Prover", patch: Patch, fixed: Group
+) -> tuple[tuple[int, tuple[str, ...]], Comparison]:
+    """Which hunks the tests need, and what the code does differently. No error here is fatal."""
+    # A formatter's work cannot be undone in part, and keeps the meaning.
+    if patch.author is Author.FIXERS:
+        return (0, ()), Comparison()
+    deadline, baseline = time.monotonic() + _HUNK_SECONDS, red.baseline
+
+    @cache
+    def gained() -> Group:
+        others = [group for group in baseline.groups if group[0] not in fixed]
+        if not others:
+            return fixed
+        tests = baseline.selection(test for group in others for test in group)
+        run = red.runner.run(patch.changes, tests, test_seconds=red.hang_seconds)
+        return (*fixed, *(test for group in others if not not_green(run, group) for test in group))
 
     def still_passes(part: Changes) -> bool:
-        # The list only informs, so no error here may cost a proven patch.
         red.meter.say("Undoing one hunk, to see whether a test covers it")
         with suppress(SandboxError, OSError):
-            return time.monotonic() < deadline and prover.passes(part, gained)
+            return time.monotonic() < deadline and prover.passes(part, gained())
         return False
 
-    needed, uncovered = uncovered_hunks(prover.source, red.bug.tree, still_passes)
-    proof = replace(result.proof, hunks_needed=needed, hunks_unneeded=uncovered)
-    return replace(result, proof=proof)
+    hunks = uncovered_hunks(prover.source, red.bug.tree, still_passes)
+    with suppress(SandboxError):
+        if patch.author is not Author.HISTORY:
+            return hunks, side_by_side.of_patch(prover.source, [test.id for test in fixed], red)
+    return hunks, Comparison()
 
 
 class _Prover:
-    def __init__(
-        self, red: Reproduction, changes: Changes, vetoes: Sequence[str], budget: float | None
-    ) -> None:
+    def __init__(self, red: Reproduction, changes: Changes, plan: Plan) -> None:
         self._changes, self._patience = changes, red.hang_seconds
         self.runner, self.baseline, self.bug = red.runner, red.baseline, red.bug
         self.patches, self.say = red.snapshot.patches, red.meter.say
-        self._vetoes, self._budget = vetoes, budget
+        self._plan, self._vetoes, self._budget = plan, plan.vetoes, plan.budget
         self.source = without_added_tests(changes, red.bug)
         """The patch without the tests that it adds."""
+        self.has_room = red.runner.has_room_for(changes)
         self._is_split = False
         """The suite ran in a way that turns pytest-cov off."""
 
@@ -205,13 +184,8 @@ class _Prover:
             breaks = _Breaks(runner, changes, self.baseline)
             due = list(self._repeats(changes, fixed))
             repeats: Iterable[SuiteRun] = (run(runner) for run in due)
-            whole_suite = partial(self._run_suite, breaks)
-            if (
-                before.seconds > WORTH_A_SANDBOX
-                and not self.baseline.is_long
-                and runner.spares
-                and not runner.rebuilds.affects(changes)
-            ):
+            whole_suite = partial(self._run_suite, breaks, fixed)
+            if self.has_room and before.seconds > WORTH_A_SANDBOX:
                 suite, *repeats = runner.side_by_side([whole_suite, *due])
             else:
                 suite = whole_suite(runner)
@@ -232,10 +206,6 @@ class _Prover:
             for run in repeats:
                 if red := not_green(run, fixed):
                     return rejection.still_failing(run, red)
-        # New tests are the very remedy for a coverage gate.
-        needs_source = self.source != changes and not all(map(is_coverage_gate, fixed))
-        if needs_source and not self.passes(self.source, fixed):
-            return rejection.leans_on_its_tests()
         return self._proven(changes, fixed, suite, breaks)
 
     def _failing_additions(self, suite: SuiteRun) -> set[str]:
@@ -243,7 +213,7 @@ class _Prover:
         files, known = added_tests(self._changes, self.bug), self.baseline.suite.results
         return {test.id for test in suite.failures if test.path in files and test.id not in known}
 
-    def _run_suite(self, breaks: _Breaks, runner: TestRunner) -> SuiteRun:
+    def _run_suite(self, breaks: _Breaks, fixed: Group, runner: TestRunner) -> SuiteRun:
         """As CI runs it: in one command and in its own order, unless that takes too long."""
         baseline, before, changes = self.baseline, self.baseline.suite, breaks.changes
         if not framework_of(runner.environment.recipe).lists_tests:
@@ -252,6 +222,17 @@ class _Prover:
         def is_broken(part: SuiteRun) -> bool:
             return breaks.judge(part.failed - before.failed, self._company(part))
 
+        if self._plan.ahead and not (suite := self._plan.ahead.result()).out_of_time:
+            return suite
+        if shards := self._shards():
+            self.say(f"Running the suite in {len(shards)} shards")
+            suite = run_in_shards(runner, changes, shards)
+            still_red = before.failed.difference(test.id for test in fixed)
+            is_clean = suite.complete and (still_red or not suite.exit_code)
+            differs = apparent_breaks(before, suite) or not_green(suite, fixed)
+            if is_clean and suite.failed == still_red and not (differs or suite.other_step_failed):
+                return suite
+            self.say("The shards show a difference, so the suite runs as one")
         # A stop at a harmless failure splits the run, which hides what only a whole one shows.
         may_stop = baseline.is_long and len(baseline.groups) == 1 and not self._has_threshold
         limit = min(self._budget or math.inf, runner.environment.limits.command_seconds)
@@ -266,6 +247,18 @@ class _Prover:
             first = likeliest_first(self._likely, traced, before)
         self._is_split = True
         return run_in_batches(runner, changes, first, self._budget, is_broken if may_stop else None)
+
+    def _shards(self) -> list[set[str]]:
+        baseline, before = self.baseline, self.baseline.suite
+        # Only a traced baseline says which tests reach the patch, and an order must stay whole.
+        is_unfit = baseline.from_ci or baseline.order_dependent or before.reorderers or self._budget
+        if is_unfit or self._has_threshold or not self.has_room:
+            return []
+        affected = affected_tests(self._changes, self.bug, baseline)
+        if affected is None or not can_shard(self.runner.environment):
+            return []
+        unseen = before.results.keys() - before.passed  # What is red or skipped may go further.
+        return plan_shards(before, {*affected, *unseen}, self._plan.cores)
 
     @cached_property
     def _has_threshold(self) -> bool:

@@ -143,7 +143,7 @@ class Reviewer:
     def _opening(
         self, patch: Patch, differences: Sequence[str], room: int | None
     ) -> tuple[str, str]:
-        system, bug = _prompt("reviewer", STEPS), self._red.bug
+        system, bug = _prompt("reviewer", STEPS), self._red.settled.bug
         tokens = min(_OPENING_TOKENS, (room or 2 * _OPENING_TOKENS) - estimate_tokens(system))
         change = bug.task.change
         parts = [

@@ -1,14 +1,11 @@
 """Asks whether a patch that passes is also right: signals, old code beside new, and a reviewer."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from selfdebug.bot.diagnosis.reproduction import Reproduction
 from selfdebug.bot.patch import Author, Comparison, Pair, Patch
-from selfdebug.bot.proof import side_by_side
 from selfdebug.bot.proof.cases import describe
-from selfdebug.bot.proof.guards.additions import without_added_tests
 from selfdebug.bot.proof.guards.signals import Doubt, signals
 from selfdebug.bot.proof.guards.values import NOTHING_TO_LOOP_OVER, tests_a_loop
 from selfdebug.bot.proof.proof import Proven
@@ -17,7 +14,7 @@ from selfdebug.bot.proof.watcher import Endless
 from selfdebug.bot.recorder import Recorder
 from selfdebug.bot.records.run import Case, CaseResult, Review, Verdict
 from selfdebug.bot.sanitize import counted, single_line
-from selfdebug.sandbox.contract import Changes, SandboxError
+from selfdebug.sandbox.contract import Changes
 
 MOST_RETURNS = 2
 """How often a patch that passes goes back to the programmer."""
@@ -85,7 +82,6 @@ class SecondLook:
         self._red, self._reviewer = red, reviewer
         self._returns = MOST_RETURNS if listens else 0
         self._seen: list[Passed] = []
-        self._comparison = Comparison()
         self.best: Passed | None = None
 
     def at(self, patch: Patch, proven: Proven, *, round_number: int = 0) -> Passed:
@@ -94,7 +90,7 @@ class SecondLook:
         is_repeat = earlier is not None and earlier.proven.changes == proven.changes
         if earlier and is_repeat and earlier.patch.explanation == patch.explanation:
             return replace(earlier, feedback="")
-        passed = replace(self._look(patch, proven, is_repeat), round=round_number)
+        passed = replace(self._look(patch, proven), round=round_number)
         self._seen.append(passed)
         self._keep_better(passed)
         is_last = is_repeat or len(self._seen) > self._returns
@@ -113,17 +109,11 @@ class SecondLook:
     def _own(self, proven: Proven) -> Changes:
         return {p: f for p, f in proven.changes.items() if p not in self._red.runner.issue_test}
 
-    def _look(self, patch: Patch, proven: Proven, is_repeat: bool) -> Passed:
-        red, own = self._red, self._own(proven)
-        if not is_repeat:
-            self._comparison = Comparison()
-            # An error here may not cost a proven patch.
-            with suppress(SandboxError):
-                source = without_added_tests(own, red.bug)
-                self._comparison = side_by_side.of_patch(source, proven.proof.tests, red)
-        raised = (*signals(own, red.bug), *doubts_from(self._comparison))
-        raised += tuple(_emptied(self._comparison)) if tests_a_loop(red.bug) else ()
-        differences = differences_in(self._comparison)
+    def _look(self, patch: Patch, proven: Proven) -> Passed:
+        bug, own, compared = self._red.settled.bug, self._own(proven), proven.comparison
+        raised = (*signals(own, bug), *doubts_from(compared))
+        raised += tuple(_emptied(compared)) if tests_a_loop(bug) else ()
+        differences = differences_in(compared)
 
         opinion = Opinion()
         if self._reviewer and patch.author is Author.PROGRAMMER and not proven.unfinished:

@@ -7,11 +7,12 @@ import ast
 import inspect
 import re
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from pydantic import TypeAdapter, ValidationError
 
+from selfdebug.bot.background import background
 from selfdebug.bot.diagnosis.reproduction import Reproduction
 from selfdebug.bot.patch import Call, Comparison, Pair
 from selfdebug.bot.proof import watcher
@@ -20,6 +21,7 @@ from selfdebug.bot.text import decode, rewrite
 from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.contract import Changes, File
 from selfdebug.sandbox.results import TestResult
+from selfdebug.sandbox.runner.runner import WORTH_A_SANDBOX, TestRunner
 from selfdebug.sandbox.seeds import HASH
 
 MOST_TESTS = 200
@@ -48,7 +50,9 @@ def compare(
     passing: Collection[str],
     failing: Collection[str],
     observe: Observe,
+    beside: Observe | None = None,
 ) -> Comparison:
+    """With `beside`, the new code runs there while the old code does."""
     watched = list(_watched(changes, tree))
     texts = ("".join(decode(each.files[side].data) for each in watched) for side in (0, 1))
     old_names, new_names = ({a or b for a, b in _ATTRIBUTE.findall(text)} for text in texts)
@@ -59,11 +63,15 @@ def compare(
             files = {each.path: _instrument(each, side, (log, ignored, vary)) for each in watched}
             return {**(changes if side else {}), **files}
 
-        return _read(observe(instrumented, tests))
+        return _read((beside if beside and side else observe)(instrumented, tests))
 
     def pairs(tests: Collection[str], *, vary: bool = True) -> list[Pair]:
-        old = calls(0, tests, vary) if watched and tests else {}
-        new = calls(1, tests, vary) if old else {}
+        if not (watched and tests):
+            return []
+        with background(1, may_stop=True) as pool:
+            begun = pool.submit(calls, 1, tests, vary) if beside else None
+            old = calls(0, tests, vary)
+            new = old and (begun.result() if begun else calls(1, tests, vary))
         return [(old[key], new[key]) for key in old if key in new]
 
     red, green = pairs(failing), pairs(passing)
@@ -78,9 +86,8 @@ def compare(
     return Comparison(tuple(green), tuple(red))
 
 
-def in_sandbox(red: Reproduction) -> Observe:
+def in_sandbox(red: Reproduction, runner: TestRunner) -> Observe:
     def observe(instrumented: Callable[[str], Changes], tests: Collection[str]) -> bytes:
-        runner = red.runner
         sandbox = runner.rebuilds.sandbox_for(instrumented("")) or runner.sandbox
         log = f"{sandbox.root}/{_LOG}"
         seeds = {HASH: "0", **runner.seeds}  # So that sets have one order on both trees.
@@ -97,7 +104,12 @@ def of_patch(changes: Changes, fixed: Collection[str], red: Reproduction) -> Com
     red.meter.say("Running the old and the new code side by side")
     failing = [test.id for test in red.baseline.red if test.id in fixed and _makes_calls(test)]
     passing = _tests_to_watch(changes, red)
-    return compare(changes, red.bug.tree, passing, failing[:MOST_TESTS], in_sandbox(red))
+    with ExitStack() as held:
+        runners = [red.runner]
+        if red.runner.has_room_for(changes) and red.baseline.suite.seconds > WORTH_A_SANDBOX:
+            runners.append(held.enter_context(red.runner.fresh()))
+        places = (in_sandbox(red, runner) for runner in runners)
+        return compare(changes, red.bug.tree, passing, failing[:MOST_TESTS], *places)
 
 
 def _makes_calls(test: TestResult) -> bool:

@@ -1,9 +1,11 @@
 """Accepts or rejects a patch: the guards, then a quick check, then the proof. Cheapest first."""
 
 from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from selfdebug.bot.background import background
 from selfdebug.bot.config import Config
 from selfdebug.bot.diagnosis.causes import Group
 from selfdebug.bot.diagnosis.reproduction import Reproduction
@@ -17,9 +19,10 @@ from selfdebug.bot.proof.guards.inspect import inspect_patch
 from selfdebug.bot.proof.guards.paths import check_paths
 from selfdebug.bot.proof.guards.updates import check_update
 from selfdebug.bot.proof.locks import Locks
-from selfdebug.bot.proof.proof import Proven, prove
+from selfdebug.bot.proof.proof import Plan, Proven, prove
 from selfdebug.bot.proof.rejection import Rejection
 from selfdebug.bot.proof.steadiness import prove_steady
+from selfdebug.bot.proof.suite import run_afresh
 from selfdebug.bot.proof.whole_ci import WholeCI
 from selfdebug.bot.records.run import Verdict
 from selfdebug.bot.sanitize import single_line
@@ -65,10 +68,27 @@ class Verifier:
         self._checks = red.bug.checks
         """With those of other jobs that turned a patch down, which the next may not silence."""
         self._is_first = True
+        self._ahead: tuple[Changes, Future[SuiteRun]] | None = None
+        """A run of the suite that began before the baseline was whole."""
         self._expect_proof()
 
     def verify(self, patches: Sequence[Patch], *, round_number: int = 0) -> list[Ruling]:
         """The best first: the proven one, or else the one that got furthest."""
+        with background(1, may_stop=True) as pool:
+            self._ahead = None
+            if len(patches) == 1 and self._may_run_ahead(patches[0]):
+                changes = patches[0].changes
+                self._ahead = changes, pool.submit(run_afresh, self._red.runner, changes)
+            self._red = self._red.settled
+            return self._verify(patches, round_number)
+
+    def _may_run_ahead(self, patch: Patch) -> bool:
+        red = self._red
+        if self._budget or not red.is_pending or check_paths(patch.changes, red.bug.tree):
+            return False
+        return red.runner.has_room_for(patch.changes) and not self._refusal(patch)
+
+    def _verify(self, patches: Sequence[Patch], round_number: int) -> list[Ruling]:
         rulings: list[tuple[Patch, Ruling]] = []
         admitted: list[tuple[Patch, Patch]] = []
         for sent in patches:
@@ -88,6 +108,7 @@ class Verifier:
 
     def preview(self, patch: Patch) -> tuple[str, str]:
         """For a patch that is only suggested: its diff, and why it would not pass, if so."""
+        self._red = self._red.settled
         if refusals := check_paths(patch.changes, self._red.bug.tree):
             return "", refusals[0].message
         result = self._refusal(patch) or self._failed_install(patch)
@@ -220,17 +241,20 @@ class Verifier:
         return verdicts
 
     def _prove(self, patch: Patch, fixed: Group) -> Proven | Rejection:
-        proven = prove(self._red, patch, fixed, vetoes=list(self._vetoes), budget=self._budget)
-        proven = proven if isinstance(proven, Rejection) else prove_steady(self._red, proven)
-        result = proven if isinstance(proven, Rejection) else self._others.prove(proven)
+        red, (changes, ahead) = self._red, self._ahead or (None, None)
+        # It held no seeds, as only the whole baseline finds those.
+        ahead = ahead if changes == patch.changes and not red.runner.seeds else None
+        with self._others.running({**red.runner.issue_test, **patch.changes}) as cores:
+            plan = Plan(vetoes=list(self._vetoes), budget=self._budget, cores=cores, ahead=ahead)
+            proven = prove(red, patch, fixed, plan)
+            proven = proven if isinstance(proven, Rejection) else prove_steady(red, proven)
+            result = proven if isinstance(proven, Rejection) else self._others.prove(proven)
         if isinstance(result, Proven):
             self._proven.append((patch.changes, result))
         return result
 
     def _expect_proof(self) -> None:
-        baseline = self._red.baseline
-        takes_two = baseline.suite.seconds > WORTH_A_SANDBOX and not baseline.is_long
-        self._red.runner.expect(2 if takes_two else 1)
+        self._red.runner.expect(3 if self._red.baseline.suite.seconds > WORTH_A_SANDBOX else 1)
 
     def _red_tests(self) -> list[str] | None:
         return self._red.baseline.selection(t for group in self._red.bug.failures for t in group)

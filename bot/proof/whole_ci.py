@@ -3,9 +3,9 @@
 import math
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from threading import Lock, Semaphore
 from typing import Protocol, TypeVar
 
 from selfdebug.bot.background import background
@@ -23,12 +23,10 @@ from selfdebug.sandbox.contract import Changes, Isolation, SandboxError
 from selfdebug.sandbox.languages.registry import framework_of
 from selfdebug.sandbox.results import Status, SuiteRun
 from selfdebug.sandbox.runner.rebuilds import RebuildFailed
-from selfdebug.sandbox.runner.runner import TestRunner, usable_cores
+from selfdebug.sandbox.runner.runner import MOST_AT_ONCE, TestRunner, usable_cores
 
 T = TypeVar("T")
 
-MOST_AT_ONCE = 4
-"""Each job may take all the memory that a sandbox is allowed."""
 _NO_TIME = "`budget.proof_seconds` ran out"
 
 
@@ -63,7 +61,7 @@ class WholeCI:
     def __init__(
         self,
         home: Job,
-        baseline: Baseline,
+        baseline: Callable[[], Baseline],
         touched_by: Callable[[Changes], Sequence[Job]],
         jobs: Sequence[Job | JobResult],
         also_red: Collection[str] = (),
@@ -75,12 +73,14 @@ class WholeCI:
         `jobs` are to be run, or left to CI. Those named in `also_red` failed as `home` did.
         `is_reported` says that CI or a person saw the failure too.
         """
-        self._home, self._baseline, self._touched_by = home, baseline, touched_by
+        self._home, self._get_baseline, self._touched_by = home, baseline, touched_by
         self._jobs, self._also_red, self._is_reported = jobs, also_red, is_reported
         self._cannot_run: dict[Job, SandboxError] = {}
         self._compared: set[Job] = set()
         """These are run without the patch too."""
-        self._installs: list[Future[SuiteRun | SandboxError | None]] = []
+        self._building = {job: Lock() for job in self._unseen}
+        self._greens: Callable[[], dict[Job, SuiteRun | None]] = dict
+        """Waits for the runs that `running` has begun."""
         self._objector = home
         """The job that turned the last patch down."""
 
@@ -88,16 +88,48 @@ class WholeCI:
     def installing(self) -> Iterator[None]:
         """Meanwhile, as while a model thinks, the other jobs' environments are built."""
         with background(1, may_stop=True) as pool:
-            if self._threads > 1:
-                self._installs = [pool.submit(self._first_run, job) for job in self._unseen]
+            for job in self._unseen if self._threads > 1 else ():
+                pool.submit(self._first_run, job)
             yield
+
+    @contextmanager
+    def running(self, changes: Changes) -> Iterator[int]:
+        """Begins the other jobs, beside the red job's proof. Yields the cores that are left for it.
+
+        Load may fail a test, so only a pass is taken from these runs.
+        """
+        jobs, threads = self._unseen, self._threads
+        cores, budget = Semaphore(threads - 1), self._home.config.budget.proof_seconds
+        deadline = math.inf
+
+        def run(job: Job) -> SuiteRun | None:
+            with cores:
+                return None if time.monotonic() > deadline else self._still_green(job, changes)
+
+        def greens() -> dict[Job, SuiteRun | None]:
+            nonlocal deadline
+            deadline = time.monotonic() + (budget or math.inf)
+            cores.release()
+            found = {}
+            for job, future in runs.items():
+                job.say(f"Running CI's job {job.name}")
+                found[job] = future.result()
+            return found
+
+        with background(threads, may_stop=True) as pool:
+            runs, self._greens = {job: pool.submit(run, job) for job in jobs}, greens
+            try:
+                yield max(1, threads - len(jobs))
+            finally:
+                deadline, self._greens = -math.inf, dict
+                cores.release(threads)
 
     def prove(self, proven: Proven) -> Proven | Rejection:
         if isinstance(result := self._rest_of_job(proven), Rejection):
             return result
         projects = self._touched_by(proven.changes)
         deadline = time.monotonic() + (self._home.config.budget.proof_seconds or math.inf)
-        greens, unrun = self._side_by_side(proven.changes, deadline), []
+        greens, unrun = self._greens(), []
         for other in (*projects, *self._jobs):
             if isinstance(other, JobResult):
                 result = _listing(result, other)
@@ -236,6 +268,10 @@ class WholeCI:
         return _listing(_counting(proven, after), result_of(job, after, lacking))
 
     @property
+    def _baseline(self) -> Baseline:
+        return self._get_baseline()
+
+    @property
     def _unseen(self) -> list[Job]:
         """The jobs that have not run whole without the patch."""
         jobs = (job for job in self._jobs if not isinstance(job, JobResult))
@@ -247,26 +283,16 @@ class WholeCI:
         is_unconfined = self._home.runner.environment.isolation is Isolation.NONE
         return 1 if is_unconfined else min(usable_cores(), MOST_AT_ONCE)
 
-    def _side_by_side(self, changes: Changes, deadline: float) -> dict[Job, SuiteRun | None]:
-        """Load may fail a test, so only a pass is taken from these runs."""
-        wait([install for install in self._installs if not install.cancel()])
-        greens, jobs = {}, self._unseen
-        with background(self._threads) as pool:
-            runs = {job: pool.submit(self._still_green, job, changes, deadline) for job in jobs}
-            for job, run in runs.items():
-                job.say(f"Running CI's job {job.name}")
-                greens[job] = run.result()
-        return greens
-
     def _first_run(self, job: Job) -> SuiteRun | SandboxError | None:
-        return self._unless_broken(job, lambda: job.green_at_first)
+        with self._building[job]:
+            return self._unless_broken(job, lambda: job.green_at_first)
 
-    def _still_green(self, job: Job, changes: Changes, deadline: float) -> SuiteRun | None:
+    def _still_green(self, job: Job, changes: Changes) -> SuiteRun | None:
         """The run with the patch, if all of it passes and it has lost nothing.
 
         Without the patch, only what has not just passed needs to run.
         """
-        if time.monotonic() > deadline or isinstance(first := self._first_run(job), SandboxError):
+        if isinstance(first := self._first_run(job), SandboxError):
             return None
         with suppress(SandboxError), job.runner.fresh() as runner:
             after = runner.run(changes)

@@ -84,11 +84,13 @@ class Jobs:
     _left: dict[Project, JobResult] = field(default_factory=dict)
     """The jobs in which the search can trust nothing."""
 
-    def project_for(self, task: Task) -> Project:
-        """The first in which the task finds something red."""
+    def project_for(self, task: Task, *, early: bool = False) -> Project:
+        """The first in which the task finds something red; if `early`, at a first look."""
         try:
             home = self.projects.project_for(task)
-            if task.issue or targets(task, home.baseline(task)):
+            if (early and home.first_look(task)) or task.issue:
+                return home
+            if targets(task, home.baseline(task)):
                 return home
         except _CANNOT_RUN as error:
             if error.retryable or task.issue or not (red := self._red_job(task)):
@@ -127,7 +129,7 @@ class Jobs:
         )
 
     def besides(self, task: Task) -> WholeCI:
-        home = self.project_for(task)
+        home = self.project_for(task, early=True)
         also_red = self.failed.also_red if self.failed else ()
         # What the search has built costs little more, and was seen to be green.
         built = [p for p in (*self.projects.tested, *self._made.values()) if p.has_baseline]
@@ -141,9 +143,8 @@ class Jobs:
         but = built + (unusable if home not in self.projects.projects else [])
         touched_by = partial(self.projects.touched_by, home=home, but=but)
         is_reported = bool(task.reported or task.issue)
-        return WholeCI(
-            home, home.baseline(task), touched_by, others, also_red, is_reported=is_reported
-        )
+        baseline = partial(home.baseline, task)
+        return WholeCI(home, baseline, touched_by, others, also_red, is_reported=is_reported)
 
     # The search, where no log names a job.
 

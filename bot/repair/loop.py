@@ -63,10 +63,11 @@ def repair(
             )
         )
 
-        # Reproduce. An issue first needs a test that fails.
-        red = reproduce(workspace, task, recorder, choice.adviser, config)
+        # Reproduce. A model leaves the cores free for the rest of that, and the search does not.
+        meanwhile = None if choice.kind == "search" else resources
+        red = reproduce(workspace, task, recorder, choice.adviser, config, meanwhile)
         policy = workspace.policy(recorder)
-        if task.issue:
+        if task.issue:  # It first needs a test that fails.
             with_test = reproduce_issue(
                 task.issue, programmer, red, policy, recorder, config.rounds
             )
@@ -87,15 +88,14 @@ def repair(
             if not begun.proven.next_red:
                 return record_patch(recorder, red, begun)
             # Their work is added to every patch, so the programmer is after what is left.
-            red = _aimed_at(begun.proven.next_red, red)
+            red = _aimed_at(begun.proven.next_red, red.settled)
             verifier = Verifier(red, policy, config, others)
         recorder.update(programmer=choice.kind, model=choice.model)
         red, fallback = find_regression(red, for_search=choice.kind == "search")
         recorder.update(findings=red.bug.findings)
 
         # Propose, verify and look again, round after round. Nothing loses a patch that passed.
-        # A model leaves the cores free, and the search does not.
-        resources.enter_context(nullcontext() if choice.kind == "search" else others.installing())
+        resources.enter_context(others.installing() if meanwhile else nullcontext())
         reviewer = None
         if choice.adviser and config.review:
             reviewer = resources.enter_context(workspace.reviewer(choice.adviser, red, config))
@@ -184,7 +184,7 @@ def _rounds(
             explanation=best.patch.explanation, diff=best.diff, others=_as_candidates(others)
         )
         if isinstance(best.result, Proven):
-            proof = best.result.proof
+            proof, red = best.result.proof, red.settled
             if is_flaky and not may_edit_tests and _edits_tests(best.patch, red):
                 return _suggest_steadier(proof, recorder)
             patch = label_pin_or_revert(replace(best.patch, changes=best.result.changes), red)
@@ -256,6 +256,7 @@ def _as_candidates(rulings: Sequence[Ruling]) -> tuple[Candidate, ...]:
 
 def record_patch(recorder: Recorder, red: Reproduction, passed: Passed) -> RunRecord:
     """End with a patch that passed: as a fix or, if a doubt stays, in need of review."""
+    red = red.settled
     patch, proven, doubts = passed.patch, passed.proven, passed.doubts
     proof, record, bug = proven.proof, recorder.record, red.bug
     mended = [group for group in bug.failures if group[0].id in proof.tests]
@@ -305,7 +306,7 @@ def _default_title(proven: Proven) -> str:
 
 
 def _give_up(recorder: Recorder, red: Reproduction, stop: Stop) -> None:
-    rounds, cause = recorder.record.rounds, as_cause(red.bug.failures[0])
+    rounds, cause = recorder.record.rounds, as_cause(red.settled.bug.failures[0])
     refused = next((past for past in reversed(rounds) if past.verdict is Verdict.REFUSED), None)
     why = f" Round {refused.number} was refused: {refused.summary.rstrip('.')}." if refused else ""
     recorder.finish(

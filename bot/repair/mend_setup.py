@@ -1,7 +1,7 @@
 """When a step fails only here, the model amends the recipe. It never touches the repo."""
 
 import re
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from importlib.resources import files
 
@@ -42,7 +42,12 @@ class Fault:
 
 
 def reproduce(
-    workspace: Workspace, task: Task, recorder: Recorder, model: str, config: Config
+    workspace: Workspace,
+    task: Task,
+    recorder: Recorder,
+    model: str,
+    config: Config,
+    meanwhile: ExitStack | None,
 ) -> Reproduction:
     """As `Workspace.reproduce`. With a `model`, a set-up that is at fault is mended first."""
 
@@ -51,14 +56,14 @@ def reproduce(
             return _mend(workspace, task, fault, client, recorder)
 
     try:
-        red = workspace.reproduce(task, recorder)
+        red = workspace.reproduce(task, recorder, meanwhile)
     except SetupStepError as error:
         # Without its advice to change `setup`, the cause is an index that is out of reach.
         is_ours = model and config.setup is None and "`setup`" in str(error) and not error.retryable
         if not (is_ours and mends(Fault(error.cause, error.output))):
             raise
     else:
-        if not (model and (fault := setup_fault(workspace, task)) and mends(fault)):
+        if red.rest or not (model and (fault := setup_fault(workspace, task)) and mends(fault)):
             return red
     return workspace.reproduce(task, recorder)
 

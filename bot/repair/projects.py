@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
+from threading import Lock
 from typing import Any, TypeVar
 
 from selfdebug.bot.ci.environment import machine_for, portable, prepare_like_ci
@@ -14,6 +15,7 @@ from selfdebug.bot.ci.recipe import resolve
 from selfdebug.bot.ci.workflows.job import JobRecipe, commands_of, folder_of
 from selfdebug.bot.config import Config
 from selfdebug.bot.diagnosis.baseline import Baseline, take_baseline, targets
+from selfdebug.bot.diagnosis.first_look import take_first_look
 from selfdebug.bot.diagnosis.history.dependency_bisect import like_red_run
 from selfdebug.bot.diagnosis.same_red import Surroundings
 from selfdebug.bot.errors import EnvironmentFault
@@ -63,6 +65,8 @@ class Project:
     title: str = ""
     """In place of the job's name."""
     _baseline: Baseline | None = field(default=None, init=False)
+    _first_look: tuple[Task, Baseline] | None = field(default=None, init=False)
+    _taking: Lock = field(default_factory=Lock, init=False)
     _no_services: SandboxError | None = field(default=None, init=False)
 
     @property
@@ -159,7 +163,7 @@ class Project:
 
     @property
     def has_baseline(self) -> bool:
-        return self._baseline is not None
+        return bool(self._baseline or self._first_look)
 
     @_slow_property
     def green_at_first(self) -> SuiteRun | None:
@@ -170,21 +174,40 @@ class Project:
         known = self._baseline
         return known.suite if known and not known.from_ci else self.runner.run({})
 
+    def first_look(self, task: Task) -> tuple[Task, Baseline] | None:
+        """A part of the baseline, with the task that it is for. None if the whole is known."""
+        if not (self._baseline or self._first_look):
+            runner = self.runner
+            # Without its services, a test that fails says nothing.
+            take = take_baseline if self._no_services else take_first_look
+            found = take(runner, self.surroundings, task, self.say)
+            if found.is_partial:
+                self._first_look = task, found
+            else:
+                self._baseline = self._like_ci(task, found)
+        return None if self._baseline else self._first_look
+
     def baseline(self, task: Task) -> Baseline:
-        if self._baseline is None:
-            self._baseline = self._take_baseline(task)
-            # A cached or borrowed environment may be older than the release that broke CI.
-            is_missed = task.versions and not targets(task, self._baseline)
-            like_ci = is_missed and like_red_run(self.runner, task.versions)
-            if like_ci and (runner := self.resources.enter_context(like_ci)):
-                self.runner = runner
-                self._baseline = self._take_baseline(task)
+        """Waits for a thread that is taking it."""
+        with self._taking:
+            if self._baseline is None:
+                task = self._first_look[0] if self._first_look else task
+                # After a first look, the runner's own sandbox is the programmer's.
+                with self.runner.fresh() if self._first_look else nullcontext(self.runner) as own:
+                    found = take_baseline(own, self.surroundings, task, self.say)
+                self._baseline = self._like_ci(task, found)
         if self._no_services and any(not test.check for test in self._baseline.red):
             raise self._no_services
         return self._baseline
 
-    def _take_baseline(self, task: Task) -> Baseline:
-        return take_baseline(self.runner, self.surroundings, task, self.say)
+    def _like_ci(self, task: Task, found: Baseline) -> Baseline:
+        """A cached or borrowed environment may be older than the release that broke CI."""
+        is_missed = task.versions and not targets(task, found)
+        like_ci = is_missed and like_red_run(self.runner, task.versions)
+        if like_ci and (runner := self.resources.enter_context(like_ci)):
+            self.runner = runner
+            return take_baseline(runner, self.surroundings, task, self.say)
+        return found
 
 
 @dataclass(frozen=True)

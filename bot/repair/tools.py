@@ -47,7 +47,7 @@ class SandboxTools:
 
     def check(self, changes: Changes) -> tuple[bool, str]:
         self.allowance()
-        bug = self._red.bug
+        bug = self._red.settled.bug
         policy = replace(self._policy, edit_tests=bug.task.flaky)  # The cause may lie in the test.
         refusals = changes and (
             check_paths(changes, bug.tree) or inspect_patch(changes, bug, policy)
@@ -60,7 +60,8 @@ class SandboxTools:
             return False, rejection.install_feedback(error)
 
     def _run_tests(self, changes: Changes) -> tuple[bool, str]:
-        bug, baseline, runner = self._red.bug, self._red.baseline, self._red.runner
+        red = self._red.settled
+        bug, baseline, runner = red.bug, red.baseline, red.runner
         run = runner.run(changes, baseline.selection(t for group in bug.failures for t in group))
         left = [not_green(run, group) for group in bug.failures]
         if all(left):
@@ -82,7 +83,7 @@ class SandboxTools:
 
     def _affected(self, changes: Changes) -> tuple[list[str], int]:
         """The likeliest tests that fit into a quick run, and how many do not."""
-        bug, baseline = self._red.bug, self._red.baseline
+        bug, baseline = self._red.settled.bug, self._red.settled.baseline
         source = without_added_tests(changes, bug)
         tests = affected_tests(source, bug, baseline)
         if tests is None:
@@ -121,7 +122,8 @@ class SandboxTools:
         self, changes: Changes, passing: Collection[str], failing: Collection[str]
     ) -> Comparison:
         self.allowance()
-        return compare(changes, self._red.bug.tree, passing, failing, in_sandbox(self._red))
+        red = self._red
+        return compare(changes, red.bug.tree, passing, failing, in_sandbox(red, red.runner))
 
     def objection(self, changes: Changes) -> str:
         refusals = inspect_patch(changes, self._red.bug, self._policy)

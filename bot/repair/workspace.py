@@ -5,24 +5,24 @@ import tempfile
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Self
 
-from selfdebug.bot.background import is_called_off, is_in_background
+from selfdebug.bot.background import background, is_called_off, is_in_background
 from selfdebug.bot.ci.failed_job import CIJob
 from selfdebug.bot.ci.recipe import failed_folder
 from selfdebug.bot.ci.test_names import match_tests
 from selfdebug.bot.config import Config, load_config
 from selfdebug.bot.credentials import secret_values
-from selfdebug.bot.diagnosis.baseline import Baseline, targets, uncovered
+from selfdebug.bot.diagnosis.baseline import Baseline, nothing_to_repair, targets, uncovered
 from selfdebug.bot.diagnosis.bug import Bug
 from selfdebug.bot.diagnosis.causes import Group, as_cause
 from selfdebug.bot.diagnosis.flakiness import provoke
 from selfdebug.bot.diagnosis.history.dependency_bisect import installed_versions
 from selfdebug.bot.diagnosis.history.last_green import last_green, with_history
-from selfdebug.bot.diagnosis.reproduction import Reproduction
+from selfdebug.bot.diagnosis.reproduction import Reproduction, Rest
 from selfdebug.bot.diagnosis.suspects import rank_suspects
 from selfdebug.bot.errors import ConfigError, SelfdebugError
 from selfdebug.bot.programmers.model.client import CallStore, ModelClient
@@ -45,6 +45,15 @@ from selfdebug.bot.settings import Settings
 from selfdebug.bot.snapshot import Snapshot, find_root, take_snapshot
 from selfdebug.sandbox.contract import Cancelled, SandboxError, SandboxOptions, Source
 from selfdebug.sandbox.runner.warm_pool import WarmPool
+
+
+@dataclass
+class NothingToRepair(Exception):
+    """The whole baseline does not bear out the first look."""
+
+    outcome: Outcome
+    reason: Reason
+    message: str
 
 
 class Workspace:
@@ -145,18 +154,61 @@ class Workspace:
         left_out = (self._root / path for path in self.snapshot.left_out)
         return (*self.settings.secrets, *secret_values(self.snapshot.tree, left_out))
 
-    def reproduce(self, task: Task, recorder: Recorder) -> Reproduction:
-        """Run the tests, and gather the evidence on the failures that the task is about."""
+    def first_look(self, task: Task) -> Baseline | None:
+        """A part of the baseline in which the task's tests are red; None if the whole is known."""
+        preload()
+        look = self._projects.project_for(task, early=True).first_look(task)
+        return look[1] if look else None
+
+    def reproduce(
+        self, task: Task, recorder: Recorder, meanwhile: ExitStack | None = None
+    ) -> Reproduction:
+        """Run the tests, and gather the evidence on the failures that the task is about.
+
+        With `meanwhile`, the baseline may go on in the background until that is closed.
+        """
         # A given commit is judged the same on every machine, whatever runs are stored there.
         if self._own_checkout and not (task.green or self._commit):
             task = replace(task, green=last_green(RunStore(self.settings.home), self._name))
-        snapshot = self.snapshot
-        recorder.update(commit=snapshot.commit, uncommitted=snapshot.uncommitted)
-        project = self._projects.project_for(task)
-        recorder.update(setting=_setting(project))
+        recorder.update(commit=self.snapshot.commit, uncommitted=self.snapshot.uncommitted)
         if recorder.record.programmer == "model":
             preload()
-        baseline = project.baseline(task)
+        project = self._projects.project_for(task, early=meanwhile is not None)
+        recorder.update(setting=_setting(project))
+        if not (meanwhile and (look := project.first_look(task))):
+            return self._reproduction(project, project.baseline(task), task, recorder)
+
+        asked, part = look
+        early = self._reproduction(project, part, task, recorder)
+        pool = meanwhile.enter_context(background(1, may_stop=True))
+        running = pool.submit(project.baseline, asked)
+
+        @cache
+        def settle() -> Reproduction:
+            if not running.done():
+                recorder.say("Waiting for the rest of the tests without the patch")
+            with recorder.off_the_clock():
+                baseline = running.result()
+            # The caller may have narrowed the task to what the first look showed.
+            whole = replace(task, tests=asked.tests, reported=asked.reported)
+            red = self._reproduction(project, baseline, whole, recorder, early.bug.failures[0])
+            meanwhile.enter_context(closing(red.warm))
+            if not red.bug.failures:
+                raise NothingToRepair(*nothing_to_repair(red.bug.task, baseline))
+            return red
+
+        return replace(early, rest=Rest(running, settle))
+
+    def _reproduction(
+        self,
+        project: Project,
+        baseline: Baseline,
+        task: Task,
+        recorder: Recorder,
+        shown: Group = (),
+    ) -> Reproduction:
+        """The cause that a programmer has been `shown` stays the first."""
+        snapshot, known = self.snapshot, {test.id for test in shown}
         self._hung = [test.id for test in baseline.red if test.kind == "Timeout"]
         if self._own_checkout and task.tests:
             task = replace(task, tests=_tests_named(task.tests, baseline))
@@ -165,13 +217,15 @@ class Workspace:
             runner, baseline = provoke(runner, baseline, task.tests, snapshot.tree, recorder.say)
         setting = replace(_setting(project, baseline.command), amendment=self.amendment.as_config)
         groups: tuple[Group, ...] = () if task.issue else targets(task, baseline)
+        groups = tuple(sorted(groups, key=lambda group: known.isdisjoint(t.id for t in group)))
+        earlier = recorder.record.findings if shown else ()
         aimed_at = {test.id for test in groups[0]} if groups else set()
         recorder.update(
             cause=as_cause(groups[0]) if groups else recorder.record.cause,
             remaining=tuple(c for c in baseline.causes if aimed_at.isdisjoint(c.tests)),
             flaky=baseline.flaky,
             setting=setting,
-            findings=baseline.findings if groups else (),
+            findings=tuple(dict.fromkeys((*baseline.findings, *earlier))) if groups else (),
         )
         bug = Bug(
             task=task,
@@ -290,12 +344,12 @@ class Workspace:
         return not names_project(config, self.job)
 
     def _note_step(self, message: str) -> None:
-        self._step = message
-        self._watcher.say(message)
+        if not is_in_background():
+            self._step = message
+            self._watcher.say(message)
 
     def _say(self, message: str) -> None:
-        if not is_in_background():
-            self._observer.say(redact(message, self.secrets))
+        self._observer.say(redact(message, self.secrets))
 
     def _warn(self, message: str) -> None:
         self._observer.warn(redact(message, self.secrets))
@@ -334,6 +388,8 @@ def _errors_as_outcomes(
 ) -> Iterator[None]:
     try:
         yield
+    except NothingToRepair as found:
+        recorder.finish(found.outcome, found.reason, found.message)
     except OutOfBudget as stop:
         recorder.finish(Outcome.NOT_FIXED, Reason.BUDGET, f"Stopped {phase(stop)}: {stop}")
     except Cancelled as stop:

@@ -19,7 +19,7 @@ from functools import cache, cached_property, partial, reduce
 
 from selfdebug.bot.config import Config
 from selfdebug.bot.diagnosis.baseline import Baseline, targets
-from selfdebug.bot.diagnosis.causes import as_cause
+from selfdebug.bot.diagnosis.causes import as_cause, is_plainly_one_cause
 from selfdebug.bot.errors import ConfigError, EnvironmentFault, SelfdebugError
 from selfdebug.bot.github.checkout import Checkout, check_out
 from selfdebug.bot.github.commits import Conflict, common_ancestor
@@ -129,7 +129,9 @@ class Pipeline:
             return
 
         # Run the tests, which costs no tokens.
-        workspace, baseline = resources.enter_context(_tested(context, order, checkout))
+        early = bool(order.task.reported) and not (order.sweep or order.unsteady)
+        early &= self._has_model(context.config)
+        workspace, baseline = resources.enter_context(_tested(context, order, checkout, early))
         if not isinstance(baseline, Baseline):
             if order.sweep:
                 raise baseline
@@ -399,13 +401,17 @@ def _workspace(
 
 @contextmanager
 def _tested(
-    context: Context, order: WorkOrder, checkout: Checkout
+    context: Context, order: WorkOrder, checkout: Checkout, early: bool = False
 ) -> Iterator[tuple[Workspace, Baseline | BaseException]]:
     """Under the first config with which the tests run; failing that, with the last one's error."""
     for tried, config in enumerate(order.configs, 1):
         with _workspace(context, order, checkout, config) as workspace:
             try:
-                found: Baseline | BaseException = workspace.baseline(order.task)
+                part = workspace.first_look(order.task) if early else None
+                # Each cause gets its own repair, and only the other tests tell causes apart.
+                if part and not is_plainly_one_cause(part.red, part.coverage, part.test_files):
+                    part = None
+                found: Baseline | BaseException = part or workspace.baseline(order.task)
             except _ERRORS as error:
                 if tried < len(order.configs) and not isinstance(error, Cancelled):
                     if order.in_job:

@@ -1,6 +1,7 @@
 """Runs the repo's tests and checks on a tree plus changes, each time from a clean copy."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -21,7 +22,8 @@ from selfdebug.sandbox.runner.job import needs_steps, run_at_step, run_job, warm
 from selfdebug.sandbox.runner.rebuilds import Rebuilds
 from selfdebug.sandbox.seeds import Seeds, seeded
 
-_THREADS = 4
+MOST_AT_ONCE = 4
+"""Jobs or shards. Each may take all the memory that a sandbox is allowed."""
 
 _Opening = Future[tuple[JobSandbox, ExitStack]]
 
@@ -41,30 +43,34 @@ def can_spare(environment: Environment) -> bool:
 class SandboxPool:
     """Opens sandboxes before they are needed and closes them after, in the background.
 
-    Called from one thread. Each sandbox is lent once, with nothing run in it.
+    Each sandbox is lent once, with nothing run in it.
     """
 
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
         self._stock: deque[_Opening] = deque()
-        self._pool = ThreadPoolExecutor(_THREADS, "spare sandbox")
+        self._pool = ThreadPoolExecutor(MOST_AT_ONCE, "spare sandbox")
+        self._lock = threading.RLock()
 
     def stock(self, count: int) -> None:
-        while len(self._stock) < count:
-            self._stock.append(self._pool.submit(self._open))
+        with self._lock:
+            while len(self._stock) < count:
+                self._stock.append(self._pool.submit(self._open))
 
     @contextmanager
     def lend(self) -> Iterator[JobSandbox]:
-        self.stock(1)
-        opening = self._stock.popleft()
+        with self._lock:
+            self.stock(1)
+            opening = self._stock.popleft()
         try:
             yield opening.result()[0]
         finally:
             self._pool.submit(_close, opening)
 
     def release(self) -> None:
-        while self._stock:
-            self._pool.submit(_close, self._stock.popleft())
+        with self._lock:
+            while self._stock:
+                self._pool.submit(_close, self._stock.popleft())
 
     def close(self) -> None:
         self.release()
@@ -153,6 +159,10 @@ class TestRunner:
         opening = self.spares.lend() if self.spares else self.environment.open()
         with opening as sandbox, self.rebuilds.fresh() as rebuilds:
             yield replace(self, sandbox=sandbox, rebuilds=rebuilds)
+
+    def has_room_for(self, changes: Changes) -> bool:
+        """Whether several sandboxes may run them at once."""
+        return bool(self.spares) and not self.rebuilds.affects(changes)
 
     def expect(self, sandboxes: int) -> None:
         """Begin to open those that `fresh` and `side_by_side` will want."""

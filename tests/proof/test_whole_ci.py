@@ -18,7 +18,7 @@ def test_a_step_that_failed_in_the_proof_is_a_doubt_though_its_rerun_gives_no_ve
     rest = {"files": (), "tree": "", **dict.fromkeys(counts, 1)}
     proof = Proof(tests=("test_it",), already_failing=(DOCS,), **rest)
     ci = WholeCI(
-        home, Fake(suite=nothing, lacking={}, coverage={}, steps=(DOCS,)), lambda _: (), ()
+        home, lambda: Fake(suite=nothing, lacking={}, coverage={}, steps=(DOCS,)), lambda _: (), ()
     )
 
     result = ci.prove(Proven(changes={}, proof=proof))

@@ -148,7 +148,7 @@ def prove_beside(other, *, as_job):
     baseline = Mock(lacking={}, suite=Mock(results={}))
     counts = ("red_runs", "green_runs", "suite_ran", "suite_total", "passed_before", "hunks_needed")
     proof = Proof(tests=(), files=(), tree="", **dict.fromkeys(counts, 0))
-    whole = WholeCI(home, baseline, lambda _: [other] * (not as_job), [other] * as_job)
+    whole = WholeCI(home, lambda: baseline, lambda _: [other] * (not as_job), [other] * as_job)
     return whole.prove(Proven(changes={"core/setup.py": File(b"")}, proof=proof))
 
 

@@ -182,6 +182,8 @@ Test = dict[str, Any]
 """id, path, line, and the flags collection and doctest."""
 
 _RESERVE_BYTES = 16 << 20
+_TO_JUDGE_THE_PACE, _WORTH_A_CUT = 2, 10
+"""In seconds."""
 
 
 class Session:
@@ -220,6 +222,8 @@ class Session:
             self.give_up_tracing()  # The command measures its own coverage.
         self._run_seconds: float | None = request.get("run_seconds")
         self._most_tests: int | None = request.get("most_tests")
+        self._hurries: bool = request.get("hurry", False)
+        self._finished = 0
         self._began = self.watchdog.now()
         self._first_start: float | None = None
         self._started = 0.0
@@ -389,6 +393,15 @@ class Session:
                 fields["untraced"] = True
         self._unfinished.discard(test["id"])
         self.channel.send("result", **fields)
+        if self._hurries and not test.get("collection"):
+            self._cut_if_long()
+
+    def _cut_if_long(self) -> None:
+        self._finished += 1
+        spent = self.watchdog.now() - self._began
+        left = spent / self._finished * len(self._unfinished)
+        if self.failed and spent > _TO_JUDGE_THE_PACE and left > max(spent, _WORTH_A_CUT):
+            self._run_seconds = 0
 
     def crash(self, test: Test, error: BaseException) -> None:
         """Record what a test raised that ends the whole runner."""

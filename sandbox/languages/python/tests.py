@@ -122,6 +122,7 @@ def run_tests(
     skip: Collection[str] = (),
     run_seconds: float | None = None,
     most_tests: int | None = None,
+    hurry: bool = False,
     seeds: Seeds | None = None,
     in_job: bool = False,
 ) -> SuiteRun:
@@ -142,6 +143,7 @@ def run_tests(
         "in_order": only is not None and (coverage or isinstance(only, InOrder)),
         "run_seconds": run_seconds,
         "most_tests": most_tests,
+        "hurry": hurry,
         "fail_fast": fail_fast,
         "coverage_seconds": coverage_seconds if coverage else None,
         "test_seconds": test_seconds,
