@@ -44,11 +44,12 @@ def parse_arguments():
     return arguments
 
 
-def hardware():
+def hardware(sandbox="docker"):
     names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     processor = names[0] if names else platform.machine()
+    name = "Docker" if sandbox == "docker" else sandbox
     cores = len(os.sched_getaffinity(0))
-    return f"{cores} cores of {processor}, Linux, Docker, Python {platform.python_version()}"
+    return f"{cores} cores of {processor}, Linux, {name}, Python {platform.python_version()}"
 
 
 def lay_out(bug, work):

@@ -66,7 +66,8 @@ def scale():
     return {"small": _repair(MODULES), "large": _repair(10 * MODULES)}
 
 
-def _repair(modules):
+def generated(modules):
+    """A red repo's files, and the reply that mends it."""
     files = {".github/selfdebug.yml": "setup: []\ntest: python -m pytest\n", "shop/__init__.py": ""}
     for m in range(modules):
         files[f"shop/part{m}.py"] = "\n\n".join(
@@ -79,11 +80,16 @@ def _repair(modules):
         )
     right, wrong = "    return total + 7", "    return total - 7"
     files["shop/part0.py"] = files["shop/part0.py"].replace(right, wrong)
+    return files, edit("shop/part0.py", wrong, right)
+
+
+def _repair(modules):
+    files, reply = generated(modules)
     environ = as_installed(os.environ) | {"VIRTUAL_ENV": str(lean_venv())}
     with tempfile.TemporaryDirectory() as folder:
         repo, peak = make_repo(Path(folder, "repo"), files), Path(folder, "peak")
         program = (sys.executable, "-c", WITH_PEAK, peak)
-        seconds, record, _ = fix(repo, [edit("shop/part0.py", wrong, right)], environ, program)
+        seconds, record, _ = fix(repo, [reply], environ, program)
         megabytes = int(peak.read_text()) / 1024
     if record["outcome"] != "fixed":
         raise RuntimeError(record["message"])

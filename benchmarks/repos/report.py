@@ -62,11 +62,6 @@ def _speed(results):
     if again := [c["testmon"] / c["seconds"] for [c] in having(results, "clear") if c["testmon"]]:
         measure = "Clearing a third time, with those tests collected, against the same testmon run"
         yield measure, f"median {median(again):.1f} times faster", "3 times"
-    if repairs := having(results, "repair", "plain"):
-        used = [repair["seconds"] / (4 * plain["suite"] + 3) for repair, plain in repairs]
-        seconds = median(repair["seconds"] for repair, _ in repairs)
-        figure = f"median {median(used):.2f}; the median repair takes {seconds:.1f} s"
-        yield "A whole repair, over 4 plain runs plus 3 s", figure, "1"
     if start := results.get("start"):
         yield "`selfdebug --help`", f"{start['help'] / start['python']:.1f} Python starts", "10"
     if scale := results.get("scale"):
@@ -116,7 +111,7 @@ def _recall(results):
             yield name, *(share(case[key][tokens] for [case] in cases) for tokens in BUDGETS)
 
 
-def _table(headings, rows):
+def table(headings, rows):
     lines = [headings, ["---"] * len(headings), *rows]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
@@ -127,8 +122,8 @@ def tables(results):
     errors = [f"{name} ({p})" for name, case in cases.items() for p in case if not is_done(case, p)]
     parts = [
         f"{len(cases)} cases on {results['hardware']}{rivals}.\n",
-        _table(["Measure", "Result", "Target"], [*_speed(results), *_soundness(results)]),
-        _table(["Holds every changed line", "2,000 tokens", "4,000", "8,000"], recall)
+        table(["Measure", "Result", "Target"], [*_speed(results), *_soundness(results)]),
+        table(["Holds every changed line", "2,000 tokens", "4,000", "8,000"], recall)
         if (recall := list(_recall(results)))
         else "",
         f"Left out after an error: {', '.join(errors)}.\n" if errors else "",

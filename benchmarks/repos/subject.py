@@ -28,7 +28,7 @@ ON_BENCH = {
         *(untimed.recall, untimed.aider, untimed.verdicts, untimed.missed, untimed.culprit),
     )
 }
-TIMED = ("repair", "plain", "reject", "clear")
+TIMED = ("plain", "reject", "clear")
 UNTIMED = ("recall", "aider", "verdicts", "missed", "culprit", "unconfigured", "feedback")
 
 
@@ -65,7 +65,6 @@ def measure(bug, work, tools, parts):
                 attempt(part, function, subject)
         attempt("search", _search, workspace, config, subject.truth)
 
-    attempt("repair", _repair, fix, root, config, settings)
     if wanted := {*ON_BENCH, "search"} & set(parts):
         with Workspace(root, config, settings) as workspace:
             patient = config.overridden(budget={"minutes": 600})
@@ -76,17 +75,6 @@ def measure(bug, work, tools, parts):
     attempt("unconfigured", _unconfigured, bug, root, settings)
     attempt("feedback", _feedback, bug, fix, root, settings)
     return results, costs
-
-
-def _repair(fix, root, config, settings):
-    """As a user waits for it, from the program's start to its exit, with the install done."""
-    with Workspace(root, config, settings) as installer:
-        installer._projects.project_for(Task()).runner  # noqa: B018
-    environ = program.as_installed(settings.environ)
-    seconds, record, _ = program.fix(root, [as_reply(fix)], environ)
-    if record["outcome"] != "fixed":
-        raise RuntimeError(record["message"])
-    return {"seconds": seconds}
 
 
 def _feedback(bug, fix, root, settings):

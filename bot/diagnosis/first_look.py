@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -16,6 +17,7 @@ from selfdebug.bot.diagnosis.baseline import (
 )
 from selfdebug.bot.diagnosis.reruns import Reruns
 from selfdebug.bot.diagnosis.same_red import Surroundings
+from selfdebug.bot.errors import EnvironmentFault
 from selfdebug.bot.records.task import Failure, Task
 from selfdebug.bot.sanitize import counted
 from selfdebug.sandbox.contract import Isolation
@@ -49,10 +51,11 @@ def take_first_look(
     reruns = Reruns(runner, first)
     reruns.compare(first.failed, [again])
     if first.complete and not reruns.needs and _has_all(named, reruns.red):
-        part = summarise(reruns, here, task, lambda _: None)
-        if targets(task, part) and _has_all(named, {test.id for test in part.red}):
-            say(f"{counted(len(part.red), 'test')} failed twice; the rest run in the background")
-            return replace(part, is_partial=True)
+        with suppress(EnvironmentFault):  # The rest may hold a failure that can be repaired.
+            part = summarise(reruns, here, task, lambda _: None)
+            if targets(task, part) and _has_all(named, {test.id for test in part.red}):
+                say(f"{counted(len(part.red), 'test')} failed twice; the rest run meanwhile")
+                return replace(part, is_partial=True)
     return take_baseline(runner, here, task, say)
 
 

@@ -126,7 +126,7 @@ def _rewrites(
     } - red.runner.issue_test.keys()
     if not wanted:
         return {}
-    watched = watch(red.runner.holding(changes), fixer, wanted)
+    watched = watch(red.runner.holding(changes), fixer, wanted, only_fetched=True)
     return {
         path: File(data, old.executable)
         for path, data in watched.rewritten.items()

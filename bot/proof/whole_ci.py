@@ -78,6 +78,8 @@ class WholeCI:
         self._cannot_run: dict[Job, SandboxError] = {}
         self._compared: set[Job] = set()
         """These are run without the patch too."""
+        self._red_runs: dict[Job, SuiteRun] = {}
+        """With the patch under proof, from beside other work."""
         self._building = {job: Lock() for job in self._unseen}
         self._greens: Callable[[], dict[Job, SuiteRun | None]] = dict
         """Waits for the runs that `running` has begun."""
@@ -100,7 +102,7 @@ class WholeCI:
         """
         jobs, threads = self._unseen, self._threads
         cores, budget = Semaphore(threads - 1), self._home.config.budget.proof_seconds
-        deadline = math.inf
+        deadline, self._red_runs = math.inf, {}
 
         def run(job: Job) -> SuiteRun | None:
             with cores:
@@ -232,7 +234,9 @@ class WholeCI:
         changes = proven.changes
         try:
             with job.runner.fresh() as runner:
-                after = runner.run(changes)
+                after = self._red_runs.get(job)
+                if not after or after.failed != before.failed:
+                    after = runner.run(changes)
                 suspects = apparent_breaks(before, after)
                 broken = confirm_breaks(runner, changes, suspects)
                 # No patch may change the test that reproduces an issue, so none can mend this.
@@ -301,6 +305,8 @@ class WholeCI:
                 # A command that fails may have stopped short of tests that the patch removes.
                 is_whole = rest.complete and not rest.exit_code
                 return after if is_whole and rest.passed <= after.passed else None
+            if after.complete and after.failed:
+                self._red_runs[job] = after
         return None
 
     def _unpatched(self, job: Job, title: str) -> SuiteRun:

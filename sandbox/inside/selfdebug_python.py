@@ -24,14 +24,14 @@ def main(folder: str, machine: str, exchange: str, wheels: str) -> None:
     version = "{}.{}".format(*sys.version_info)
     library, base, prefix = Path(os.__file__).parent, Path(sys.base_prefix), Path(folder)
     own_library = prefix / library.parent.name / library.name
-    (own_library / "site-packages").mkdir(parents=True)
+    (own_library / "site-packages").mkdir(parents=True, exist_ok=True)
     _link_entries(library, own_library)
     _link_entries(library.parent, own_library.parent)
     for name in ("include", "lib", "lib64"):
         if (base / name).exists() and not (prefix / name).exists():
             (prefix / name).symlink_to(base / name)
     # Python finds its prefix from the real path of its program, so a link would not do.
-    (prefix / "bin").mkdir()
+    (prefix / "bin").mkdir(exist_ok=True)
     shutil.copy(os.path.realpath(sys.executable), prefix / f"bin/python{version}")
     for name in ("python", "python3"):
         (prefix / "bin" / name).symlink_to(f"python{version}")

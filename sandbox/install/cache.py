@@ -17,6 +17,7 @@ from pathlib import Path, PurePosixPath
 
 from selfdebug.sandbox.contract import Cancelled, Recipe, Source
 from selfdebug.sandbox.files import is_ignored, locked, remove_tree, temporary_folder, walk
+from selfdebug.sandbox.seeds import HASH
 from selfdebug.sandbox.stage import LOCALE, Stage
 
 READY = "ready.json"
@@ -114,13 +115,23 @@ def _age(folder: Path) -> float:
 
 FORMAT = 4
 BUILDS = re.compile(r"\b(?:run|make|just|tsc|generate)\b|(?:yarn|pnpm) build|\.sh\b")
+_INSTALLS_NOTHING = re.compile(r"(?<!setup)(?<!noxfile)\.py$|\.(?:md|rst)$")
 
 
 def shelf_key(stage: Stage, source: Source, recipe: Recipe) -> str:
-    """The same for a job at every commit of a branch."""
+    """The same for a job at every commit of a branch that installs the same."""
     trust = [source.cache_scope, source.branch_scope, stage.options.index_credentials]
     steps = [(step.script, step.directory) for step in recipe.steps]
-    return _key([*trust, steps, stage.image, repr(stage.kit.tools), dict(recipe.toolchains)])
+    facts = [*trust, steps, stage.image, repr(stage.kit.tools), dict(recipe.toolchains)]
+    if stage.kit.language.virtualenv:
+        # A package stays installed though nothing asks for it any more, and any setting may ask.
+        scripts = "\n".join(step.script for step in recipe.steps)
+        settings = _digests(source, lambda name: not _INSTALLS_NOTHING.search(name))
+        named = _digests(source, lambda name: PurePosixPath(name).name in scripts)
+        env = [{**recipe.env, **step.env, HASH: ""} for step in recipe.steps]
+        day = recipe.date.partition("T")[0]
+        facts += [settings, named, env, day, stage.interpreter.version, dict(stage.pythons)]
+    return _key(facts)
 
 
 def install_key(
@@ -134,11 +145,7 @@ def install_key(
     compiled = kit.language.compiled_by_install
     if recipe.steps or (not compiled and any(map(BUILDS.search, recipe.setup or ()))):
         compiled = ("",)  # What a step makes may come from any file.
-    contents = {
-        name: _digest(source.folder / name)
-        for name, status in walk(source.folder, is_ignored)
-        if stat.S_ISREG(status.st_mode) and (name in named or name.endswith(compiled))
-    }
+    contents = _digests(source, lambda name: name in named or name.endswith(compiled))
     facts: list[object] = [
         FORMAT,
         source.cache_scope,
@@ -169,6 +176,14 @@ def install_key(
 
 def _key(facts: list[object]) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _digests(source: Source, counts: Callable[[str], bool]) -> dict[str, str]:
+    return {
+        name: _digest(source.folder / name)
+        for name, status in walk(source.folder, is_ignored)
+        if stat.S_ISREG(status.st_mode) and counts(name)
+    }
 
 
 def _digest(path: Path) -> str:

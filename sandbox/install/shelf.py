@@ -1,6 +1,6 @@
 """What a job's commits on one branch share: other people's packages, and builds of them.
 
-Every step still runs, and the compiler still looks at every package. It only finds the work done.
+Every step still runs, and its tools still look at every package. They only find the work done.
 """
 
 import shutil
@@ -18,11 +18,13 @@ class Shelf:
 
     folder: Path
 
+    @property
+    def is_filled(self) -> bool:
+        return (self.folder / "whole").exists()
+
     def lend(self, target: Path) -> list[str]:
         """Keeps the files' times, which compilers go by. Returns the hosts that they came from."""
-        if not (whole := self.folder / "whole").exists():
-            return []
-        for part in whole.iterdir():
+        for part in (self.folder / "whole").iterdir():
             shutil.copytree(part, target / part.name, dirs_exist_ok=True)
         return (self.folder / "hosts").read_text().split()
 
@@ -33,7 +35,7 @@ class Shelf:
         except FileExistsError:
             return
         part = files.make_folder(self.folder / "part")
-        for name, status in files.walk(target, lambda n: not n.startswith(("store", "cache"))):
+        for name, status in files.walk(target, lambda name: name in ("machine/repo", "downloads")):
             if stat.S_ISREG(status.st_mode) and is_shared(name):
                 files.make_folder((part / name).parent)
                 (part / name).hardlink_to(target / name)

@@ -113,6 +113,8 @@ class Facts:
     builds_package: bool = False
     """The package is not kept, so a step that uses it needs the one that builds it."""
     had_outage: bool = False
+    may_lag: bool = False
+    """It began with an earlier commit's packages, of which there may be newer releases."""
     system_packages: Sequence[str] = ()
     unlike_ci: Sequence[str] = ()
     """The toolchains that are not the ones which the job names."""
@@ -157,7 +159,8 @@ class FirstRun:
         self.stage.put_git(folder / "repo")
         files.write_file(folder / "temp/event.json", b"{}")
         proxy = self.access.proxy
-        if self.shelf and proxy:
+        is_lent = bool(self.shelf and proxy and self.shelf.is_filled)
+        if self.shelf and proxy and is_lent:
             # A patch's install may reach these too, though this run has no need to.
             proxy.reached.update(self.shelf.lend(target))
         with ExitStack() as held:
@@ -174,7 +177,8 @@ class FirstRun:
         store.backdate(files.make_folder(target / "cache"))
         asked = files.read_small(folder / machine.SYSTEM_PACKAGES).decode(errors="replace")
         third_party, source = self.stage.kit.language.third_party, self.source
-        if self.shelf and proxy and third_party and not (source.is_trial or self._had_outage):
+        may_fill = not (is_lent or source.is_trial or self._had_outage)
+        if self.shelf and proxy and third_party and may_fill:
             self.shelf.fill(target, third_party(target, source.folder), proxy.reached)
         is_whole = all(seen.processes or seen.skip or not seen.failure for seen in steps)
         facts = Facts(
@@ -187,6 +191,7 @@ class FirstRun:
             edits_tree=bool(steps) and self._restore_source(folder, began),
             builds_package=self._builds_package,
             had_outage=self._had_outage,
+            may_lag=is_lent and self.stage.kit.language.virtualenv,
             system_packages=[*asked.split(), *lacking],
             unlike_ci=unlike_ci,
         )

@@ -211,9 +211,9 @@ class Language:
     build_flags: str = ""
     """A pattern for the test command's flags with which all is compiled anew."""
     third_party: Callable[[Path, Path], Callable[[str], bool]] | None = None
-    """Picks the files of an install's `store` and `cache` that are right for any commit.
+    """Picks the files of an install's `store`, `cache` and `machine` that serve other commits too.
 
-    It is given the folder that holds those two, and the tree.
+    It is given the folder that holds those three, and the tree.
     """
     installed_in: str = ""
     """The git-ignored folder of a checkout that holds its dependencies."""

@@ -89,6 +89,8 @@ def watch(
     command: str,
     fetch: Collection[str] = (),
     files: Sequence[str] | None = None,
+    *,
+    only_fetched: bool = False,
 ) -> Watched:
     """In a job the command runs as written, and `files` tells the repo's from installed ones."""
     argv, may_write = ["sh", "-c", _SHELL, "sh", command], True
@@ -103,7 +105,7 @@ def watch(
     request = {
         "argv": argv,
         "root": sandbox.root,
-        "files": files,
+        "files": list(fetch) if only_fetched else files,
         "compare": may_write,
         "fetch": list(fetch),
         "bytes": MAX_REWRITTEN_BYTES,

@@ -1,7 +1,6 @@
 """What a repair costs on a long suite, counted in executions of tests."""
 
 import io
-from collections import Counter
 
 import pytest
 
@@ -10,7 +9,6 @@ from selfdebug.bot.config import Config
 from selfdebug.bot.diagnosis.reruns import local_ids
 from selfdebug.bot.records.task import Failure, Task
 from selfdebug.bot.repair.workspace import Workspace
-from selfdebug.sandbox.languages.python import tests as suite
 from tests.support.model import edit
 from tests.support.repos import commit, make_repo
 from tests.support.runs import BUG, FIX, STATS
@@ -52,20 +50,6 @@ def junit_task(passed):
     xml = f'<testsuite name="pytest">{cases}</testsuite>'
     report = read_stream(io.BytesIO(xml.encode()), "junit.xml")
     return Task(reported=report.failures, passed=report.passed, passed_first=report.passed_first)
-
-
-@pytest.fixture
-def executions(monkeypatch):
-    """How often each test ran, by the reports that came out of the sandboxes."""
-    counts, parse = Counter(), suite.parse_report
-
-    def counting(data, key):
-        report = parse(data, key)
-        counts.update(report.results.keys())
-        return report
-
-    monkeypatch.setattr(suite, "parse_report", counting)
-    return counts
 
 
 @pytest.mark.extended

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -13,6 +14,7 @@ from selfdebug.bot.repair import loop
 from selfdebug.bot.repair.workspace import Workspace
 from selfdebug.bot.settings import Settings
 from selfdebug.sandbox.contract import Isolation
+from selfdebug.sandbox.languages.python import tests as suite
 from tests.support.model import ScriptedModel, edit
 from tests.support.repos import OWN_VENV, make_repo
 from tests.support.venvs import lean_venv
@@ -76,6 +78,20 @@ def repair(settings):
             return loop.repair(workspace, task or Task())
 
     return run
+
+
+@pytest.fixture
+def executions(monkeypatch):
+    """How often each test ran, by the reports that came out of the sandboxes."""
+    counts, parse = Counter(), suite.parse_report
+
+    def counting(data, key):
+        report = parse(data, key)
+        counts.update(report.results.keys())
+        return report
+
+    monkeypatch.setattr(suite, "parse_report", counting)
+    return counts
 
 
 class Program:

@@ -1,7 +1,8 @@
 """The working copy of the repo, put back in order by rewriting only what differs."""
 
 # A machine has tens of thousands of files, and pathlib and shutil would double the time to copy it.
-# ruff: noqa: PTH101, PTH102, PTH115, PTH211
+# Names count from an open folder: an absolute one asks the container's root, which may be FUSE.
+# ruff: noqa: PTH208
 
 from __future__ import annotations
 
@@ -32,8 +33,9 @@ BYTECODE = Entry("bytecode")
 class Tree:
     def __init__(self, base: Path, root: Path, keeps_times: bool = False) -> None:
         """With `keeps_times`, the base's bytecode and builds stay valid in the copy."""
-        self._base, self._root, self._keeps_times = base, root, keeps_times
-        self._base_entries = _list_entries(base)
+        self._root, self._keeps_times = root, keeps_times
+        self._base_folder, self._root_folder = os.open(base, os.O_RDONLY), -1
+        self._base_entries = _list_entries(self._base_folder)
         self._made: dict[str, tuple[Entry, tuple[int, ...]]] = {}
         self._changes: Mapping[str, Entry | None] = {}
         self._bytecode: dict[str, Entry] = {}
@@ -48,6 +50,9 @@ class Tree:
             self._bytecode = {}
         wanted = _with_changes({**self._base_entries, **self._bytecode}, changes)
         make_folder(self._root)
+        if self._root_folder >= 0:
+            os.close(self._root_folder)  # A command may have put another in its place.
+        self._root_folder = os.open(self._root, os.O_RDONLY)
         kept, removed = self._keep_untouched(wanted)
         missing = sorted(name for name in wanted.keys() - kept if wanted[name] != BYTECODE)
         for name in missing:
@@ -119,40 +124,39 @@ class Tree:
         pending = [""]
         while pending:
             prefix = pending.pop()
-            for found in list(os.scandir(f"{self._root}/{prefix}")):
-                name, status = prefix + found.name, found.stat(follow_symlinks=False)
+            for name, status in _listing(self._root_folder, prefix):
                 entry = wanted.get(name)
                 if entry == FOLDER and status.st_mode == stat.S_IFDIR | FOLDER_MODE:
                     pending.append(name + "/")
                 elif self._made.get(name) != (entry, _signature(status)):
-                    remove(Path(found.path))
+                    remove(self._root / name)
                     removed.add(name)
                     continue
                 kept.add(name)
         return kept, removed
 
     def _create(self, name: str, entry: Entry) -> None:
-        source, path = f"{self._base}/{name}", f"{self._root}/{name}"
+        root = self._root_folder
         if entry == FOLDER:
-            os.mkdir(path)
-            os.chmod(path, FOLDER_MODE)
+            os.mkdir(name, dir_fd=root)
+            os.chmod(name, FOLDER_MODE, dir_fd=root)
             return
         if entry.kind == "link":
-            os.symlink(os.readlink(source), path)
+            os.symlink(os.readlink(name, dir_fd=self._base_folder), name, dir_fd=root)
         else:
-            target = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+            target = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, dir_fd=root)
             try:
                 os.fchmod(target, 0o755 if entry.executable else 0o644)
                 if entry.kind == "copy":
-                    self._copy(source, target)
+                    self._copy(name, target)
                 else:
                     _write(target, entry.data)
             finally:
                 os.close(target)
-        self._made[name] = (entry, _signature(os.lstat(path)))
+        self._made[name] = (entry, _signature(os.lstat(name, dir_fd=root)))
 
-    def _copy(self, source: str, target: int) -> None:
-        original = os.open(source, os.O_RDONLY)
+    def _copy(self, name: str, target: int) -> None:
+        original = os.open(name, os.O_RDONLY, dir_fd=self._base_folder)
         try:
             status = os.fstat(original)
             while chunk := os.read(original, CHUNK_BYTES):
@@ -214,20 +218,26 @@ def _outlast_clock_tick(root: Path) -> None:
         root.chmod(FOLDER_MODE)
 
 
-def _list_entries(base: Path) -> dict[str, Entry]:
+def _listing(top: int, prefix: str) -> list[tuple[str, os.stat_result]]:
+    folder = os.open(prefix or ".", os.O_RDONLY, dir_fd=top)
+    try:
+        return [(prefix + name, os.lstat(name, dir_fd=folder)) for name in os.listdir(folder)]
+    finally:
+        os.close(folder)
+
+
+def _list_entries(base: int) -> dict[str, Entry]:
     entries = {}
     pending = [""]
     while pending:
-        prefix = pending.pop()
-        for found in os.scandir(f"{base}/{prefix}"):
-            name = prefix + found.name
-            if found.is_symlink():
+        for name, status in _listing(base, pending.pop()):
+            if stat.S_ISLNK(status.st_mode):
                 entries[name] = Entry("link")
-            elif found.is_dir():
+            elif stat.S_ISDIR(status.st_mode):
                 entries[name] = FOLDER
                 pending.append(name + "/")
-            elif found.is_file():
-                entries[name] = Entry("copy", bool(found.stat().st_mode & stat.S_IXUSR))
+            elif stat.S_ISREG(status.st_mode):
+                entries[name] = Entry("copy", bool(status.st_mode & stat.S_IXUSR))
     return entries
 
 

@@ -191,4 +191,5 @@ NODE = Language(
     variables=_variables,
     offline={"npm_config_offline": "true"},
     installed_in="node_modules",
+    third_party=lambda *_: lambda name: name.startswith("machine/home/.npm/_cacache/"),
 )

@@ -10,6 +10,7 @@ from selfdebug.sandbox.languages.python.manifests import READERS
 from selfdebug.sandbox.languages.python.rules import RULES
 from selfdebug.sandbox.languages.python.syntax import python_outline
 from selfdebug.sandbox.languages.python.tests import PythonTests
+from selfdebug.sandbox.languages.python.third_party import third_party
 from selfdebug.sandbox.languages.syntax import Grammar
 
 _EXTENSION_SOURCES = (".c", ".cc", ".cpp", ".h", ".hpp", ".pyx", ".pxd", ".pxi", ".rs")
@@ -33,6 +34,7 @@ PYTHON = Language(
     program="python",
     virtualenv=True,
     compiled_by_install=(*_EXTENSION_SOURCES, ".po", ".proto"),
+    third_party=third_party,
 )
 
 

@@ -1,0 +1,182 @@
+"""The model is asked before the whole suite has run, and the proof loses nothing by that."""
+
+import threading
+
+import pytest
+
+from selfdebug.bot.ci.test_names import spellings
+from selfdebug.bot.recorder import Observer
+from selfdebug.bot.records.task import Failure, Task
+from selfdebug.bot.repair import projects
+from selfdebug.bot.repair.tools import SandboxTools
+from selfdebug.sandbox.runner.runner import TestRunner as Runner
+from tests.support.model import call, edit
+from tests.support.repos import make_repo
+from tests.support.runs import BUG, FIX, RIGHT, STATS
+
+RED = "tests/test_stats.py::test_mean"
+LOGGED = Task(reported=(Failure(test=RED, message="assert 20.25 == 27"),))
+SIZES = {
+    "sizes.py": "SIZES = range(3)\nHAS_ZLIB = True\n",
+    "tests/test_sizes.py": """
+        import pytest
+        import sizes
+
+        @pytest.mark.parametrize("n", sizes.SIZES)
+        def test_square(n):
+            assert n * n >= n
+
+        @pytest.mark.skipif(not sizes.HAS_ZLIB, reason="no zlib")
+        def test_packed():
+            assert sizes.SIZES
+        """,
+}
+
+
+@pytest.fixture
+def held_baseline(monkeypatch):
+    """The whole baseline waits for this event, as a slow suite would."""
+    go, take = threading.Event(), projects.take_baseline
+
+    def held(*arguments):
+        assert go.wait(120)
+        return take(*arguments)
+
+    monkeypatch.setattr(projects, "take_baseline", held)
+    yield go
+    go.set()
+
+
+def after(event, text):
+    return Observer(say=lambda line: event.set() if line.startswith(text) else None)
+
+
+def test_given_a_log_only_its_tests_run_before_the_model_is_asked(
+    repair, model, tmp_path, executions, held_baseline
+):
+    def reply(prompt):
+        ran.update(executions)
+        held_baseline.set()
+        return FIX
+
+    ran = {}
+    model.will_reply(reply)
+
+    record = repair(make_repo(tmp_path, STATS | SIZES), LOGGED)
+
+    assert ran == {RED: 2} and BUG in model.prompts[0]
+    proof = record.proof
+    assert (record.outcome, proof.suite_ran, proof.passed_before) == ("fixed", 6, 5)
+    assert not proof.baseline_from_ci
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "lost"),
+    [
+        ("SIZES = range(3)", "SIZES = range(2)", "test_square[2]"),
+        ("HAS_ZLIB = True", "HAS_ZLIB = False", "test_packed"),
+    ],
+)
+def test_a_suite_that_ran_ahead_of_the_baseline_hides_no_lost_test(
+    repair, model, tmp_path, held_baseline, old, new, lost
+):
+    model.will_reply(FIX + edit("sizes.py", old, new, ""))
+    repo = make_repo(tmp_path, STATS | SIZES)
+
+    record = repair(repo, LOGGED, after(held_baseline, "Waiting for the rest"), rounds=1)
+
+    assert record.outcome == "not_fixed" and lost in record.rounds[0].feedback
+
+
+def test_a_patch_that_comes_early_runs_the_suite_once_beside_the_baseline(
+    repair, model, tmp_path, held_baseline, monkeypatch
+):
+    whole_runs, run = [], Runner.run
+
+    def noting(runner, changes, only=None, **options):
+        found = run(runner, changes, only, **options)
+        if only is None:
+            whole_runs.append(bool(changes))
+            held_baseline.set()
+        return found
+
+    monkeypatch.setattr(Runner, "run", noting)
+    model.will_reply(FIX)
+
+    record = repair(make_repo(tmp_path, STATS), LOGGED)
+
+    assert (record.outcome, whole_runs) == ("fixed", [True, False])
+
+
+def test_a_failure_that_the_log_leaves_out_is_still_part_of_its_cause(repair, model, tmp_path):
+    more = "from stats import mean\n\ndef test_pair():\n    assert mean([2, 4]) == 3\n"
+    half = edit("stats.py", BUG, "    return sum(values) / max(len(values), len('abc'))")
+    model.will_reply(half, FIX)
+
+    record = repair(make_repo(tmp_path, STATS | {"tests/test_two.py": more}), LOGGED)
+
+    assert "test_pair" not in model.prompts[0] and "test_pair" in record.rounds[0].feedback
+    assert (record.outcome, len(record.proof.tests)) == ("fixed", 2)
+
+
+def test_a_test_that_fails_only_alone_is_no_bug_to_repair(repair, model, tmp_path):
+    heals = "import stats\n\ndef test_a():\n    stats.mean.__code__ = (lambda v: 27).__code__\n"
+    model.will_reply(FIX)
+
+    record = repair(make_repo(tmp_path, STATS | {"tests/test_a.py": heals}), LOGGED)
+
+    assert (record.outcome, record.patch, record.proof) == ("flaky", "", None)
+
+
+def test_the_models_own_check_waits_for_the_whole_baseline(
+    repair, model, tmp_path, held_baseline, monkeypatch
+):
+    answers, check = [], SandboxTools.check
+    monkeypatch.setattr(SandboxTools, "check", lambda *a: answers.append(check(*a)) or answers[-1])
+    mend = f"sed -i 's|{BUG}|{RIGHT}|' stats.py"
+    model.will_reply(call("shell", command=mend), call("test"), call("decline", reason="Enough."))
+
+    repair(make_repo(tmp_path, STATS), LOGGED, after(held_baseline, "Waiting for the rest"))
+
+    assert held_baseline.is_set() and [passes for passes, _ in answers] == [True]
+
+
+@pytest.mark.slow
+def test_with_no_log_a_slow_suite_is_left_once_its_first_failure_repeats(
+    repair, model, tmp_path, executions, held_baseline
+):
+    # At the first one's pace, the others would take a minute.
+    slow = """
+        import time, pytest
+
+        @pytest.mark.parametrize("n", range(100))
+        def test_slow(n):
+            time.sleep(0 if n else 2.1)
+        """
+
+    def reply(prompt):
+        ran.update(executions)
+        held_baseline.set()
+        return FIX
+
+    ran = {}
+    model.will_reply(reply)
+
+    record = repair(make_repo(tmp_path, STATS | {"tests/test_wait.py": slow}))
+
+    assert ran[RED] == 2 and "tests/test_wait.py::test_slow[1]" not in ran
+    assert (record.outcome, record.proof.passed_before) == ("fixed", 101)
+
+
+@pytest.mark.parametrize(
+    ("logged", "local"),
+    [
+        ("tests.test_a.T.test_x[a.b]", "tests/test_a.py::T::test_x[a.b]"),
+        ("tests.test_a.test_x", "tests/test_a.py::test_x"),
+        ("tests\\test_a.py::test_x", "tests/test_a.py::test_x"),
+        ("test_x (tests.test_a.T)", "tests.test_a.T.test_x"),
+        ("tests/test_a.py", "tests/test_a.py"),
+    ],
+)
+def test_a_logs_name_is_tried_as_each_runner_would_spell_it(logged, local):
+    assert local in spellings(logged)
