@@ -26,7 +26,7 @@ from selfdebug.sandbox.folder import Folder, table
 from selfdebug.sandbox.install.access import open_access
 from selfdebug.sandbox.install.cache import READY, Cache, install_key, shelf_key
 from selfdebug.sandbox.install.index import Index, read_index
-from selfdebug.sandbox.install.shelf import Shelf
+from selfdebug.sandbox.install.shelf import OutOfDate, Shelf
 from selfdebug.sandbox.isolation.choice import open_launcher
 from selfdebug.sandbox.isolation.launch import Launcher
 from selfdebug.sandbox.isolation.mounts import Masks, host_mounts, masked_mounts
@@ -251,10 +251,12 @@ class Preparation:
                 )
                 try:
                     return first_run.build(target)
-                except SetupStepError as error:
-                    errors.append(error)
+                except (SetupStepError, OutOfDate) as error:
                     for folder in list(target.iterdir()):
                         files.remove_tree(folder)
+                    if isinstance(error, OutOfDate):
+                        return self._build(stage, recipes, target)
+                    errors.append(error)
         raise errors[0]
 
     @contextmanager

@@ -16,8 +16,6 @@ MAX_ATTEMPTS = 8
 """A test that crashes its runner ends an attempt. The next one runs the tests that are left."""
 _NO_PARAMETERS = "[NOTSET]"
 """How pytest ends the id of a test that it skips because its list of cases is empty."""
-EVERY_TEST = ""
-"""The id that holds all tests, and no step."""
 
 
 class Status(StrEnum):
@@ -141,6 +139,8 @@ class RunOptions(TypedDict, total=False):
     coverage_seconds: float
     """No test is traced after this long."""
     skip: Collection[str]
+    is_shard: bool
+    """A coverage threshold still holds: if a part of the suite meets it, so does the whole."""
     run_seconds: float | None
     """After this long, tests are only listed."""
     most_tests: int | None

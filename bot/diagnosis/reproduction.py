@@ -7,6 +7,7 @@ from functools import cached_property
 
 from selfdebug.bot.diagnosis.baseline import Baseline
 from selfdebug.bot.diagnosis.bug import Bug
+from selfdebug.bot.diagnosis.suspects import rank_suspects
 from selfdebug.bot.recorder import Meter
 from selfdebug.bot.snapshot import Snapshot
 from selfdebug.sandbox.contract import Changes
@@ -21,6 +22,7 @@ class Rest:
 
     running: Future[Baseline]
     reproduce: Callable[[], "Reproduction"]
+    call_off: Callable[[], None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,8 +47,10 @@ class Reproduction:
         """With the whole baseline, which it waits for. What rules on a patch uses this."""
         if not self.rest:
             return self
-        whole, bug = self.rest.reproduce(), self.bug
-        return replace(whole, bug=replace(whole.bug, blamed=bug.blamed, old_source=bug.old_source))
+        whole = self.rest.reproduce()
+        bug = replace(whole.bug, blamed=self.bug.blamed, old_source=self.bug.old_source)
+        suspects = rank_suspects(bug) if bug.blamed else bug.suspects
+        return replace(whole, bug=replace(bug, suspects=suspects))
 
     @property
     def hang_seconds(self) -> float:

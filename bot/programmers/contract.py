@@ -74,6 +74,9 @@ class Tools(ModelTools, Protocol):
     def objection(self, changes: Changes) -> str:
         """Why the guards would refuse a patch; empty if they would not."""
 
+    def call_off(self) -> None:
+        """The repair is ending: stop whatever another thread's `check` waits for."""
+
 
 class Programmer(Protocol):
     """It serves one repair, and may remember its earlier rounds."""

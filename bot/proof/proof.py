@@ -4,9 +4,9 @@ import math
 import posixpath
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 
@@ -106,14 +106,33 @@ class Plan:
 def prove(red: Reproduction, patch: Patch, fixed: Group, plan: Plan) -> Proven | Rejection:
     """`fixed` are the red tests to turn green."""
     prover = _Prover(red, patch.changes, plan)
-    study = partial(_study, red, prover, patch, fixed)
-    # It needs only the runner's own sandbox, which the proof leaves alone.
-    with background(1, may_stop=True) as pool:
-        beside = pool.submit(study) if prover.has_room else None
-        result = prover.prove(fixed)
-        if isinstance(result, Rejection):
+    extent = f"the suite for up to {plan.budget:g} s" if plan.budget else "the whole suite"
+    red.meter.say(f"Proving it in a fresh sandbox: {extent}, and {RUNS} green runs")
+    with ExitStack() as held:
+        runner, second = held.enter_context(red.runner.fresh()), None
+        if prover.has_room and red.baseline.suite.seconds > WORTH_A_SANDBOX:
+            with suppress(SandboxError):
+                second = held.enter_context(red.runner.fresh())
+        if second:
+            pool = held.enter_context(background(1, may_stop=True))
+            suite = pool.submit(prover.prove, fixed, second)
+        else:
+            suite = Future()
+            suite.set_result(prover.prove(fixed, runner))
+
+        def is_lost() -> bool:
+            return suite.done() and isinstance(suite.result(), Rejection)
+
+        if not is_lost() and (unsteady := prover.repeat(fixed, runner)):
+            return unsteady
+        needed, uncovered = _undo_hunks(red, prover, patch, fixed, is_lost)
+        comparison = Comparison()
+        with suppress(SandboxError):  # It only raises doubts, so it may not cost a proven patch.
+            if patch.author in (Author.PROGRAMMER, Author.COMMIT) and not is_lost():
+                tests, beside = [test.id for test in fixed], runner if second else None
+                comparison = side_by_side.of_patch(prover.source, tests, red, beside)
+        if isinstance(result := suite.result(), Rejection):
             return result
-        (needed, uncovered), comparison = beside.result() if beside else study()
     # New tests are the very remedy for a coverage gate.
     needs_source = prover.source != patch.changes and not all(map(is_coverage_gate, fixed))
     if needs_source and not prover.passes(prover.source, fixed):
@@ -122,13 +141,12 @@ def prove(red: Reproduction, patch: Patch, fixed: Group, plan: Plan) -> Proven |
     return replace(result, proof=proof, comparison=comparison)
 
 
-def _study(
-    red: Reproduction, prover: "_Prover", patch: Patch, fixed: Group
-) -> tuple[tuple[int, tuple[str, ...]], Comparison]:
-    """Which hunks the tests need, and what the code does differently. No error here is fatal."""
-    # A formatter's work cannot be undone in part, and keeps the meaning.
+def _undo_hunks(
+    red: Reproduction, prover: "_Prover", patch: Patch, fixed: Group, is_lost: Callable[[], bool]
+) -> tuple[int, tuple[str, ...]]:
+    # A formatter's work cannot be undone in part.
     if patch.author is Author.FIXERS:
-        return (0, ()), Comparison()
+        return 0, ()
     deadline, baseline = time.monotonic() + _HUNK_SECONDS, red.baseline
 
     @cache
@@ -141,23 +159,22 @@ def _study(
         return (*fixed, *(test for group in others if not not_green(run, group) for test in group))
 
     def still_passes(part: Changes) -> bool:
+        if is_lost() or time.monotonic() > deadline:
+            return False
         red.meter.say("Undoing one hunk, to see whether a test covers it")
+        # The list only informs, so no error here may cost a proven patch.
         with suppress(SandboxError, OSError):
-            return time.monotonic() < deadline and prover.passes(part, gained())
+            return prover.passes(part, gained())
         return False
 
-    hunks = uncovered_hunks(prover.source, red.bug.tree, still_passes)
-    with suppress(SandboxError):
-        if patch.author is not Author.HISTORY:
-            return hunks, side_by_side.of_patch(prover.source, [test.id for test in fixed], red)
-    return hunks, Comparison()
+    return uncovered_hunks(prover.source, red.bug.tree, still_passes)
 
 
 class _Prover:
     def __init__(self, red: Reproduction, changes: Changes, plan: Plan) -> None:
         self._changes, self._patience = changes, red.hang_seconds
         self.runner, self.baseline, self.bug = red.runner, red.baseline, red.bug
-        self.patches, self.say = red.snapshot.patches, red.meter.say
+        self.patches = red.snapshot.patches
         self._plan, self._vetoes, self._budget = plan, plan.vetoes, plan.budget
         self.source = without_added_tests(changes, red.bug)
         """The patch without the tests that it adds."""
@@ -176,44 +193,58 @@ class _Prover:
         suspects = apparent_breaks(self.baseline.suite, run, watched)
         return not confirm_breaks(self.runner, part, suspects - set(self.baseline.flaky), run)
 
-    def prove(self, fixed: Group) -> Proven | Rejection:
+    def repeat(self, fixed: Group, runner: TestRunner) -> Rejection | None:
+        for run in (repeat(runner) for repeat in self._repeats(self._changes, fixed)):
+            if red := not_green(run, fixed):
+                return rejection.still_failing(run, red)
+        return None
+
+    def prove(self, fixed: Group, runner: TestRunner) -> Proven | Rejection:
+        """By the whole suite."""
         changes, before = self._changes, self.baseline.suite
-        extent = f"the suite for up to {self._budget:g} s" if self._budget else "the whole suite"
-        self.say(f"Proving it in a fresh sandbox: {extent}, and {RUNS} green runs")
-        with self.runner.fresh() as runner:
-            breaks = _Breaks(runner, changes, self.baseline)
-            due = list(self._repeats(changes, fixed))
-            repeats: Iterable[SuiteRun] = (run(runner) for run in due)
-            whole_suite = partial(self._run_suite, breaks, fixed)
-            if self.has_room and before.seconds > WORTH_A_SANDBOX:
-                suite, *repeats = runner.side_by_side([whole_suite, *due])
-            else:
-                suite = whole_suite(runner)
-            if breaks.broken:
-                return rejection.regressed(suite, breaks.broken)
-            if suite.unrun and not_green(suite, fixed):
-                suite = joined(suite, runner.run(changes, self.baseline.selection(fixed)))
-            if red := not_green(suite, fixed):
-                return rejection.still_failing(suite, red)
-            if failing := self._failing_additions(suite):
-                return rejection.adds_failing_tests(suite, failing)
-            if breaks.judge(apparent_breaks(before, suite), self._company(suite)):
-                return rejection.regressed(suite, breaks.broken)
-            # A coverage threshold may be missed for want of tests, so that is a doubt and no break.
-            may_fall_short = self._has_threshold and (self._is_split or self.baseline.from_ci)
-            if worse := ends_worse(before, suite, other_steps=not may_fall_short):
-                return worse
-            for run in repeats:
-                if red := not_green(run, fixed):
-                    return rejection.still_failing(run, red)
-        return self._proven(changes, fixed, suite, breaks)
+        breaks = _Breaks(runner, changes, self.baseline)
+        suite = self._sooner(fixed, runner) or self._run_suite(breaks, runner)
+        if breaks.broken:
+            return rejection.regressed(suite, breaks.broken)
+        if suite.unrun and not_green(suite, fixed):
+            suite = joined(suite, runner.run(changes, self.baseline.selection(fixed)))
+        if red := not_green(suite, fixed):
+            return rejection.still_failing(suite, red)
+        if failing := self._failing_additions(suite):
+            return rejection.adds_failing_tests(suite, failing)
+        if breaks.judge(apparent_breaks(before, suite), self._company(suite)):
+            return rejection.regressed(suite, breaks.broken)
+        # A coverage threshold may be missed for want of tests, so that is a doubt and no break.
+        may_fall_short = self._has_threshold and (self._is_split or self.baseline.from_ci)
+        worse = ends_worse(before, suite, other_steps=not may_fall_short)
+        return worse or self._proven(changes, fixed, suite, breaks)
+
+    def _sooner(self, fixed: Group, runner: TestRunner) -> SuiteRun | None:
+        """A run that began early, or one in shards; None if a plain run could end otherwise."""
+        before = self.baseline.suite
+        if self._plan.ahead:
+            suite = self._plan.ahead.result()
+            # Only the baseline shows which steps cannot run again, and this run did not know.
+            is_unfair = runner.environment.runs_once and (suite.exit_code or not suite.complete)
+            return None if suite.out_of_time or is_unfair else suite
+        if not (shards := self._shards()):
+            return None
+        try:
+            suite = run_in_shards(runner, self._changes, shards)
+        except SandboxError:
+            return None
+        still_red = before.failed.difference(test.id for test in fixed)
+        is_clean = suite.complete and (still_red or not suite.exit_code)
+        differs = apparent_breaks(before, suite) or not_green(suite, fixed)
+        is_alike = suite.failed == still_red and not (differs or suite.other_step_failed)
+        return suite if is_clean and is_alike else None
 
     def _failing_additions(self, suite: SuiteRun) -> set[str]:
         """They must pass outright: nothing excuses a new test as flaky."""
         files, known = added_tests(self._changes, self.bug), self.baseline.suite.results
         return {test.id for test in suite.failures if test.path in files and test.id not in known}
 
-    def _run_suite(self, breaks: _Breaks, fixed: Group, runner: TestRunner) -> SuiteRun:
+    def _run_suite(self, breaks: _Breaks, runner: TestRunner) -> SuiteRun:
         """As CI runs it: in one command and in its own order, unless that takes too long."""
         baseline, before, changes = self.baseline, self.baseline.suite, breaks.changes
         if not framework_of(runner.environment.recipe).lists_tests:
@@ -222,17 +253,6 @@ class _Prover:
         def is_broken(part: SuiteRun) -> bool:
             return breaks.judge(part.failed - before.failed, self._company(part))
 
-        if self._plan.ahead and not (suite := self._plan.ahead.result()).out_of_time:
-            return suite
-        if shards := self._shards():
-            self.say(f"Running the suite in {len(shards)} shards")
-            suite = run_in_shards(runner, changes, shards)
-            still_red = before.failed.difference(test.id for test in fixed)
-            is_clean = suite.complete and (still_red or not suite.exit_code)
-            differs = apparent_breaks(before, suite) or not_green(suite, fixed)
-            if is_clean and suite.failed == still_red and not (differs or suite.other_step_failed):
-                return suite
-            self.say("The shards show a difference, so the suite runs as one")
         # A stop at a harmless failure splits the run, which hides what only a whole one shows.
         may_stop = baseline.is_long and len(baseline.groups) == 1 and not self._has_threshold
         limit = min(self._budget or math.inf, runner.environment.limits.command_seconds)

@@ -7,7 +7,7 @@ import ast
 import inspect
 import re
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pydantic import TypeAdapter, ValidationError
@@ -21,7 +21,7 @@ from selfdebug.bot.text import decode, rewrite
 from selfdebug.bot.tree import SourceTree
 from selfdebug.sandbox.contract import Changes, File
 from selfdebug.sandbox.results import TestResult
-from selfdebug.sandbox.runner.runner import WORTH_A_SANDBOX, TestRunner
+from selfdebug.sandbox.runner.runner import TestRunner
 from selfdebug.sandbox.seeds import HASH
 
 MOST_TESTS = 200
@@ -99,17 +99,15 @@ def in_sandbox(red: Reproduction, runner: TestRunner) -> Observe:
     return observe
 
 
-def of_patch(changes: Changes, fixed: Collection[str], red: Reproduction) -> Comparison:
+def of_patch(
+    changes: Changes, fixed: Collection[str], red: Reproduction, beside: TestRunner | None = None
+) -> Comparison:
     """`fixed` are the tests that the patch turns green."""
     red.meter.say("Running the old and the new code side by side")
     failing = [test.id for test in red.baseline.red if test.id in fixed and _makes_calls(test)]
     passing = _tests_to_watch(changes, red)
-    with ExitStack() as held:
-        runners = [red.runner]
-        if red.runner.has_room_for(changes) and red.baseline.suite.seconds > WORTH_A_SANDBOX:
-            runners.append(held.enter_context(red.runner.fresh()))
-        places = (in_sandbox(red, runner) for runner in runners)
-        return compare(changes, red.bug.tree, passing, failing[:MOST_TESTS], *places)
+    places = (in_sandbox(red, runner) for runner in (red.runner, beside) if runner)
+    return compare(changes, red.bug.tree, passing, failing[:MOST_TESTS], *places)
 
 
 def _makes_calls(test: TestResult) -> bool:

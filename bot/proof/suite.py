@@ -11,7 +11,7 @@ from selfdebug.bot.background import background
 from selfdebug.sandbox.contract import Changes
 from selfdebug.sandbox.job.environment import Environment
 from selfdebug.sandbox.job.steps import OWN_TEST
-from selfdebug.sandbox.results import EVERY_TEST, SuiteRun, joined
+from selfdebug.sandbox.results import SuiteRun, joined
 from selfdebug.sandbox.runner.runner import TestRunner
 
 
@@ -124,17 +124,20 @@ def can_shard(job: Environment) -> bool:
 
 
 def run_in_shards(runner: TestRunner, changes: Changes, shards: Sequence[set[str]]) -> SuiteRun:
-    """Each leaves out the others' tests, so that new ones run too. The first runs every step."""
+    """Each leaves out the others' tests, so that new ones run too."""
     first, *rest = (set[str]().union(*shards) - shard for shard in shards)
 
     def run(skip: set[str]) -> SuiteRun:
         with runner.fresh() as own:
-            return own.run(changes, [EVERY_TEST], skip=skip)
+            return own.run(changes, skip=skip, is_shard=True)
 
     runner.expect(len(rest))
     with background(len(rest)) as pool:
         others = [pool.submit(run, skip) for skip in rest]
-        parts = [runner.run(changes, skip=first), *(other.result() for other in others)]
+        parts = [
+            runner.run(changes, skip=first, is_shard=True),
+            *(other.result() for other in others),
+        ]
     # `joined` lets a pass stand for a skip, which here would hide one.
     skipped = {n: r for part in parts for n, r in part.results.items() if n not in part.passed}
     suite = reduce(joined, parts)

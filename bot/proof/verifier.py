@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -70,17 +71,31 @@ class Verifier:
         self._is_first = True
         self._ahead: tuple[Changes, Future[SuiteRun]] | None = None
         """A run of the suite that began before the baseline was whole."""
+        self._running_ahead = ExitStack()
         self._expect_proof()
 
     def verify(self, patches: Sequence[Patch], *, round_number: int = 0) -> list[Ruling]:
         """The best first: the proven one, or else the one that got furthest."""
-        with background(1, may_stop=True) as pool:
+        with self._running_ahead:
             self._ahead = None
             if len(patches) == 1 and self._may_run_ahead(patches[0]):
+                pool = self._running_ahead.enter_context(background(1, may_stop=True))
                 changes = patches[0].changes
                 self._ahead = changes, pool.submit(run_afresh, self._red.runner, changes)
             self._red = self._red.settled
             return self._verify(patches, round_number)
+
+    def _run_ahead_of(self, patch: Patch) -> Future[SuiteRun] | None:
+        """One that is of no use is called off."""
+        if self._ahead:
+            (changes, run), red = self._ahead, self._red
+            fits = red.baseline.suite.seconds < red.runner.environment.limits.command_seconds / 2
+            # It held no seeds, as only the whole baseline finds those.
+            if changes == patch.changes and not red.runner.seeds and (fits or run.done()):
+                return run
+        self._ahead = None
+        self._running_ahead.close()
+        return None
 
     def _may_run_ahead(self, patch: Patch) -> bool:
         red = self._red
@@ -241,9 +256,7 @@ class Verifier:
         return verdicts
 
     def _prove(self, patch: Patch, fixed: Group) -> Proven | Rejection:
-        red, (changes, ahead) = self._red, self._ahead or (None, None)
-        # It held no seeds, as only the whole baseline finds those.
-        ahead = ahead if changes == patch.changes and not red.runner.seeds else None
+        red, ahead = self._red, self._run_ahead_of(patch)
         with self._others.running({**red.runner.issue_test, **patch.changes}) as cores:
             plan = Plan(vetoes=list(self._vetoes), budget=self._budget, cores=cores, ahead=ahead)
             proven = prove(red, patch, fixed, plan)
@@ -254,7 +267,7 @@ class Verifier:
         return result
 
     def _expect_proof(self) -> None:
-        self._red.runner.expect(3 if self._red.baseline.suite.seconds > WORTH_A_SANDBOX else 1)
+        self._red.runner.expect(2 if self._red.baseline.suite.seconds > WORTH_A_SANDBOX else 1)
 
     def _red_tests(self) -> list[str] | None:
         return self._red.baseline.selection(t for group in self._red.bug.failures for t in group)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from threading import Lock, Semaphore
 from typing import Protocol, TypeVar
 
-from selfdebug.bot.background import background
+from selfdebug.bot.background import background, is_called_off
 from selfdebug.bot.config import Config
 from selfdebug.bot.diagnosis.baseline import Baseline, work_left
 from selfdebug.bot.diagnosis.same_red import Surroundings, cause_of, may_be_real, shown
@@ -19,7 +19,7 @@ from selfdebug.bot.proof.rejection import Rejection
 from selfdebug.bot.proof.step_fixers import StepFixers
 from selfdebug.bot.records.run import JobResult, Verdict
 from selfdebug.bot.sanitize import single_line
-from selfdebug.sandbox.contract import Changes, Isolation, SandboxError
+from selfdebug.sandbox.contract import Cancelled, Changes, Isolation, SandboxError
 from selfdebug.sandbox.languages.registry import framework_of
 from selfdebug.sandbox.results import Status, SuiteRun
 from selfdebug.sandbox.runner.rebuilds import RebuildFailed
@@ -98,7 +98,7 @@ class WholeCI:
     def running(self, changes: Changes) -> Iterator[int]:
         """Begins the other jobs, beside the red job's proof. Yields the cores that are left for it.
 
-        Load may fail a test, so only a pass is taken from these runs.
+        Load may fail a test, so such a run counts only if it fails no more than the unpatched job.
         """
         jobs, threads = self._unseen, self._threads
         cores, budget = Semaphore(threads - 1), self._home.config.budget.proof_seconds
@@ -288,8 +288,13 @@ class WholeCI:
         return 1 if is_unconfined else min(usable_cores(), MOST_AT_ONCE)
 
     def _first_run(self, job: Job) -> SuiteRun | SandboxError | None:
-        with self._building[job]:
+        while not self._building[job].acquire(timeout=0.1):
+            if is_called_off():
+                raise Cancelled
+        try:
             return self._unless_broken(job, lambda: job.green_at_first)
+        finally:
+            self._building[job].release()
 
     def _still_green(self, job: Job, changes: Changes) -> SuiteRun | None:
         """The run with the patch, if all of it passes and it has lost nothing.

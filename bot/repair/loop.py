@@ -180,11 +180,12 @@ def _rounds(
             patch for patch in patches if may_edit_tests or is_flaky or not patch.test_outdated
         ]
         best, *others = verifier.verify(allowed, round_number=len(history) + 1)
+        red = red.settled
         recorder.update_round(
             explanation=best.patch.explanation, diff=best.diff, others=_as_candidates(others)
         )
         if isinstance(best.result, Proven):
-            proof, red = best.result.proof, red.settled
+            proof = best.result.proof
             if is_flaky and not may_edit_tests and _edits_tests(best.patch, red):
                 return _suggest_steadier(proof, recorder)
             patch = label_pin_or_revert(replace(best.patch, changes=best.result.changes), red)

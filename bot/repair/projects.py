@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 from selfdebug.bot.ci.environment import machine_for, portable, prepare_like_ci
 from selfdebug.bot.ci.failed_job import CIJob
 from selfdebug.bot.ci.recipe import resolve
-from selfdebug.bot.ci.test_names import match_tests
 from selfdebug.bot.ci.workflows.job import JobRecipe, commands_of, folder_of
 from selfdebug.bot.config import Config
 from selfdebug.bot.diagnosis.baseline import Baseline, take_baseline, targets
@@ -203,18 +202,8 @@ class Project:
 
     def _like_ci(self, task: Task, found: Baseline) -> Baseline:
         """A cached or borrowed environment may be older than the release that broke CI."""
-        red = [test.id for test in found.red]
-        if self._first_look or (
-            targets(task, found) and all(match_tests([each], red) for each in task.reported)
-        ):
-            return found
-        if (task.reported or task.step) and self.runner.environment.facts.may_lag:
-            self.say("Installing afresh, as an earlier commit's packages may be out of date")
-            self.source = replace(self.source, branch_scope="")
-            del self.runner
-            found = take_baseline(self.runner, self.surroundings, task, self.say)
-            return self._like_ci(task, found)
-        like_ci = task.versions and like_red_run(self.runner, task.versions)
+        is_missed = task.versions and not targets(task, found)
+        like_ci = is_missed and like_red_run(self.runner, task.versions)
         if like_ci and (runner := self.resources.enter_context(like_ci)):
             self.runner = runner
             return take_baseline(runner, self.surroundings, task, self.say)

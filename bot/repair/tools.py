@@ -131,6 +131,10 @@ class SandboxTools:
             return refusals[0].message
         return next((doubt.text for doubt in signals(changes, self._red.bug)), "")
 
+    def call_off(self) -> None:
+        if self._red.rest:
+            self._red.rest.call_off()
+
     def allowance(self) -> Allowance:
         return self._meter.allowance()
 

@@ -180,8 +180,8 @@ class Workspace:
 
         asked, part = look
         early = self._reproduction(project, part, task, recorder)
-        pool = meanwhile.enter_context(background(1, may_stop=True))
-        running = pool.submit(project.baseline, asked)
+        held = meanwhile.enter_context(ExitStack())
+        running = held.enter_context(background(1, may_stop=True)).submit(project.baseline, asked)
 
         @cache
         def settle() -> Reproduction:
@@ -197,7 +197,7 @@ class Workspace:
                 raise NothingToRepair(*nothing_to_repair(red.bug.task, baseline))
             return red
 
-        return replace(early, rest=Rest(running, settle))
+        return replace(early, rest=Rest(running, settle, held.close))
 
     def _reproduction(
         self,

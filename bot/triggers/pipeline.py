@@ -193,6 +193,11 @@ class Pipeline:
             if item.is_setup and done.record.proof and done.record.cause:
                 item, result.baseline = cause_item(done.record.cause), workspace.baseline(task)
                 result.items = [item]
+            if result.baseline and result.baseline.is_partial:
+                result.baseline = workspace.first_look(order.task) or workspace.baseline(order.task)
+                if not targets(order.task, result.baseline):  # The other tests told another story.
+                    result.items, result.verdict = [], done.record
+                    return
             self._file(order, result, item, done)
 
     def _repair(

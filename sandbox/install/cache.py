@@ -122,7 +122,7 @@ def shelf_key(stage: Stage, source: Source, recipe: Recipe) -> str:
     """The same for a job at every commit of a branch that installs the same."""
     trust = [source.cache_scope, source.branch_scope, stage.options.index_credentials]
     steps = [(step.script, step.directory) for step in recipe.steps]
-    facts = [*trust, steps, stage.image, repr(stage.kit.tools), dict(recipe.toolchains)]
+    facts = [FORMAT, *trust, steps, stage.image, repr(stage.kit.tools), dict(recipe.toolchains)]
     if stage.kit.language.virtualenv:
         # A package stays installed though nothing asks for it any more, and any setting may ask.
         scripts = "\n".join(step.script for step in recipe.steps)

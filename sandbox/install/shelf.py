@@ -3,6 +3,7 @@
 Every step still runs, and its tools still look at every package. They only find the work done.
 """
 
+import os
 import shutil
 import stat
 from collections.abc import Callable, Iterable
@@ -10,6 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from selfdebug.sandbox import files
+from selfdebug.sandbox.install.cache import READY
+
+
+class OutOfDate(Exception):
+    """A fresh install could get other versions than the shelf has."""
 
 
 @dataclass(frozen=True)
@@ -28,12 +34,28 @@ class Shelf:
             shutil.copytree(part, target / part.name, dirs_exist_ok=True)
         return (self.folder / "hosts").read_text().split()
 
-    def fill(self, target: Path, is_shared: Callable[[str], bool], hosts: Iterable[str]) -> None:
-        """From an environment that no longer changes, so links will do."""
+    def require_current(self, newer: Iterable[str] | None) -> None:
+        """An installer that finds a package in place does not look for a later release."""
+        if newer is None or set(newer) - set((self.folder / "newer").read_text().split()):
+            os.utime(self.folder / READY, (0, 0))  # The next install fills another.
+            raise OutOfDate
+
+    def fill(
+        self,
+        target: Path,
+        is_shared: Callable[[str], bool],
+        hosts: Iterable[str],
+        newer: Iterable[str],
+    ) -> None:
+        """From an environment that no longer changes, so links will do.
+
+        `newer` are the releases that its install passed over.
+        """
         try:
             files.write_file(self.folder / "hosts", "\n".join(hosts).encode())
         except FileExistsError:
             return
+        files.write_file(self.folder / "newer", "\n".join(newer).encode(errors="replace"))
         part = files.make_folder(self.folder / "part")
         for name, status in files.walk(target, lambda name: name in ("machine/repo", "downloads")):
             if stat.S_ISREG(status.st_mode) and is_shared(name):

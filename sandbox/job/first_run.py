@@ -79,6 +79,10 @@ add() { uv pip install --no-config --system --python "$pythonLocation/bin/python
 add pip "setuptools; python_version < '3.12'" ||
     add --no-index "$pythonLocation"/lib*/python3*/ensurepip/_bundled/*.whl
 """
+_OUTDATED = """
+uv pip list --no-config --system --python "$pythonLocation/bin/python" --outdated --format json \\
+    >>"$SELFDEBUG_REPORT"
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,8 +117,6 @@ class Facts:
     builds_package: bool = False
     """The package is not kept, so a step that uses it needs the one that builds it."""
     had_outage: bool = False
-    may_lag: bool = False
-    """It began with an earlier commit's packages, of which there may be newer releases."""
     system_packages: Sequence[str] = ()
     unlike_ci: Sequence[str] = ()
     """The toolchains that are not the ones which the job names."""
@@ -167,19 +169,22 @@ class FirstRun:
             job = self._start(held, folder, target)
             python = self._provide_toolchains(job)
             unlike_ci, lacking = self._compare_toolchains(job)
+            if self.shelf and is_lent:
+                self.shelf.require_current(self._newer_releases(job))
             self._date = self.recipe.date
             steps = tuple(self._run(job, step) for step in self.steps)
             self._finish(job)
+            may_fill = self.shelf and not (is_lent or self.source.is_trial or self._had_outage)
+            newer = self._newer_releases(job) if may_fill else None
         for built in {folder, *target.iterdir()}:
             files.reclaim_tree(built)
         if not all(files.is_folder(folder / name) for name in machine.FOLDERS):
             raise SandboxError("A step removed one of the runner's own folders; set `setup`.")
         store.backdate(files.make_folder(target / "cache"))
         asked = files.read_small(folder / machine.SYSTEM_PACKAGES).decode(errors="replace")
-        third_party, source = self.stage.kit.language.third_party, self.source
-        may_fill = not (is_lent or source.is_trial or self._had_outage)
-        if self.shelf and proxy and third_party and may_fill:
-            self.shelf.fill(target, third_party(target, source.folder), proxy.reached)
+        third_party = self.stage.kit.language.third_party
+        if self.shelf and proxy and third_party and newer is not None:
+            self.shelf.fill(target, third_party(target, self.source.folder), proxy.reached, newer)
         is_whole = all(seen.processes or seen.skip or not seen.failure for seen in steps)
         facts = Facts(
             steps=steps,
@@ -191,7 +196,6 @@ class FirstRun:
             edits_tree=bool(steps) and self._restore_source(folder, began),
             builds_package=self._builds_package,
             had_outage=self._had_outage,
-            may_lag=is_lent and self.stage.kit.language.virtualenv,
             system_packages=[*asked.split(), *lacking],
             unlike_ci=unlike_ci,
         )
@@ -298,6 +302,15 @@ class FirstRun:
             elif not satisfies(own, wanted):
                 unlike_ci.append(f"on {language.name} {own}, not {wanted}")
         return unlike_ci, lacking
+
+    def _newer_releases(self, job: Pass) -> list[str] | None:
+        """Of the packages in the job's Python; None if the index does not say."""
+        if not self.stage.kit.language.virtualenv:
+            return []
+        done = job.place(Step(name="")).run(["/bin/sh", "-c", _OUTDATED])
+        with suppress(ValueError, LookupError, TypeError, RecursionError):
+            return [f"{each['name']}=={each['latest_version']}" for each in json.loads(done.report)]
+        return None
 
     def _make_venv(self, place: Place) -> None:
         stage, python = self.stage, self.stage.interpreter

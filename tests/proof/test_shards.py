@@ -2,8 +2,7 @@
 
 import pytest
 
-from selfdebug.bot.proof import suite, whole_ci
-from selfdebug.bot.recorder import Observer
+from selfdebug.bot.proof import proof, suite, whole_ci
 from selfdebug.sandbox.results import Status, SuiteRun
 from selfdebug.sandbox.results import TestResult as Result
 from tests.support.model import edit
@@ -27,12 +26,15 @@ def sharded(repair, tmp_path, monkeypatch):
     monkeypatch.setattr(suite, "WORTH_A_SHARD", 0.2)
     monkeypatch.setattr(whole_ci, "usable_cores", lambda: 2)
 
+    in_shards = proof.run_in_shards
+
     def run(victim="", harm="pass"):
         files = {f"tests/test_{name}.py": WAITS.format(name, victim, harm) for name in "xy"}
-        said = []
-        repo = make_repo(tmp_path, STATS | files)
-        record = repair(repo, observer=Observer(say=said.append), rounds=1)
-        return record, [line for line in said if "shards" in line]
+        plans = []
+        monkeypatch.setattr(proof, "run_in_shards", lambda *a: plans.append(a[2]) or in_shards(*a))
+        record = repair(make_repo(tmp_path, STATS | files), rounds=1)
+        assert [len(shards) for shards in plans] == [2]
+        return record
 
     return run
 
@@ -40,10 +42,9 @@ def sharded(repair, tmp_path, monkeypatch):
 def test_each_test_runs_in_some_shard(sharded, model, executions):
     model.will_reply(FIX)
 
-    record, said = sharded()
+    record = sharded()
 
     assert (record.outcome, record.proof.suite_ran) == ("fixed", 6)
-    assert said == ["Running the suite in 2 shards"]
     assert executions["tests/test_x.py::test_wait"] == executions["tests/test_y.py::test_wait"] == 2
 
 
@@ -52,11 +53,10 @@ def test_what_a_patch_leaves_behind_shows_in_either_shard(sharded, model, victim
     leaks = f"    import os\n    os.environ['TERSE'] = 'yes'\n{RIGHT}"
     model.will_reply(edit("stats.py", BUG, leaks))
 
-    record, said = sharded(victim, harm)
+    record = sharded(victim, harm)
 
     assert record.rounds[0].verdict == "regressed"
     assert f"test_{victim}.py::test_quiet" in record.rounds[0].feedback
-    assert said[-1] == "The shards show a difference, so the suite runs as one"
 
 
 def timed(**seconds):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from selfdebug.bot.diagnosis.bug import Bug
 from selfdebug.bot.patch import Patch
@@ -59,7 +60,7 @@ class ModelProgrammer:
         def attempt(tools: ModelTools, number: int) -> Proposal:
             return self._work(self._agents[number], tools, is_first=not number)
 
-        return best_of(attempt, self._candidates, tools, self._cancel)
+        return best_of(attempt, self._candidates, tools, partial(self._cancel, tools))
 
     def write_test(self, bug: Bug, history: Sequence[Round], tools: Tools) -> Proposal:
         checkpoints = self._checkpoints
@@ -114,7 +115,8 @@ class ModelProgrammer:
 
         return agent.work(tools, _STEADY if is_first and not agent.brief.earlier else _VARIED, keep)
 
-    def _cancel(self) -> None:
+    def _cancel(self, tools: Tools) -> None:
+        tools.call_off()
         for agent in self._agents:
             agent.scratch.cancel()
 

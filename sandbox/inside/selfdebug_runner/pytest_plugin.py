@@ -212,8 +212,9 @@ class Reporter:
 
     @property
     def _is_partial(self) -> bool:
-        selection = self._session.selection
-        return selection.only is not None or bool(selection.done) or self._session.may_be_cut
+        session = self._session
+        is_rest = bool(session.selection.done) and not session.is_shard
+        return session.selection.only is not None or is_rest or session.may_be_cut
 
     def adjust(self, config: Any) -> None:
         """Override the options that would cut the run short or hide its failures."""

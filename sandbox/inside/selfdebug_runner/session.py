@@ -212,6 +212,7 @@ class Session:
         self.fail_fast: bool = request["fail_fast"]
         self.test_seconds: float = request["test_seconds"]
         self.in_order: bool = request.get("in_order", False)
+        self.is_shard: bool = request.get("is_shard", False)
         self.failed = False
         self.channel = Channel(request["key"])
         self.watchdog = Watchdog(self.channel.fileno(), request["output_bytes"], self._tick)

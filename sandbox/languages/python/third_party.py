@@ -10,16 +10,16 @@ from pathlib import Path
 
 from selfdebug.sandbox import files
 
-_PYTHONS = "machine/python/"
+_PYTHON = "machine/python/default/"
 _UV_CACHE = "machine/home/.cache/uv/"
-_RECORD = re.compile(rf"({_PYTHONS}.*-packages)/[^/]+\.dist-info/RECORD")
+_RECORD = re.compile(rf"({_PYTHON}.*-packages)/[^/]+\.dist-info/RECORD")
 _BYTECODE = re.compile(r"__pycache__/([^/.]+)\.[^/]+\.pyc$")
 # What leads to an unpacked package is shared only if that came from an index.
 _FROM_AN_INDEX = re.compile(rf"{_UV_CACHE}(?:archive-v\d+|(?:wheels|sdists)-v\d+/(?:pypi|index))/")
 
 
 def third_party(kept: Path, tree: Path) -> Callable[[str], bool]:
-    """Those in the job's own Pythons, and those that uv keeps to fill other environments."""
+    """Those in the job's own Python, and those that uv keeps to fill other environments."""
     sizes = {name: status.st_size for name, status in files.walk(kept, _is_elsewhere)}
     paths = (name.split("/") for name, _ in files.walk(tree) if name.endswith(".py"))
     own = {"/".join(parts[start:]) for parts in paths for start in range(len(parts))}
@@ -32,7 +32,7 @@ def third_party(kept: Path, tree: Path) -> Callable[[str], bool]:
             installed.update(whole)
 
     def is_shared(name: str) -> bool:
-        if name.startswith(_PYTHONS):
+        if name.startswith(_PYTHON):
             return name in installed or _BYTECODE.sub(r"\1.py", name) in installed
         return bool(_FROM_AN_INDEX.match(name))
 
@@ -40,7 +40,7 @@ def third_party(kept: Path, tree: Path) -> Callable[[str], bool]:
 
 
 def _is_elsewhere(name: str) -> bool:
-    return name != "machine" and not f"{name}/".startswith(_PYTHONS)
+    return not (_PYTHON.startswith(f"{name}/") or name.startswith(_PYTHON))
 
 
 def _listed(record: Path) -> Iterator[tuple[str, str]]:

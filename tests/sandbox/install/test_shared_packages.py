@@ -9,7 +9,6 @@ import pytest
 from selfdebug.bot.ci.failed_job import CIJob
 from selfdebug.bot.config import Config
 from selfdebug.bot.errors import EnvironmentFault
-from selfdebug.bot.records.task import Failure, Task
 from selfdebug.bot.repair.workspace import Workspace
 from selfdebug.sandbox.languages.python.third_party import third_party
 from tests.support.indexes import index_server, release
@@ -43,18 +42,18 @@ def test_a_later_commit_installs_again_only_what_may_differ(settings, tmp_path):
         environ["PIP_CONFIG_FILE"] = str(tmp_path / "pip.conf")
         settings, job = replace(settings, environ=environ), CIJob(workflow=CI, name="a")
 
-        def at(files, task=Task()):  # noqa: B008
+        def at(files):
             commit(repo, files)
             index.seen.clear()
             with Workspace(repo, Config(), settings, job=job) as workspace:
-                red = [test.id for test in workspace.project_for(task).baseline(task).red]
+                red = [test.id for test in workspace.baseline().red]
             return red, any("/files/rates" in str(request) for request in index.seen)
 
         assert at({"shop.py": "first = 1\n"}) == ([], True)
         assert at({"shop.py": "second = 2\n"}) == ([], False)
         release(index, "rates", "2.0", "TAX = 0.25")
-        in_ci = Task(reported=(Failure(test=TEST, message="AssertionError: 0.25 != 25"),))
-        assert at({"shop.py": "third = 3\n"}, in_ci) == ([TEST], True)
+        assert at({"shop.py": "third = 3\n"}) == ([TEST], True)
+        assert at({"shop.py": "fourth = 4\n"}) == ([TEST], False)
         with pytest.raises(EnvironmentFault, match="rates, which is not installed"):
             at({"requirements.txt": "# None.\n"})
 
