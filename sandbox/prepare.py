@@ -99,7 +99,8 @@ def prepare(source: Source, recipe: Recipe, options: SandboxOptions) -> Iterator
         services = _plan_services(recipe, launcher, options)
         try:
             cache = Cache(options.cache, options.cancelled)
-            cache.prune()
+            # Removing one old environment takes seconds.
+            held.enter_context(ThreadPoolExecutor(1, "prune")).submit(cache.prune)
             work = held.enter_context(cache.work_folder())
             repo_folders = (source.folder, *filter(None, [source.origin]))
             pythons = HostPythons(options.host_env, repo_folders)

@@ -41,7 +41,7 @@ def take_first_look(
         runner.expect(1)
         only = list(dict.fromkeys(_guessed_ids(named, environment.recipe.directory)))
         traced = partial(seeded_run, task=task, only=only, coverage=True)
-        first, again = runner.side_by_side([traced, lambda other: other.run({}, only)])
+        first, again = runner.side_by_side(traced, lambda other: other.run({}, only))
     else:
         announce(runner, say)
         first = seeded_run(runner, task, coverage=True, hurry=True)

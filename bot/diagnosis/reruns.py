@@ -100,7 +100,7 @@ class Reruns:
         seeds = [self._numbered(n) for n in range(1, RUNS)]
         runs = [partial(_run, tests, each) for each in seeds]
         is_slow = self.first.seconds > WORTH_A_SANDBOX
-        reruns = self.runner.side_by_side(runs) if is_slow else [run(self.runner) for run in runs]
+        reruns = [*self.runner.side_by_side(*runs)] if is_slow else [r(self.runner) for r in runs]
         self._trials += zip(seeds, reruns, strict=True)
         return reruns
 

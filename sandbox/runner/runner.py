@@ -3,9 +3,9 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Unpack
 
@@ -169,31 +169,23 @@ class TestRunner:
         if self.spares:
             self.spares.stock(sandboxes)
 
-    def side_by_side(self, runs: Sequence[Run]) -> list[SuiteRun]:
-        """The first runs here, the last in a fresh sandbox, and the rest in whichever is free.
+    def side_by_side(self, here: Run, there: Run) -> tuple[SuiteRun, SuiteRun]:
+        """The second in a fresh sandbox, if one can be had. Neither may need a rebuild."""
+        if not (spares := self.spares):
+            return here(self), there(self)
+        lent: Future[JobSandbox] = Future()
 
-        None of them may need another environment.
-        """
-        with ExitStack() as held:
-            other = None
-            with suppress(SandboxError):
-                other = held.enter_context(self.spares.lend()) if self.spares else None
-            if other is None:
-                return [run(self) for run in runs]
-            waiting = deque(enumerate(runs))
-            first = waiting.popleft()
-            pool = held.enter_context(ThreadPoolExecutor(1, "second sandbox"))
-            held.callback(other.cancel)
-            theirs = pool.submit(_work, replace(self, sandbox=other), waiting.pop)
-            done = {0: first[1](self)} | _work(self, waiting.popleft) | theirs.result()
-        return [done[number] for number in range(len(runs))]
+        def in_a_spare() -> SuiteRun | None:
+            with ExitStack() as held:
+                try:
+                    lent.set_result(held.enter_context(spares.lend()))
+                except SandboxError:
+                    return None
+                return there(replace(self, sandbox=lent.result()))
 
-
-def _work(runner: TestRunner, take: Callable[[], tuple[int, Run]]) -> dict[int, SuiteRun]:
-    done: dict[int, SuiteRun] = {}
-    while True:
-        try:
-            number, run = take()
-        except IndexError:
-            return done
-        done[number] = run(runner)
+        with ThreadPoolExecutor(1, "second sandbox") as pool:
+            try:
+                theirs = pool.submit(in_a_spare)
+                return here(self), theirs.result() or there(self)
+            finally:
+                lent.add_done_callback(lambda opened: opened.result().cancel())

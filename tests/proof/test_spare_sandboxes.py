@@ -53,11 +53,11 @@ def test_fresh_sandboxes_work_and_stop_together(tmp_path):
         runs = [
             lambda runner, c=c: used.append(runner.sandbox) or runner.run(c) for c in ({}, patch)
         ]
-        red, green = runner.side_by_side(runs)
+        red, green = runner.side_by_side(*runs)
         assert (red.failed, green.passed, len(set(used))) == ({ANSWER}, {ANSWER}, 2)
 
         with pytest.raises(KeyboardInterrupt):
-            runner.side_by_side([interrupted, lambda runner: runner.sandbox.run(["sleep", "1000"])])
+            runner.side_by_side(interrupted, lambda runner: runner.sandbox.run(["sleep", "1000"]))
 
 
 @pytest.mark.docker
