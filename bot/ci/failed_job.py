@@ -101,6 +101,7 @@ def task_of(report: Report) -> Task:
         reported=report.failures,
         passed=report.passed,
         passed_first=report.passed_first,
+        seconds=report.seconds,
         seeds=tuple(report.seeds.items()),
         versions=report.versions,
     )

@@ -24,6 +24,9 @@ from selfdebug.sandbox.contract import Isolation
 from selfdebug.sandbox.languages.registry import framework_of
 from selfdebug.sandbox.runner.runner import TestRunner
 
+QUICK_SECONDS = 3
+"""A suite that CI ran in less is hardly slower than its red tests alone, and tells more."""
+
 
 def take_first_look(
     runner: TestRunner, here: Surroundings, task: Task, say: Callable[[str], None]
@@ -36,7 +39,7 @@ def take_first_look(
     is_confined = environment.isolation is not Isolation.NONE
     if not (is_about_tests and is_confined and framework_of(environment.recipe).lists_tests):
         return take_baseline(runner, here, task, say)
-    if named:
+    if named and (task.seconds is None or task.seconds >= QUICK_SECONDS):
         say(f"Running the {counted(len(named), 'failing test')} first")
         runner.expect(1)
         only = list(dict.fromkeys(_guessed_ids(named, environment.recipe.directory)))

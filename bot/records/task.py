@@ -95,6 +95,8 @@ class Task:
     """What CI's own report says passed on this tree, spelled likewise. It is not stored."""
     passed_first: int = 0
     """How many of those ran before the first failure."""
+    seconds: float | None = None
+    """How long CI's tests took, if its log says."""
     seeds: tuple[tuple[str, str], ...] = ()
     """The seeds that CI's log shows, by name."""
     versions: tuple[str, ...] = ()

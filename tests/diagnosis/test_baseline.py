@@ -39,7 +39,9 @@ def test_a_test_with_mixed_results_is_flaky_and_costs_nothing(repair, model, tmp
         """
     repo = make_repo(tmp_path, {"test_it.py": unsteady})
 
-    record = repair(repo, Task(reported=(Failure(test="test_it.py::test_unsteady", message=""),)))
+    reported = (Failure(test="test_it.py::test_unsteady", message=""),)
+
+    record = repair(repo, Task(reported=reported, seconds=0.02))
 
     assert (record.outcome, record.flaky) == ("flaky", ("test_it.py::test_unsteady",))
     assert model.requests == []

@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from selfdebug.bot.ci.logs.reader import read_log
 from selfdebug.bot.ci.test_names import spellings
 from selfdebug.bot.recorder import Observer
 from selfdebug.bot.records.task import Failure, Task
@@ -11,8 +12,10 @@ from selfdebug.bot.repair import projects
 from selfdebug.bot.repair.tools import SandboxTools
 from selfdebug.sandbox.runner.runner import TestRunner as Runner
 from tests.support.model import call, edit
+from tests.support.red_ci import ADD_TEST, failing, red_main
 from tests.support.repos import make_repo
 from tests.support.runs import BUG, FIX, RIGHT, STATS
+from tests.support.sweeps import FIX_ADD, ONE_BUG
 
 RED = "tests/test_stats.py::test_mean"
 LOGGED = Task(reported=(Failure(test=RED, message="assert 20.25 == 27"),))
@@ -166,6 +169,50 @@ def test_with_no_log_a_slow_suite_is_left_once_its_first_failure_repeats(
 
     assert ran[RED] == 2 and "tests/test_wait.py::test_slow[1]" not in ran
     assert (record.outcome, record.proof.passed_before) == ("fixed", 101)
+
+
+def slowly(log):
+    return log.replace("in 0.02s", "in 61.20s (0:01:01)")
+
+
+def test_a_slow_red_run_becomes_a_pull_request_after_a_first_look(
+    bot, github, model, executions, held_baseline
+):
+    def reply(prompt):
+        ran.update(executions)
+        held_baseline.set()
+        return FIX_ADD
+
+    ran, repo = {}, red_main(github, files=ONE_BUG | SIZES)
+    model.will_reply(reply)
+
+    handover = bot.run(repo, repo.fail_ci(slowly(failing(ADD_TEST))))
+
+    assert (ran, handover.outcome, len(repo.pulls)) == ({ADD_TEST: 2}, "fixed", 1)
+
+
+def test_a_red_run_that_the_whole_suite_shows_flaky_is_run_again(bot, github, model):
+    heals = "import calc\n\ndef test_a():\n    calc.add.__code__ = (lambda a, b: a + b).__code__\n"
+    repo = red_main(github, files=ONE_BUG | {"test_a.py": heals})
+    model.will_reply(FIX_ADD)
+
+    handover = bot.run(repo, repo.fail_ci(slowly(failing(ADD_TEST))))
+
+    assert (handover.outcome, handover.steps[0].kind, repo.pulls) == ("flaky", "rerun", [])
+
+
+@pytest.mark.parametrize(
+    ("totals", "seconds"),
+    [
+        ("=== 1 failed, 9 passed in 61.20s (0:01:01) ===", 61.2),
+        ("1 failed in 0.5 seconds\nRan 3 tests in 2.000s", 2.5),
+        ("", None),
+    ],
+)
+def test_a_log_says_how_long_its_tests_took(totals, seconds):
+    log = f"=== short test summary info ===\nFAILED {RED} - boom\n{totals}"
+
+    assert read_log(log.split("\n")).seconds == seconds
 
 
 @pytest.mark.parametrize(

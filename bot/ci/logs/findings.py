@@ -42,6 +42,8 @@ class Report:
     """In the order that they ran. Only a JUnit report says."""
     passed_first: int = 0
     """How many of those ran before the first failure."""
+    seconds: float | None = None
+    """How long the tests took, if a Python runner's log says."""
     flaky: tuple[str, ...] = ()
     """Tests that failed, then passed on a rerun."""
     trouble: Trouble | None = None

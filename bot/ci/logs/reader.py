@@ -194,6 +194,7 @@ _PYTHON = re.compile(r"(?:Successfully set ?up CPython \(|Using CPython |Python 
 _PYTHON_PATH = re.compile(r"/lib/python(\d\.\d+)/|[/\\]Python[/\\](\d\.\d+)\.")
 _COMMIT = re.compile(r"(?:commit |')?([0-9a-f]{40})'?")
 _MERGE = re.compile(r"HEAD is now at [0-9a-f]+ Merge ([0-9a-f]{40}) into ([0-9a-f]{40})")
+_TOOK = re.compile(r"(?:=* ?\d+ (?:failed|passed|error)|Ran \d).{0,200}? in (\d{1,6}\.\d{1,6}) ?s")
 _LAST_FAILED = re.compile(r" --(?:lf|last-failed)\b")
 _JOB_LINE = re.compile(
     "|".join(
@@ -362,6 +363,7 @@ class _Reader:
         step, tally = self._step, self._tally
         details = tally.failures[min(tests)].details if tests else ""
         path = _PYTHON_PATH.search(details)
+        totals = list(filter(None, map(_TOOK.match, step.output)))
         seeds = {name: value for name, value in step.env.items() if name == "PYTHONHASHSEED"}
         return Report(
             runner=tally.runner,
@@ -371,6 +373,7 @@ class _Reader:
             env=step.env,
             python=tally.python or (path and (path[1] or path[2])) or step.python or self._python,
             seeds=seeds | step.seeds,
+            seconds=sum(float(found[1]) for found in totals) if totals else None,
         )
 
     def report(self) -> Report:
