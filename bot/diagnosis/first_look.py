@@ -24,7 +24,7 @@ from selfdebug.sandbox.contract import Isolation
 from selfdebug.sandbox.languages.registry import framework_of
 from selfdebug.sandbox.runner.runner import TestRunner
 
-QUICK_SECONDS = 3
+QUICK_SECONDS = 1
 """A suite that CI ran in less is hardly slower than its red tests alone, and tells more."""
 
 
