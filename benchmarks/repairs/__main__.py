@@ -6,6 +6,7 @@ Results are saved after each case, and a second run does only what is missing.
 import argparse
 import json
 import os
+import re
 import subprocess
 import tempfile
 import time
@@ -33,6 +34,7 @@ def parse_arguments():
     add = parser.add_argument
     add("--repos", type=Path, metavar="FOLDER", help="red git repos, each with its NAME.diff")
     add("--corpus", type=Path, metavar="FOLDER", help="holds cases.jsonl and corpus.py")
+    add("--cases", default="", metavar="REGEX", help="only the corpus's cases whose id matches")
     add("--sandbox", choices=["docker", "bubblewrap"], default="docker")
     add("--out", type=Path, default=CACHE / "repairs.json", metavar="FILE")
     add("--docs", type=Path, metavar="FOLDER", help="rewrite the figures and the plot there")
@@ -96,7 +98,8 @@ def cases_of(arguments):
         return RedRepo(CACHE / "cases" / name, bug.real_fix)
 
     for name, bug in load_bugs(arguments.corpus.resolve()).items() if arguments.corpus else ():
-        yield "corpus", name, corpus_case, partial(laid_out, name, bug)
+        if re.search(arguments.cases, name):
+            yield "corpus", name, corpus_case, partial(laid_out, name, bug)
     yield "generated", f"{MANY_FILES:,} files", large_repo, lambda: None
 
 

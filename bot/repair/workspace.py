@@ -47,7 +47,7 @@ from selfdebug.sandbox.contract import Cancelled, SandboxError, SandboxOptions, 
 from selfdebug.sandbox.runner.warm_pool import WarmPool
 
 
-@dataclass
+@dataclass(eq=False)
 class NothingToRepair(Exception):
     """The whole baseline does not bear out the first look."""
 
