@@ -147,6 +147,9 @@ def _cut(pattern: re.Pattern[str], text: str) -> tuple[str, str]:
 # Takes a shell command apart into its checks and the rest.
 
 _RUNS_TESTS = re.compile(r"test|\b(?:tox|nox|jest|mocha|rspec)\b")
+_DOWNLOADS_OR_WRITES = re.compile(
+    r"\bpyright\b|--install-types|--write|--output|-report\b|--junit|[|>`]|\$\(| -[ow]\b"
+)
 _NEEDLESS = re.compile(r"git diff\b|echo [^>|]*+$|(?:source|\.) \S*/activate$|set -\w+( \w+)?$")
 
 
@@ -178,6 +181,24 @@ def split_checks(command: str) -> tuple[list[str], str]:
     last = next(text for text, _ in reversed(parts) if not _NEEDLESS.match(text))
     rest_matters |= not is_check(last) and not last.startswith("cd ")
     return checks, rest.rstrip().removesuffix("&&").rstrip(" ;") if rest_matters else ""
+
+
+def offline_linters(command: str) -> list[Call]:
+    """Its calls, if all are of Python linters that are installed and download nothing."""
+    calls = [call_in(text) for text, _ in steps_of(command)]
+    offline = [
+        call
+        for call in calls
+        if call and call.tool.package and call.typed == call.start
+        if not _DOWNLOADS_OR_WRITES.search(call.command)
+    ]
+    return offline if offline == calls else []
+
+
+def only_lints(command: str) -> bool:
+    """It only reads the tree, so no other step needs it."""
+    calls = offline_linters(command)
+    return bool(calls) and not any(call.may_write for call in calls)
 
 
 def last_call(command: str) -> tuple[str, Call | None]:

@@ -1,6 +1,5 @@
 """From a source tree and a recipe to an environment in which sandboxes can be opened."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -24,7 +23,7 @@ from selfdebug.sandbox.contract import (
 )
 from selfdebug.sandbox.folder import Folder, table
 from selfdebug.sandbox.install.access import open_access
-from selfdebug.sandbox.install.cache import READY, Cache, install_key, shelf_key
+from selfdebug.sandbox.install.cache import READY, Cache, expire, install_key, shelf_key
 from selfdebug.sandbox.install.index import Index, read_index
 from selfdebug.sandbox.install.shelf import OutOfDate, Shelf
 from selfdebug.sandbox.isolation.choice import open_launcher
@@ -222,7 +221,7 @@ class Preparation:
             folder = self.held.enter_context(self.cache.environment(key, build))
             facts = Facts.parse((folder / READY).read_bytes())
             if facts.had_outage:
-                os.utime(folder / READY, (0, 0))  # The next run tries again.
+                expire(folder)
         else:  # What its steps install names this run's folders.
             folder = files.make_folder(self.work / "job")
             facts = Facts.parse(self._build(stage, recipes, folder))

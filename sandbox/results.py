@@ -147,6 +147,8 @@ class RunOptions(TypedDict, total=False):
     """A suite of this many tests or more is only listed."""
     hurry: bool
     """Once a test has failed, the rest are only listed if they would take long."""
+    until_wanted: bool
+    """The same, once `Environment.want_baseline` has been called."""
 
 
 _SEVERITY = {Status.SKIPPED: 0, Status.PASSED: 1, Status.FAILED: 2}

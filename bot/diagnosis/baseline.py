@@ -43,7 +43,7 @@ from selfdebug.sandbox.results import (
     TestResult,
     merged_lines,
 )
-from selfdebug.sandbox.runner.runner import TestRunner
+from selfdebug.sandbox.runner.runner import WORTH_A_SANDBOX, TestRunner
 from selfdebug.sandbox.seeds import HASH, Seeds, is_seed, preceded, seeded
 
 # The first run. In a long suite, the tests that passed in CI are assumed to pass.
@@ -64,7 +64,12 @@ def first_run(runner: TestRunner, task: Task, *, whole: bool) -> SuiteRun:
         return seeded_run(runner, task, coverage=True)
     seconds = 0 if task.passed else LONG_SECONDS
     return seeded_run(
-        runner, task, coverage=not task.passed, run_seconds=seconds, most_tests=LONG_TESTS
+        runner,
+        task,
+        coverage=not task.passed,
+        run_seconds=seconds,
+        most_tests=LONG_TESTS,
+        until_wanted=True,
     )
 
 
@@ -227,6 +232,10 @@ class Baseline:
     @property
     def is_long(self) -> bool:
         return _is_long(self.suite)
+
+    @property
+    def sandboxes_for_proof(self) -> int:
+        return 2 if self.suite.seconds > WORTH_A_SANDBOX else 1
 
     def holding(self, runner: TestRunner) -> TestRunner:
         """The runner in which the red tests fail."""

@@ -1,7 +1,7 @@
 """Enough of the baseline to ask a programmer. The rest runs while the programmer thinks."""
 
 import posixpath
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,11 +16,12 @@ from selfdebug.bot.diagnosis.baseline import (
     targets,
 )
 from selfdebug.bot.diagnosis.reruns import Reruns
-from selfdebug.bot.diagnosis.same_red import Surroundings
+from selfdebug.bot.diagnosis.same_red import Surroundings, step_named
 from selfdebug.bot.errors import EnvironmentFault
 from selfdebug.bot.records.task import Failure, Task
 from selfdebug.bot.sanitize import counted
-from selfdebug.sandbox.contract import Isolation
+from selfdebug.bot.tree import SourceTree
+from selfdebug.sandbox.contract import Isolation, Recipe
 from selfdebug.sandbox.languages.registry import framework_of
 from selfdebug.sandbox.runner.runner import TestRunner
 
@@ -32,19 +33,19 @@ def take_first_look(
     runner: TestRunner, here: Surroundings, task: Task, say: Callable[[str], None]
 ) -> Baseline:
     """The whole baseline if that is quick, or if the failure does not plainly show without it."""
-    environment = runner.environment
-    named = [Failure(test=test, message="") for test in task.tests] or task.reported
-    is_about_tests = (named or not task.step) and not (task.issue or task.flaky or task.watched)
+    environment, framework = runner.environment, framework_of(runner.environment.recipe)
     # Unconfined runs share ports, so none may go on in the background.
-    is_confined = environment.isolation is not Isolation.NONE
-    if not (is_about_tests and is_confined and framework_of(environment.recipe).lists_tests):
+    if task.issue or task.flaky or task.watched or environment.isolation is Isolation.NONE:
         return take_baseline(runner, here, task, say)
-    if named and (task.seconds is None or task.seconds >= QUICK_SECONDS):
-        say(f"Running the {counted(len(named), 'failing test')} first")
-        runner.expect(1)
-        only = list(dict.fromkeys(_guessed_ids(named, environment.recipe.directory)))
-        traced = partial(seeded_run, task=task, only=only, coverage=True)
+    named = [Failure(test=test, message="") for test in task.tests] or task.reported
+    is_quick = task.seconds is not None and task.seconds < QUICK_SECONDS
+    only = _guessed_ids(named, environment.recipe, here.tree) if named else _red_step(task, runner)
+    if only and not is_quick:
+        say(f"Running the {counted(len(named), 'failing test') if named else 'red step'} first")
+        traced = partial(seeded_run, task=task, only=only, coverage=framework.coverage)
         first, again = runner.side_by_side(traced, lambda other: other.run({}, only))
+    elif (task.step and not named) or not framework.lists_tests:
+        return take_baseline(runner, here, task, say)
     else:
         announce(runner, say)
         first = seeded_run(runner, task, coverage=True, hurry=True)
@@ -62,11 +63,26 @@ def take_first_look(
     return take_baseline(runner, here, task, say)
 
 
-def _guessed_ids(named: Sequence[Failure], directory: str) -> Iterator[str]:
+def _guessed_ids(named: Sequence[Failure], recipe: Recipe, tree: SourceTree) -> list[str]:
     """Listing the suite's own ids would take as long as loading all of it."""
+    framework, ids = framework_of(recipe), list[str]()
     for failure in named:
-        for name in spellings(failure.test):
-            yield from (name, posixpath.join(directory, name))
+        if framework.lists_tests:
+            names = spellings(failure.test)
+            ids += (*names, *(posixpath.join(recipe.directory, name) for name in names))
+        elif guess := framework.guess_id(failure.test, recipe.directory, tree.paths):
+            ids.append(guess)
+        else:
+            return []
+    return list(dict.fromkeys(ids))
+
+
+def _red_step(task: Task, runner: TestRunner) -> list[str]:
+    """Only where it spares the wait for tests: a job's other checks may well need the same fix."""
+    environment = runner.environment
+    red = step_named(task.step, environment.recipe.steps)
+    testing = {step.id for step, seen in environment.steps if seen.processes}
+    return [red] if red and testing and red not in testing else []
 
 
 def _has_all(named: Sequence[Failure], tests: Collection[str]) -> bool:

@@ -13,7 +13,7 @@ from selfdebug.sandbox.runner.runner import TestRunner
 EXTRA_RUNS = 7
 SUITE_RERUNS = 2
 SAMPLE = 20
-_CLOSE_COMPANY = 20
+CLOSE_COMPANY = 20
 
 
 def apparent_breaks(
@@ -75,11 +75,11 @@ def blame(
     # The rest behave alike on both trees when alone, so only their company can tell.
     for _ in range(SUITE_RERUNS):
         if doubtful:
-            company = _company(doubtful, among) if among else None
-            patched = runner.run(changes, company)
+            order = company(doubtful, among) if among else None
+            patched = runner.run(changes, order)
             doubtful -= patched.passed
     if doubtful and (among or runner.seeds):
-        anyway |= _alike(doubtful, runner.run({}, company), patched)
+        anyway |= _alike(doubtful, runner.run({}, order), patched)
     return Blame(doubtful - anyway, anyway)
 
 
@@ -89,7 +89,7 @@ def _same_without_patch(
     """What passes in CI may fail here, for want of a network say."""
     alike = _alike(tests, runner.run({}, tests), patched)
     if failing := alike & patched.failed:
-        close = runner.run({}, _company(failing, patched, _CLOSE_COMPANY))
+        close = runner.run({}, company(failing, patched, CLOSE_COMPANY))
         alike -= failing - close.failed
     return alike
 
@@ -99,7 +99,7 @@ def _alike(tests: frozenset[str], one: SuiteRun, other: SuiteRun) -> frozenset[s
     return frozenset(t for t in ran if one.results[t].status is other.results[t].status)
 
 
-def _company(tests: frozenset[str], run: SuiteRun, most: int | None = None) -> InOrder:
+def company(tests: frozenset[str], run: SuiteRun, most: int | None = None) -> InOrder:
     """The tests, each after those that came before it."""
     order = list(dict.fromkeys([*run.results, *sorted(tests)]))
     places = [number for number, test in enumerate(order) if test in tests]

@@ -28,11 +28,13 @@ from selfdebug.bot.proof.guards.edit import edits_of
 from selfdebug.bot.proof.guards.protected import changes_examples
 from selfdebug.bot.proof.rejection import Rejection
 from selfdebug.bot.proof.suite import (
+    beside_checks,
     can_shard,
     likeliest_first,
     plan_shards,
     run_in_batches,
     run_in_shards,
+    separable_checks,
 )
 from selfdebug.bot.records.run import Proof
 from selfdebug.bot.records.task import Task
@@ -40,7 +42,7 @@ from selfdebug.bot.sanitize import counted
 from selfdebug.sandbox.contract import Changes, SandboxError
 from selfdebug.sandbox.languages.registry import framework_of
 from selfdebug.sandbox.results import Status, SuiteRun, joined, tests_in
-from selfdebug.sandbox.runner.runner import WORTH_A_SANDBOX, Run, TestRunner
+from selfdebug.sandbox.runner.runner import Run, TestRunner
 from selfdebug.sandbox.seeds import XDIST, Seeds
 
 HUNK_TESTS = 30
@@ -101,6 +103,8 @@ class Plan:
     """Those that CI's other jobs leave."""
     ahead: Future[SuiteRun] | None
     """The suite with this very patch, begun in a fresh sandbox."""
+    quick_check: Callable[[], Rejection | None] | None = None
+    """Runs beside the suite, and may spare the wait for it."""
 
 
 def prove(red: Reproduction, patch: Patch, fixed: Group, plan: Plan) -> Proven | Rejection:
@@ -110,7 +114,7 @@ def prove(red: Reproduction, patch: Patch, fixed: Group, plan: Plan) -> Proven |
     red.meter.say(f"Proving it in a fresh sandbox: {extent}, and {RUNS} green runs")
     with ExitStack() as held:
         runner, second = held.enter_context(red.runner.fresh()), None
-        if prover.has_room and red.baseline.suite.seconds > WORTH_A_SANDBOX:
+        if prover.has_room and red.baseline.sandboxes_for_proof > 1:
             with suppress(SandboxError):
                 second = held.enter_context(red.runner.fresh())
         if second:
@@ -125,6 +129,8 @@ def prove(red: Reproduction, patch: Patch, fixed: Group, plan: Plan) -> Proven |
 
         if not is_lost() and (unsteady := prover.repeat(fixed, runner)):
             return unsteady
+        if not is_lost() and plan.quick_check and (broken := plan.quick_check()):
+            return broken
         needed, uncovered = _undo_hunks(red, prover, patch, fixed, is_lost)
         comparison = Comparison()
         with suppress(SandboxError):  # It only raises doubts, so it may not cost a proven patch.
@@ -203,7 +209,13 @@ class _Prover:
         """By the whole suite."""
         changes, before = self._changes, self.baseline.suite
         breaks = _Breaks(runner, changes, self.baseline)
-        suite = self._sooner(fixed, runner) or self._run_suite(breaks, runner)
+        checks = self._separable_checks()
+        cores = self._plan.cores - bool(checks)
+
+        def run_rest(own: TestRunner) -> SuiteRun:
+            return self._in_shards(fixed, own, cores) or self._run_suite(breaks, own)
+
+        suite = self._ahead(runner) or beside_checks(runner, changes, checks, run_rest)
         if breaks.broken:
             return rejection.regressed(suite, breaks.broken)
         if suite.unrun and not_green(suite, fixed):
@@ -219,15 +231,24 @@ class _Prover:
         worse = ends_worse(before, suite, other_steps=not may_fall_short)
         return worse or self._proven(changes, fixed, suite, breaks)
 
-    def _sooner(self, fixed: Group, runner: TestRunner) -> SuiteRun | None:
-        """A run that began early, or one in shards; None if a plain run could end otherwise."""
+    def _ahead(self, runner: TestRunner) -> SuiteRun | None:
+        """The run that began early; None if a plain run could end otherwise."""
+        if not self._plan.ahead:
+            return None
+        suite = self._plan.ahead.result()
+        # Only the baseline shows which steps cannot run again, and this run did not know.
+        is_unfair = runner.environment.runs_once and (suite.exit_code or not suite.complete)
+        return None if suite.out_of_time or is_unfair else suite
+
+    def _separable_checks(self) -> frozenset[str]:
+        if self._plan.cores < 2 or not self.has_room or self._budget:
+            return frozenset()
+        return separable_checks(self.runner.environment, self.baseline.suite)
+
+    def _in_shards(self, fixed: Group, runner: TestRunner, cores: int) -> SuiteRun | None:
+        """None if a plain run could end otherwise."""
         before = self.baseline.suite
-        if self._plan.ahead:
-            suite = self._plan.ahead.result()
-            # Only the baseline shows which steps cannot run again, and this run did not know.
-            is_unfair = runner.environment.runs_once and (suite.exit_code or not suite.complete)
-            return None if suite.out_of_time or is_unfair else suite
-        if not (shards := self._shards()):
+        if not (shards := self._shards(cores)):
             return None
         try:
             suite = run_in_shards(runner, self._changes, shards)
@@ -235,7 +256,7 @@ class _Prover:
             return None
         still_red = before.failed.difference(test.id for test in fixed)
         is_clean = suite.complete and (still_red or not suite.exit_code)
-        differs = apparent_breaks(before, suite) or not_green(suite, fixed)
+        differs = (apparent_breaks(before, suite) - runner.elsewhere) or not_green(suite, fixed)
         is_alike = suite.failed == still_red and not (differs or suite.other_step_failed)
         return suite if is_clean and is_alike else None
 
@@ -268,17 +289,20 @@ class _Prover:
         self._is_split = True
         return run_in_batches(runner, changes, first, self._budget, is_broken if may_stop else None)
 
-    def _shards(self) -> list[set[str]]:
+    def _shards(self, cores: int) -> list[set[str]]:
         baseline, before = self.baseline, self.baseline.suite
         # Only a traced baseline says which tests reach the patch, and an order must stay whole.
         is_unfit = baseline.from_ci or baseline.order_dependent or before.reorderers or self._budget
         if is_unfit or self._has_threshold or not self.has_room:
             return []
-        affected = affected_tests(self._changes, self.bug, baseline)
-        if affected is None or not can_shard(self.runner.environment):
+        if self._affected is None or not can_shard(self.runner.environment):
             return []
         unseen = before.results.keys() - before.passed  # What is red or skipped may go further.
-        return plan_shards(before, {*affected, *unseen}, self._plan.cores)
+        return plan_shards(before, {*self._affected, *unseen}, cores)
+
+    @cached_property
+    def _affected(self) -> list[str] | None:
+        return affected_tests(self._changes, self.bug, self.baseline)
 
     @cached_property
     def _has_threshold(self) -> bool:
@@ -296,8 +320,7 @@ class _Prover:
     def _likely(self) -> list[str]:
         """The tests that the patch may well break, the likeliest first."""
         changes, results = self._changes, self.baseline.suite.results
-        affected = affected_tests(changes, self.bug, self.baseline)
-        if affected is None:
+        if (affected := self._affected) is None:
             reach = self.bug.coverage.items()
             affected = [test for test, lines in reach if not changes.keys().isdisjoint(lines)]
         # A test that was never traced is likelier than the rest only if it imports the change.

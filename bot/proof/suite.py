@@ -1,23 +1,31 @@
-"""Runs a whole suite in other ways than as one command: in batches, or in shards."""
+"""Runs a whole suite in other ways than as one command: in batches, or side by side."""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from itertools import dropwhile
+from typing import Unpack
 
 from selfdebug.bot.background import background
-from selfdebug.sandbox.contract import Changes
+from selfdebug.sandbox.checks import only_lints
+from selfdebug.sandbox.contract import Changes, SandboxError
 from selfdebug.sandbox.job.environment import Environment
-from selfdebug.sandbox.job.steps import OWN_TEST
-from selfdebug.sandbox.results import SuiteRun, joined
+from selfdebug.sandbox.job.steps import OWN_CHECK, OWN_TEST
+from selfdebug.sandbox.results import RunOptions, SuiteRun, joined
 from selfdebug.sandbox.runner.runner import TestRunner
 
 
-def run_afresh(runner: TestRunner, changes: Changes) -> SuiteRun:
+def run_afresh(
+    runner: TestRunner,
+    changes: Changes,
+    only: Collection[str] | None = None,
+    **options: Unpack[RunOptions],
+) -> SuiteRun:
     with runner.fresh() as own:
-        return own.run(changes)
+        return own.run(changes, only, **options)
 
 
 # In batches, for a suite that may not fit in one command's time limit, or in the user's budget.
@@ -126,14 +134,9 @@ def can_shard(job: Environment) -> bool:
 def run_in_shards(runner: TestRunner, changes: Changes, shards: Sequence[set[str]]) -> SuiteRun:
     """Each leaves out the others' tests, so that new ones run too."""
     first, *rest = (set[str]().union(*shards) - shard for shard in shards)
-
-    def run(skip: set[str]) -> SuiteRun:
-        with runner.fresh() as own:
-            return own.run(changes, skip=skip, is_shard=True)
-
     runner.expect(len(rest))
     with background(len(rest)) as pool:
-        others = [pool.submit(run, skip) for skip in rest]
+        others = [pool.submit(run_afresh, runner, changes, skip=s, is_shard=True) for s in rest]
         parts = [
             runner.run(changes, skip=first, is_shard=True),
             *(other.result() for other in others),
@@ -143,3 +146,35 @@ def run_in_shards(runner: TestRunner, changes: Changes, shards: Sequence[set[str
     suite = reduce(joined, parts)
     doubtful = {name: skipped[name] for name in suite.passed.intersection(skipped)}
     return replace(suite, results={**suite.results, **doubtful})
+
+
+# Linters beside the tests.
+
+
+def separable_checks(job: Environment, before: SuiteRun) -> frozenset[str]:
+    """Those that were green, and that neither need the tests nor serve them; if that pays."""
+    checks = before.passed.intersection(
+        step.id
+        for step in job.written
+        if only_lints(step.script) or (job.venv and step.origin == OWN_CHECK)
+    )
+    seconds = sum(before.results[check].seconds for check in checks)
+    return checks if min(seconds, before.seconds - seconds) >= WORTH_A_SHARD else frozenset()
+
+
+def beside_checks(
+    runner: TestRunner,
+    changes: Changes,
+    checks: frozenset[str],
+    run_rest: Callable[[TestRunner], SuiteRun],
+) -> SuiteRun:
+    """Load may fail a check, so any that does not pass runs again when the rest is done."""
+    if not checks:
+        return run_rest(runner)
+    with background(1, may_stop=True) as pool:
+        begun = pool.submit(run_afresh, runner, changes, checks)
+        rest = run_rest(replace(runner, elsewhere=checks))
+        with suppress(SandboxError):
+            if checks <= begun.result().passed:
+                return joined(begun.result(), rest)
+    return joined(runner.run(changes, checks), rest)

@@ -1,10 +1,10 @@
 """Accepts or rejects a patch: the guards, then a quick check, then the proof. Cheapest first."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 
 from selfdebug.bot.background import background
 from selfdebug.bot.config import Config
@@ -30,7 +30,6 @@ from selfdebug.bot.sanitize import single_line
 from selfdebug.sandbox.contract import Changes
 from selfdebug.sandbox.results import InOrder, SuiteRun, joined
 from selfdebug.sandbox.runner.rebuilds import RebuildFailed
-from selfdebug.sandbox.runner.runner import WORTH_A_SANDBOX
 from selfdebug.sandbox.runner.warm_pool import Job
 
 AFFECTED_SHARE = 0.2
@@ -131,6 +130,7 @@ class Verifier:
         return self._diff(patch), outcome.summary if isinstance(outcome, Rejection) else ""
 
     def objection_to_fixers(self, changes: Changes) -> str:
+        self._red = self._red.settled
         refusal = self._refusal(Patch(changes=changes, explanation="", author=Author.FIXERS))
         return refusal.summary if refusal else ""
 
@@ -202,7 +202,11 @@ class Verifier:
         is_first, self._is_first = self._is_first, False
         baseline = self._red.baseline
         is_short = baseline.suite.seconds < SHORT_SECONDS and not baseline.is_long
-        if is_first and len(patches) == 1 and is_short:
+        is_alone, beside = is_first and len(patches) == 1, None
+        if is_alone and self._proves_at_once(patches[0]):
+            checked: list[Group | Rejection] = [self._red.bug.failures[0]]
+            beside = None if is_short else partial(self._quick_regression, patches[0].changes)
+        elif is_alone and is_short:
             # The warm runner pays only from its second patch, and the proof is soon done.
             checked = [self._fixed(self._red.runner.run(patches[0].changes, self._red_tests()))]
         else:
@@ -215,11 +219,17 @@ class Verifier:
             result: Group | Proven | Rejection = checked[index]
             if isinstance(result, tuple):
                 is_done = any(isinstance(other, Proven) for other in results.values())
-                result = _NOT_NEEDED if is_done else self._prove(patches[index], result)
+                result = _NOT_NEEDED if is_done else self._prove(patches[index], result, beside)
             if isinstance(result, Rejection):
                 self.remember(result)
             results[index] = result
         return [Ruling(patch, diffs[n], results[n]) for n, patch in enumerate(patches)]
+
+    def _proves_at_once(self, patch: Patch) -> bool:
+        """The proof runs the red tests beside its suite. With one cause, all of them must pass."""
+        red = self._red
+        is_beside = red.runner.has_room_for(patch.changes) and red.baseline.sandboxes_for_proof > 1
+        return is_beside and len(red.bug.failures) == 1
 
     def _with_layout_mended(self, ruling: Ruling) -> Ruling:
         """A patch that displeases only a formatter, in any job, need not go back to its author."""
@@ -255,19 +265,33 @@ class Verifier:
             verdicts[index] = self._regression(changes, tests, run) or verdicts[index]
         return verdicts
 
-    def _prove(self, patch: Patch, fixed: Group) -> Proven | Rejection:
+    def _quick_regression(self, changes: Changes) -> Rejection | None:
+        if not (tests := self._affected(changes)):
+            return None
+        [run] = self._run_warm([(changes, tests)], fail_fast=True)
+        return self._regression(changes, tests, run)
+
+    def _prove(
+        self, patch: Patch, fixed: Group, quick_check: Callable[[], Rejection | None] | None
+    ) -> Proven | Rejection:
         red, ahead = self._red, self._run_ahead_of(patch)
-        with self._others.running({**red.runner.issue_test, **patch.changes}) as cores:
-            plan = Plan(vetoes=list(self._vetoes), budget=self._budget, cores=cores, ahead=ahead)
+        with self._others.running({**red.runner.issue_test, **patch.changes}) as begun:
+            plan = Plan(
+                vetoes=list(self._vetoes),
+                budget=self._budget,
+                cores=begun.cores_left,
+                ahead=ahead,
+                quick_check=quick_check,
+            )
             proven = prove(red, patch, fixed, plan)
             proven = proven if isinstance(proven, Rejection) else prove_steady(red, proven)
-            result = proven if isinstance(proven, Rejection) else self._others.prove(proven)
+            result = proven if isinstance(proven, Rejection) else self._others.prove(proven, begun)
         if isinstance(result, Proven):
             self._proven.append((patch.changes, result))
         return result
 
     def _expect_proof(self) -> None:
-        self._red.runner.expect(2 if self._red.baseline.suite.seconds > WORTH_A_SANDBOX else 1)
+        self._red.runner.expect(self._red.baseline.sandboxes_for_proof)
 
     def _red_tests(self) -> list[str] | None:
         return self._red.baseline.selection(t for group in self._red.bug.failures for t in group)

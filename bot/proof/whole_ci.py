@@ -3,17 +3,19 @@
 import math
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from threading import Lock, Semaphore
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from selfdebug.bot.background import background, is_called_off
 from selfdebug.bot.config import Config
 from selfdebug.bot.diagnosis.baseline import Baseline, work_left
 from selfdebug.bot.diagnosis.same_red import Surroundings, cause_of, may_be_real, shown
 from selfdebug.bot.proof import rejection
-from selfdebug.bot.proof.breaks import apparent_breaks, confirm_breaks
+from selfdebug.bot.proof.breaks import CLOSE_COMPANY, apparent_breaks, company, confirm_breaks
 from selfdebug.bot.proof.proof import Proven, ends_worse
 from selfdebug.bot.proof.rejection import Rejection
 from selfdebug.bot.proof.step_fixers import StepFixers
@@ -28,6 +30,12 @@ from selfdebug.sandbox.runner.runner import MOST_AT_ONCE, TestRunner, usable_cor
 T = TypeVar("T")
 
 _NO_TIME = "`budget.proof_seconds` ran out"
+
+
+class _Compared(NamedTuple):
+    after: SuiteRun
+    is_green: bool
+    """All of it passes, and it has lost nothing."""
 
 
 class Job(Protocol):
@@ -57,6 +65,23 @@ class Job(Protocol):
     def stands_for_its_job(self) -> bool: ...
 
 
+class Begun:
+    """Other jobs, with the patch, beside the red job's proof. That keeps one core to itself."""
+
+    def __init__(self, threads: int, jobs: int) -> None:
+        self.cores_left = max(1, threads - jobs)
+        self._turns, self._deadline = Semaphore(threads - 1), math.inf
+        self.runs: dict[Job, Future[_Compared | None]] = {}
+
+    def in_turn(self, run: Callable[[], _Compared | None]) -> _Compared | None:
+        with self._turns:
+            return None if time.monotonic() > self._deadline else run()
+
+    def release(self, cores: int, deadline: float) -> None:
+        self._deadline = deadline
+        self._turns.release(cores)
+
+
 class WholeCI:
     def __init__(
         self,
@@ -78,11 +103,7 @@ class WholeCI:
         self._cannot_run: dict[Job, SandboxError] = {}
         self._compared: set[Job] = set()
         """These are run without the patch too."""
-        self._red_runs: dict[Job, SuiteRun] = {}
-        """With the patch under proof, from beside other work."""
         self._building = {job: Lock() for job in self._unseen}
-        self._greens: Callable[[], dict[Job, SuiteRun | None]] = dict
-        """Waits for the runs that `running` has begun."""
         self._objector = home
         """The job that turned the last patch down."""
 
@@ -95,57 +116,43 @@ class WholeCI:
             yield
 
     @contextmanager
-    def running(self, changes: Changes) -> Iterator[int]:
-        """Begins the other jobs, beside the red job's proof. Yields the cores that are left for it.
-
-        Load may fail a test, so such a run counts only if it fails no more than the unpatched job.
-        """
+    def running(self, changes: Changes) -> Iterator[Begun]:
+        """Load may fail a test, so such a run counts only if the unpatched job fails the same."""
         jobs, threads = self._unseen, self._threads
-        cores, budget = Semaphore(threads - 1), self._home.config.budget.proof_seconds
-        deadline, self._red_runs = math.inf, {}
-
-        def run(job: Job) -> SuiteRun | None:
-            with cores:
-                return None if time.monotonic() > deadline else self._still_green(job, changes)
-
-        def greens() -> dict[Job, SuiteRun | None]:
-            nonlocal deadline
-            deadline = time.monotonic() + (budget or math.inf)
-            cores.release()
-            found = {}
-            for job, future in runs.items():
-                job.say(f"Running CI's job {job.name}")
-                found[job] = future.result()
-            return found
-
+        begun = Begun(threads, len(jobs))
         with background(threads, may_stop=True) as pool:
-            runs, self._greens = {job: pool.submit(run, job) for job in jobs}, greens
+            for job in jobs:
+                begun.runs[job] = pool.submit(begun.in_turn, partial(self._compare, job, changes))
             try:
-                yield max(1, threads - len(jobs))
+                yield begun
             finally:
-                deadline, self._greens = -math.inf, dict
-                cores.release(threads)
+                begun.release(threads, -math.inf)
 
-    def prove(self, proven: Proven) -> Proven | Rejection:
+    def prove(self, proven: Proven, begun: Begun) -> Proven | Rejection:
         if isinstance(result := self._rest_of_job(proven), Rejection):
             return result
         projects = self._touched_by(proven.changes)
         deadline = time.monotonic() + (self._home.config.budget.proof_seconds or math.inf)
-        greens, unrun = self._greens(), []
+        begun.release(1, deadline)
+        seen, unrun = {}, []
+        for job, run in begun.runs.items():
+            job.say(f"Running CI's job {job.name}")
+            seen[job] = run.result()
         for other in (*projects, *self._jobs):
             if isinstance(other, JobResult):
                 result = _listing(result, other)
                 continue
             folder = (other.config.directory or ".") if other in projects else ""
             title = f"the project {folder}" if folder else f"CI's job {other.name}"
-            if green := greens.get(other):
-                result = _listing(_counting(result, green), result_of(other, green, ()))
+            after, is_green = seen.get(other) or (None, False)
+            if after and is_green:
+                result = _listing(_counting(result, after), result_of(other, after, ()))
             elif time.monotonic() > deadline:
                 unrun.append(folder or other.name)
                 left = JobResult(other.name, False, _NO_TIME)
                 result = result if folder else _listing(result, left)
             else:
-                result = self._keep_green(other, title, folder, result)
+                result = self._keep_green(other, title, folder, result, after)
             if isinstance(result, Rejection):
                 self._objector = other
                 summary = single_line(f"in {title}, {result.summary}")
@@ -225,16 +232,22 @@ class WholeCI:
             "does not get from your shell; set `env` in .github/selfdebug.yml.",
         )
 
-    def _keep_green(self, job: Job, title: str, folder: str, proven: Proven) -> Proven | Rejection:
-        """Runs it without the patch and with it. A project has a `folder`, and a job has none."""
-        before = self._unless_broken(job, lambda: self._unpatched(job, title))
+    def _keep_green(
+        self, job: Job, title: str, folder: str, proven: Proven, after: SuiteRun | None
+    ) -> Proven | Rejection:
+        """Runs it without the patch and with it. A project has a `folder`, and a job has none.
+
+        `after` is a run with the patch from beside other work.
+        """
+        before = self._unless_broken(
+            job, lambda: (after and _red_alike(job, after)) or self._unpatched(job, title)
+        )
         if isinstance(before, SandboxError):
             # A job is left to CI. Nothing says that CI tests a project.
             return _unproven(proven, job, title, folder, before, is_doubt=bool(folder))
         changes = proven.changes
         try:
             with job.runner.fresh() as runner:
-                after = self._red_runs.get(job)
                 if not after or after.failed != before.failed:
                     after = runner.run(changes)
                 suspects = apparent_breaks(before, after)
@@ -296,22 +309,19 @@ class WholeCI:
         finally:
             self._building[job].release()
 
-    def _still_green(self, job: Job, changes: Changes) -> SuiteRun | None:
-        """The run with the patch, if all of it passes and it has lost nothing.
-
-        Without the patch, only what has not just passed needs to run.
-        """
+    def _compare(self, job: Job, changes: Changes) -> _Compared | None:
+        """None if that tells nothing. Without the patch, only what has not just passed is run."""
         if isinstance(first := self._first_run(job), SandboxError):
             return None
         with suppress(SandboxError), job.runner.fresh() as runner:
             after = runner.run(changes)
-            if after.complete and not (after.failed or after.exit_code):
+            if after.complete and after.failed:
+                return _Compared(after, is_green=False)
+            if after.complete and not after.exit_code:
                 rest = first or _besides(after.passed, job)
                 # A command that fails may have stopped short of tests that the patch removes.
-                is_whole = rest.complete and not rest.exit_code
-                return after if is_whole and rest.passed <= after.passed else None
-            if after.complete and after.failed:
-                self._red_runs[job] = after
+                if rest.complete and not rest.exit_code and rest.passed <= after.passed:
+                    return _Compared(after, is_green=True)
         return None
 
     def _unpatched(self, job: Job, title: str) -> SuiteRun:
@@ -338,6 +348,23 @@ def _besides(passed: Collection[str], job: Job) -> SuiteRun:
     """The job without the patch and, where its runner can leave tests out, without these."""
     can_skip = framework_of(job.runner.environment.recipe).lists_tests
     return job.runner.run({}, skip=passed) if can_skip else job.unpatched
+
+
+def _red_alike(job: Job, after: SuiteRun) -> SuiteRun | None:
+    """The job without the patch, if just the same tests fail, and in the same way.
+
+    They run in their files and after their neighbours. What else passed with the patch is presumed.
+    """
+    if after.other_step_failed or any(test.check for test in after.failures):
+        return None
+    files = {test.path for test in after.failures}
+    near = {*company(after.failed, after, CLOSE_COMPANY)}
+    near |= {test.id for test in after.results.values() if test.check or test.path in files}
+    rest = _besides(after.passed - near, job)
+    old, new = ({(t.id, t.kind, t.frames[-1:]) for t in run.failures} for run in (rest, after))
+    if not rest.complete or old != new:
+        return None
+    return replace(rest, results={**after.results, **rest.results})
 
 
 def _unproven(

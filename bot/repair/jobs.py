@@ -87,7 +87,7 @@ class Jobs:
     def project_for(self, task: Task, *, early: bool = False) -> Project:
         """The first in which the task finds something red; if `early`, at a first look."""
         try:
-            home = self.projects.project_for(task)
+            home = self.projects.project_for(task, early=early)
             if (early and home.first_look(task)) or task.issue:
                 return home
             if targets(task, home.baseline(task)):

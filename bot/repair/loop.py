@@ -79,10 +79,10 @@ def repair(
             return recorder.finish(*nothing_to_repair(red.bug.task, baseline))
         resources.enter_context(closing(red.warm))  # Sandboxes that stay open for quick checks.
         others = workspace.other_projects(task)
-        verifier = Verifier(red, policy, config, others)
 
         # What costs no token comes first: the repo's own fixers, then a look at its history.
-        tidied = fixers_patch(red, verifier.objection_to_fixers, defaults=config.fixers is None)
+        verifier = Verifier(red, policy, config, others)
+        tidied = _fixers_patch(red, verifier, config)
         begun = _offer(tidied, verifier, recorder) if tidied else None
         if begun:
             if not begun.proven.next_red:
@@ -120,6 +120,12 @@ def repair(
             return record_patch(recorder, red, passed)
         _give_up(recorder, red, ending)
     return recorder.record
+
+
+def _fixers_patch(red: Reproduction, verifier: Verifier, config: Config) -> Patch | None:
+    patch = fixers_patch(red, verifier.objection_to_fixers, defaults=config.fixers is None)
+    # They may mend later steps too, which a first look has not seen.
+    return _fixers_patch(red.settled, verifier, config) if patch and red.rest else patch
 
 
 def _keep(checkpoints: Checkpoints | None, best: Passed | None) -> None:

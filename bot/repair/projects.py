@@ -155,6 +155,8 @@ class Project:
         self._no_services = prepared.no_services
         rebuilds = enter(closing(Rebuilds(self.source, recipe, options, environment)))
         spares = enter(closing(SandboxPool(environment))) if can_spare(environment) else None
+        if spares:
+            spares.stock(1)  # A rerun or the patch will want one.
         runner = TestRunner(environment, enter(environment.open()), rebuilds, spares=spares)
         if spares:
             # They then close beside the runner's sandbox, and not after it.
@@ -223,12 +225,12 @@ class Projects:
         ran = (project for project in self.searched if project.has_baseline)
         return [project for project in ran if project.config.directory not in self._errors]
 
-    def project_for(self, task: Task) -> Project:
-        """The first in which the task finds something red."""
+    def project_for(self, task: Task, *, early: bool = False) -> Project:
+        """The first in which the task finds something red; if `early`, at a first look."""
         concerned = self._concerned(task)
         if len(concerned) == 1 or task.issue:
             return concerned[0]
-        for project, baseline in self._baselines(concerned, task):
+        for project, baseline in self._baselines(concerned, task, early=early):
             if targets(task, baseline):
                 return project
         if errors := self._errors_of(concerned):
@@ -258,7 +260,7 @@ class Projects:
         return [p for p in others if any(is_within(path, u) for path in changes for u in p.uses)]
 
     def _baselines(
-        self, projects: Sequence[Project], task: Task
+        self, projects: Sequence[Project], task: Task, *, early: bool = False
     ) -> Iterator[tuple[Project, Baseline]]:
         for project in projects:
             folder = project.config.directory
@@ -268,7 +270,8 @@ class Projects:
             if not project.has_baseline:
                 project.say(name)
             try:
-                yield project, project.baseline(task)
+                look = project.first_look(task) if early else None
+                yield project, look[1] if look else project.baseline(task)
             except (SandboxError, EnvironmentFault) as error:
                 if error.retryable:  # An outage says nothing about this project.
                     raise

@@ -4,6 +4,7 @@ import errno
 import tempfile
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
@@ -151,8 +152,12 @@ class Workspace:
     @cached_property
     def secrets(self) -> tuple[str, ...]:
         """The values to mask: the operator's, and those that the repo's files hold."""
-        left_out = (self._root / path for path in self.snapshot.left_out)
-        return (*self.settings.secrets, *secret_values(self.snapshot.tree, left_out))
+        snapshot = self.snapshot
+        left_out = (self._root / path for path in snapshot.left_out)
+        with ThreadPoolExecutor(1, "history") as pool:
+            # Git can copy it meanwhile. If that fails, it fails again where it is needed.
+            pool.submit(lambda: snapshot.history)
+            return (*self.settings.secrets, *secret_values(snapshot.tree, left_out))
 
     def first_look(self, task: Task) -> Baseline | None:
         """A part of the baseline in which the task's tests are red; None if the whole is known."""
@@ -181,12 +186,19 @@ class Workspace:
         asked, part = look
         early = self._reproduction(project, part, task, recorder)
         held = meanwhile.enter_context(ExitStack())
-        running = held.enter_context(background(1, may_stop=True)).submit(project.baseline, asked)
+
+        def finish_baseline() -> Baseline:
+            baseline = project.baseline(asked)
+            project.runner.expect(baseline.sandboxes_for_proof)
+            return baseline
+
+        running = held.enter_context(background(1, may_stop=True)).submit(finish_baseline)
 
         @cache
         def settle() -> Reproduction:
             if not running.done():
                 recorder.say("Waiting for the rest of the tests without the patch")
+                early.runner.environment.want_baseline()
             with recorder.off_the_clock():
                 baseline = running.result()
             # The caller may have narrowed the task to what the first look showed.
@@ -292,6 +304,7 @@ class Workspace:
         return self._built[amendment.as_config]
 
     def _lay_out(self, config: Config) -> Jobs:
+        mask = partial(redact, secrets=self.secrets)
         source = Source(
             folder=self.snapshot.folder,
             origin=self._root if self._own_checkout else None,
@@ -309,8 +322,8 @@ class Workspace:
             index_credentials=self.settings.index_credentials,
             limits=self.config.sandbox_limits,
             cancelled=lambda: is_called_off() or self._observer.cancelled(),
-            say=self._say,
-            on_warning=self._warn,
+            say=lambda message: self._observer.say(mask(message)),
+            on_warning=lambda message: self._observer.warn(mask(message)),
         )
         tree = self.snapshot.tree
         make = partial(
@@ -347,12 +360,6 @@ class Workspace:
         if not is_in_background():
             self._step = message
             self._watcher.say(message)
-
-    def _say(self, message: str) -> None:
-        self._observer.say(redact(message, self.secrets))
-
-    def _warn(self, message: str) -> None:
-        self._observer.warn(redact(message, self.secrets))
 
 
 def _tests_named(names: Sequence[str], baseline: Baseline) -> tuple[str, ...]:

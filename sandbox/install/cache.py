@@ -7,6 +7,7 @@ a killed process leaves behind is removed by the next run.
 import fcntl
 import hashlib
 import json
+import os
 import re
 import stat
 import tempfile
@@ -15,8 +16,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
+from selfdebug.sandbox.checks import offline_linters
 from selfdebug.sandbox.contract import Cancelled, Recipe, Source
 from selfdebug.sandbox.files import is_ignored, locked, remove_tree, temporary_folder, walk
+from selfdebug.sandbox.languages.python.tests import is_one_runner
 from selfdebug.sandbox.seeds import HASH
 from selfdebug.sandbox.stage import LOCALE, Stage
 
@@ -106,6 +109,11 @@ class Cache:
                     remove_tree(claim)
 
 
+def expire(folder: Path) -> None:
+    """Whoever holds it keeps it, and the next to ask builds another."""
+    os.utime(folder / READY, (0, 0))
+
+
 def _age(folder: Path) -> float:
     try:
         return time.time() - (folder / READY).stat().st_mtime
@@ -119,18 +127,23 @@ _INSTALLS_NOTHING = re.compile(r"(?<!setup)(?<!noxfile)\.py$|\.(?:md|rst)$")
 
 
 def shelf_key(stage: Stage, source: Source, recipe: Recipe) -> str:
-    """The same for a job at every commit of a branch that installs the same."""
+    """The same for every job and commit of a branch that installs the same."""
     trust = [source.cache_scope, source.branch_scope, stage.options.index_credentials]
-    steps = [(step.script, step.directory) for step in recipe.steps]
+    own = [step for step in recipe.steps if step.script and not step.skip]
+    if stage.kit.language.virtualenv:
+        own = [s for s in own if not (offline_linters(s.script) or is_one_runner(s.script))]
+    steps = [(step.script, step.directory) for step in own]
     facts = [FORMAT, *trust, steps, stage.image, repr(stage.kit.tools), dict(recipe.toolchains)]
     if stage.kit.language.virtualenv:
         # A package stays installed though nothing asks for it any more, and any setting may ask.
-        scripts = "\n".join(step.script for step in recipe.steps)
-        settings = _digests(source, lambda name: not _INSTALLS_NOTHING.search(name))
-        named = _digests(source, lambda name: PurePosixPath(name).name in scripts)
-        env = [{**recipe.env, **step.env, HASH: ""} for step in recipe.steps]
+        scripts = "\n".join(step.script for step in own)
+        settings = _digests(
+            source, lambda n: not _INSTALLS_NOTHING.search(n) or PurePosixPath(n).name in scripts
+        )
+        unread = {HASH: ""} | ({} if "GITHUB_JOB" in scripts else {"GITHUB_JOB": ""})
+        env = [{**recipe.env, **step.env, **unread} for step in own]
         day = recipe.date.partition("T")[0]
-        facts += [settings, named, env, day, stage.interpreter.version, dict(stage.pythons)]
+        facts += [settings, env, day, stage.interpreter.version, dict(stage.pythons)]
     return _key(facts)
 
 

@@ -1,9 +1,8 @@
-"""What a job's commits on one branch share: other people's packages, and builds of them.
+"""What a branch's commits and jobs share: other people's packages, and builds of them.
 
 Every step still runs, and its tools still look at every package. They only find the work done.
 """
 
-import os
 import shutil
 import stat
 from collections.abc import Callable, Iterable
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from selfdebug.sandbox import files
-from selfdebug.sandbox.install.cache import READY
+from selfdebug.sandbox.install.cache import expire
 
 
 class OutOfDate(Exception):
@@ -37,7 +36,7 @@ class Shelf:
     def require_current(self, newer: Iterable[str] | None) -> None:
         """An installer that finds a package in place does not look for a later release."""
         if newer is None or set(newer) - set((self.folder / "newer").read_text().split()):
-            os.utime(self.folder / READY, (0, 0))  # The next install fills another.
+            expire(self.folder)
             raise OutOfDate
 
     def fill(

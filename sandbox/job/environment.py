@@ -119,6 +119,10 @@ class Environment:
             for name, file in changes.items()
         )
 
+    def want_baseline(self) -> None:
+        """A running sandbox takes no orders, but it sees this file appear among its tools."""
+        (self.stage.tools / "wanted").touch()
+
     @cached_property
     def _size_mb(self) -> int:
         entries = files.walk(self.machine)

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from selfdebug.sandbox import files
+from selfdebug.sandbox.checks import offline_linters, only_lints
 from selfdebug.sandbox.contract import (
     Completed,
     Limits,
@@ -32,7 +33,7 @@ from selfdebug.sandbox.isolation.launch import LaunchSpec
 from selfdebug.sandbox.isolation.session import SandboxPaths, Session, running
 from selfdebug.sandbox.job import machine
 from selfdebug.sandbox.job.machine import Places
-from selfdebug.sandbox.job.steps import Pass, Place, TestProcess, Told
+from selfdebug.sandbox.job.steps import OWN, Pass, Place, TestProcess, Told
 from selfdebug.sandbox.languages.python.interpreters import satisfies, version_numbers
 from selfdebug.sandbox.languages.python.site_packages import installed_copies
 from selfdebug.sandbox.languages.registry import LANGUAGES, framework_of, is_lock
@@ -93,6 +94,8 @@ class Seen:
     """Why it cannot run here."""
     failure: str = ""
     """The end of its output, if it failed."""
+    is_deferred: bool = False
+    """It is a linter that can as well run later, and was only seen to start."""
     was_online: bool = False
     left_running: bool = False
     told: Told = field(default_factory=Told)
@@ -335,6 +338,8 @@ class FirstRun:
         step = job.filled(written)
         if step is None or step.skip:
             return Seen(skip=step.skip if step else "")
+        if self._can_wait(job, step):
+            return Seen(is_deferred=True)
         access, recipe = self.access, self.recipe
         self.stage.options.say(f"Step: {self._shown(step.name)}")
         step = replace(step, script=access.localise(step.script), env=self._localised(step.env))
@@ -370,6 +375,16 @@ class FirstRun:
         last_line = output.rpartition("\n")[2][:200]
         missing = f"a program is missing: {last_line}" if done.exit_code == 127 else ""
         return replace(seen, failure=output, skip=problem or step.lacks or missing)
+
+    def _can_wait(self, job: Pass, step: Step) -> bool:
+        """Whether it would only stand between a red test or step and the model."""
+        is_in_the_way = job.process or any(each.was_red for each in self.steps)
+        is_exempt = step.was_red or step.lacks or step.origin in OWN
+        if is_exempt or not (is_in_the_way and only_lints(step.script)):
+            return False
+        starts = " && ".join(f"{call.start} --help" for call in offline_linters(step.script))
+        tried = job.place(step).run(["/bin/sh", "-c", job.command(replace(step, script=starts))])
+        return not (tried.exit_code or tried.stopped)
 
     def _processes(self, report: bytes, job: Pass) -> Iterator[TestProcess]:
         for line in report.splitlines()[:MOST_PROCESSES]:

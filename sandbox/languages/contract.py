@@ -34,6 +34,10 @@ class Framework(ABC):
         """Files to copy in with `sandbox/inside`, by their path there."""
         return {}
 
+    def guess_id(self, logged: str, directory: str, files: Collection[str]) -> str:
+        """What to give `run` for a test as a log names it; empty if that cannot be told."""
+        return ""
+
     @abstractmethod
     def observe(self, sandbox: CommandRunner, recipe: Recipe) -> Completed:
         """Runs the test command but no test. The report has a line of JSON for each runner."""

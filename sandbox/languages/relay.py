@@ -193,6 +193,9 @@ class Relayed(Framework):
     read: Callable[[Transcript], Iterable[TestResult]]
     select: Callable[[Collection[str], Collection[str]], Selection] = lambda *_: Selection()
     """From the ids to run, if not all, and those to leave out. It may choose more tests."""
+    logged_name: str = "(?!)"
+    """Finds, in a log's name for a test, its `file` or else its `name`, which `select` then gets
+    as `::name`."""
     ends_runner: Callable[[TestResult], bool] = lambda test: False
     """Whether a failure, other than a crash or a limit, stops the tests after it."""
 
@@ -203,6 +206,13 @@ class Relayed(Framework):
 
     def tools(self) -> dict[str, Path]:
         return {f"selfdebug_relay/{self.module}.py": self.inside} if self.inside else {}
+
+    def guess_id(self, logged: str, directory: str, files: Collection[str]) -> str:
+        parts = found.groupdict() if (found := re.search(self.logged_name, logged)) else {}
+        if name := parts.get("name"):
+            return f"::{name}"
+        paths = (posixpath.join(folder, parts.get("file", "")) for folder in (directory, ""))
+        return next((path for path in paths if path in files), "")
 
     def observe(self, sandbox: CommandRunner, recipe: Recipe) -> Completed:
         return _start(sandbox, replace(recipe, junit=""), self, Selection(), None, observe=True)
@@ -262,6 +272,7 @@ def _run(
 def _is_among(result: TestResult, chosen: frozenset[str]) -> bool:
     parts = result.id.split("::")
     holders = ["::".join(parts[:end]) for end in range(1, len(parts) + 1)]
+    holders.append("::" + result.id.partition("::")[2].partition("/")[0])
     return result.collection or not chosen.isdisjoint([".", result.id.partition("[")[0], *holders])
 
 

@@ -68,7 +68,7 @@ def green_first_run(sandbox: JobSandbox) -> SuiteRun | None:
     if job.venv or job.processes or job.written != job.recipe.steps:
         return None
     for written, seen in job.steps:
-        if seen.failure and not seen.skip:
+        if seen.is_deferred or (seen.failure and not seen.skip):
             return None
         if steps.filled(written):
             name, status = written.id, Status.SKIPPED if seen.skip else Status.PASSED
@@ -85,13 +85,16 @@ def run_job(
     only: Collection[str] | None,
     **options: Unpack[RunOptions],
 ) -> SuiteRun:
-    """The sandbox has just been reset to `changes`. `only` takes ids of tests and of steps."""
+    """The sandbox has just been reset to `changes`. `only` and `skip` also take steps' ids."""
     job = sandbox.job
     ids = {step.id for step in job.written if step.origin != OWN_TEST}
     tests = None if only is None else [name for name in only if name not in ids]
     asked = ids if only is None else ids.intersection(only)
     if tests is not None and isinstance(only, InOrder):
         tests = InOrder(tests)
+    if skip := options.get("skip"):
+        asked = asked.difference(skip)
+        options["skip"] = [name for name in skip if name not in ids]
     follows_tests = False
     for step, seen in job.steps[: len(job.recipe.steps)]:
         if step.id in asked and (seen.processes or (follows_tests and seen.failure)):
@@ -254,14 +257,18 @@ class _Replay:
 
     def _check(self, number: int, step: Step, seen: Seen, before: SuiteRun) -> SuiteRun:
         job, command = self.sandbox.job, self.steps.command(step, again=True)
+        if seen.is_deferred and self.options.get("hurry") and before.failed:
+            listed = self._only(TestResult(id="", status=Status.PASSED), job.recipe.steps[number])
+            return replace(_NOTHING, unrun=listed.results)
         watched = watch(self.steps.place(step), command, (), _files(job, self.changes))
         result = self._judged(step, watched)
         follows_tests = any(each.processes for each in job.facts.steps[:number])
         is_cut = before.unrun or self.tests is not None or self.options.get("skip")
         has_red_test = any(not test.check for test in before.failures)
+        passed_at_first = not (seen.failure or seen.is_deferred)
         if result.status is not Status.FAILED:
             pass
-        elif not (self._is_patched or seen.failure) and (seen.was_online or not follows_tests):
+        elif passed_at_first and not self._is_patched and (seen.was_online or not follows_tests):
             why = f"it ran once, and cannot run again offline ({result.message[:200]})"
             job.runs_once[number] = why
         elif follows_tests and not step.was_red and (has_red_test or (is_cut and seen.failure)):

@@ -103,6 +103,8 @@ class TestRunner:
     """Held in every run that names no others."""
     own_baseline: bool = True
     """False if tests are presumed to pass on CI's word, and may well fail here."""
+    elsewhere: frozenset[str] = frozenset()
+    """Steps that another sandbox runs, and that a run of everything therefore leaves out."""
     spares: SandboxPool | None = None
     """Of `environment`. None where sandboxes are opened one at a time."""
 
@@ -117,6 +119,8 @@ class TestRunner:
         **options: Unpack[RunOptions],
     ) -> SuiteRun:
         options.setdefault("seeds", self.seeds)
+        if self.elsewhere and only is None:
+            options["skip"] = self.elsewhere.union(options.get("skip", ()))
         return run_job(self.holding(changes), {**self.issue_test, **changes}, only, **options)
 
     @property

@@ -1,7 +1,7 @@
 from types import SimpleNamespace as Fake
 
 from selfdebug.bot.proof.proof import Proven
-from selfdebug.bot.proof.whole_ci import WholeCI
+from selfdebug.bot.proof.whole_ci import Begun, WholeCI
 from selfdebug.bot.records.run import Proof
 from selfdebug.sandbox.results import SuiteRun
 
@@ -21,6 +21,6 @@ def test_a_step_that_failed_in_the_proof_is_a_doubt_though_its_rerun_gives_no_ve
         home, lambda: Fake(suite=nothing, lacking={}, coverage={}, steps=(DOCS,)), lambda _: (), ()
     )
 
-    result = ci.prove(Proven(changes={}, proof=proof))
+    result = ci.prove(Proven(changes={}, proof=proof), Begun(1, 0))
 
     assert result.doubts == ("The job failed once with the patch, at `make docs`.",)

@@ -11,6 +11,7 @@ from selfdebug.bot.records.task import Failure, Task
 from selfdebug.bot.repair import projects
 from selfdebug.bot.repair.tools import SandboxTools
 from selfdebug.sandbox.runner.runner import TestRunner as Runner
+from tests.support.languages import needs
 from tests.support.model import call, edit
 from tests.support.red_ci import ADD_TEST, failing, red_main
 from tests.support.repos import make_repo
@@ -50,20 +51,31 @@ def held_baseline(monkeypatch):
     go.set()
 
 
+@pytest.fixture
+def ran_before(model, executions, held_baseline):
+    """Scripts a reply, and gives the tests that will have run when the model is asked."""
+
+    def will_reply(text):
+        def reply(prompt):
+            ran.update(executions)
+            held_baseline.set()
+            return text
+
+        ran = {}
+        model.will_reply(reply)
+        return ran
+
+    return will_reply
+
+
 def after(event, text):
     return Observer(say=lambda line: event.set() if line.startswith(text) else None)
 
 
 def test_given_a_log_only_its_tests_run_before_the_model_is_asked(
-    repair, model, tmp_path, executions, held_baseline
+    repair, model, tmp_path, ran_before
 ):
-    def reply(prompt):
-        ran.update(executions)
-        held_baseline.set()
-        return FIX
-
-    ran = {}
-    model.will_reply(reply)
+    ran = ran_before(FIX)
 
     record = repair(make_repo(tmp_path, STATS | SIZES), LOGGED)
 
@@ -146,7 +158,7 @@ def test_the_models_own_check_waits_for_the_whole_baseline(
 
 @pytest.mark.slow
 def test_with_no_log_a_slow_suite_is_left_once_its_first_failure_repeats(
-    repair, model, tmp_path, executions, held_baseline
+    repair, tmp_path, ran_before
 ):
     # At the first one's pace, the others would take a minute.
     slow = """
@@ -157,13 +169,7 @@ def test_with_no_log_a_slow_suite_is_left_once_its_first_failure_repeats(
             time.sleep(0 if n else 2.1)
         """
 
-    def reply(prompt):
-        ran.update(executions)
-        held_baseline.set()
-        return FIX
-
-    ran = {}
-    model.will_reply(reply)
+    ran = ran_before(FIX)
 
     record = repair(make_repo(tmp_path, STATS | {"tests/test_wait.py": slow}))
 
@@ -171,20 +177,90 @@ def test_with_no_log_a_slow_suite_is_left_once_its_first_failure_repeats(
     assert (record.outcome, record.proof.passed_before) == ("fixed", 101)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("harm", "outcome"), [("", "fixed"), ("SIZES = range(2)", "not_fixed")])
+def test_given_a_log_a_patch_does_not_wait_for_a_slow_baseline(
+    repair, model, tmp_path, harm, outcome
+):
+    # Only the unpatched suite is slow, and would take a minute.
+    slow = """
+        import inspect, time, pytest, stats
+
+        @pytest.mark.parametrize("n", range(100))
+        def test_slow(n):
+            time.sleep(0.6 * ("+ 1" in inspect.getsource(stats)))
+        """
+    late = {"sizes.py": SIZES["sizes.py"], "tests/test_z.py": SIZES["tests/test_sizes.py"]}
+    model.will_reply(FIX + (harm and edit("sizes.py", "SIZES = range(3)", harm, "")))
+    repo = make_repo(tmp_path, STATS | late | {"tests/test_wait.py": slow})
+
+    record = repair(repo, LOGGED, rounds=1)
+
+    assert record.outcome == outcome, record.message
+    if harm:
+        assert "test_square[2]" in record.rounds[0].feedback
+    else:
+        assert record.proof.baseline_from_ci and record.proof.suite_ran == 106
+
+
+ADDS = {
+    "go": (
+        {
+            "go.mod": "module m\ngo 1.21\n",
+            "a.go": "package m\n\nfunc Add(a, b int) int {\n\treturn a - b\n}\n",
+            "a_test.go": 'package m\nimport "testing"\nfunc TestOther(t *testing.T) {}\n'
+            "func TestAdd(t *testing.T) { if Add(1, 1) != 2 { t.Fail() } }\n",
+        },
+        "TestAdd",
+        edit("a.go", "\treturn a - b", "\treturn a + b"),
+    ),
+    "cargo": (
+        {
+            "Cargo.toml": '[package]\nname = "m"\nversion = "0.1.0"\nedition = "2021"\n',
+            "src/lib.rs": "pub fn add(a: i32, b: i32) -> i32 {\n    a - b\n}\n",
+            "tests/it.rs": "#[test]\nfn other() {}\n#[test]\n"
+            "fn adds() {\n    assert_eq!(m::add(1, 1), 2);\n}\n",
+        },
+        "adds",
+        edit("src/lib.rs", "    a - b", "    a + b"),
+    ),
+    "node": (
+        {
+            "package.json": '{"scripts": {"test": "node --test"}}',
+            "add.js": "exports.add = (a, b) => a - b;\n",
+            "other.test.js": "require('node:test')('other', () => {});\n",
+            "add.test.js": "require('node:test')('adds', () => "
+            "require('assert').equal(require('./add').add(1, 1), 2));\n",
+        },
+        "add.test.js \N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK} adds",
+        edit("add.js", "exports.add = (a, b) => a - b;", "exports.add = (a, b) => a + b;"),
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("program", [pytest.param(name, marks=needs(name)) for name in ADDS])
+def test_other_languages_run_only_the_logs_tests_first(
+    repair, tmp_path, ran_before, monkeypatch, program
+):
+    files, logged, fix = ADDS[program]
+    looks, take = [], projects.take_first_look
+    monkeypatch.setattr(projects, "take_first_look", lambda *a: looks.append(take(*a)) or looks[-1])
+    ran_before(fix)
+    task = Task(reported=(Failure(test=logged, message=""),))
+
+    record = repair(make_repo(tmp_path, files), task, setup=None, test="")
+
+    assert [(look.is_partial, len(look.suite.results)) for look in looks] == [(True, 1)]
+    assert (record.outcome, record.proof.suite_ran) == ("fixed", 2), record.message
+
+
 def slowly(log):
     return log.replace("in 0.02s", "in 61.20s (0:01:01)")
 
 
-def test_a_slow_red_run_becomes_a_pull_request_after_a_first_look(
-    bot, github, model, executions, held_baseline
-):
-    def reply(prompt):
-        ran.update(executions)
-        held_baseline.set()
-        return FIX_ADD
-
-    ran, repo = {}, red_main(github, files=ONE_BUG | SIZES)
-    model.will_reply(reply)
+def test_a_slow_red_run_becomes_a_pull_request_after_a_first_look(bot, github, ran_before):
+    ran, repo = ran_before(FIX_ADD), red_main(github, files=ONE_BUG | SIZES)
 
     handover = bot.run(repo, repo.fail_ci(slowly(failing(ADD_TEST))))
 

@@ -245,6 +245,22 @@ def test_another_jobs_tests_run_once_and_none_may_vanish(fix, model, monkeypatch
     assert len(ran) == 1 and ran[0] is not None
 
 
+def test_a_job_that_is_red_anyway_reruns_only_what_is_near_its_failure(fix, model, executions):
+    case = "import unittest, calc\n\nclass T(unittest.TestCase):\n    def test_it(self): {}\n"
+    files = {"more/check_a.py": case.format("self.fail('always')")}
+    files["more/check_b.py"] = case.format("assert calc.double(0) == 0")
+    jobs = workflow(test=[UNITTEST], more=["python -m unittest more/check_a.py more/check_b.py"])
+    model.will_reply(FIX)
+
+    kept = fix(RED | files | jobs, "test")
+    runs = executions["more.check_b.T.test_it"]
+    model.will_reply(edit("calc.py", WRONG, "    return n * 2 or 1"))
+    broken = fix({}, "test", rounds=1)
+
+    assert (kept.outcome, runs) == (Outcome.FIXED, 1) and "even without" in kept.proof.jobs[1].note
+    assert broken.rounds[0].verdict is Verdict.REGRESSED and "check_b" in broken.rounds[0].feedback
+
+
 def test_other_jobs_are_installed_while_the_model_thinks_and_stop_with_the_run(
     fix, model, monkeypatch, isolation
 ):

@@ -11,7 +11,7 @@ from selfdebug.bot.config import Config, parse_config
 from selfdebug.bot.errors import ConfigError
 from selfdebug.bot.github.views import pull_request_body
 from selfdebug.bot.proof.proof import Proven
-from selfdebug.bot.proof.whole_ci import WholeCI
+from selfdebug.bot.proof.whole_ci import Begun, WholeCI
 from selfdebug.bot.recorder import Observer
 from selfdebug.bot.records.run import Proof
 from selfdebug.bot.records.task import Failure, Task
@@ -149,7 +149,7 @@ def prove_beside(other, *, as_job):
     counts = ("red_runs", "green_runs", "suite_ran", "suite_total", "passed_before", "hunks_needed")
     proof = Proof(tests=(), files=(), tree="", **dict.fromkeys(counts, 0))
     whole = WholeCI(home, lambda: baseline, lambda _: [other] * (not as_job), [other] * as_job)
-    return whole.prove(Proven(changes={"core/setup.py": File(b"")}, proof=proof))
+    return whole.prove(Proven(changes={"core/setup.py": File(b"")}, proof=proof), Begun(1, 0))
 
 
 @pytest.mark.parametrize("as_job", [False, True])

@@ -224,6 +224,8 @@ class Session:
         self._run_seconds: float | None = request.get("run_seconds")
         self._most_tests: int | None = request.get("most_tests")
         self._hurries: bool = request.get("hurry", False)
+        self._until_wanted: bool = request.get("until_wanted", False)
+        self._access = os.access  # Bound now, because tests fake the file system.
         self._finished = 0
         self._began = self.watchdog.now()
         self._first_start: float | None = None
@@ -394,14 +396,18 @@ class Session:
                 fields["untraced"] = True
         self._unfinished.discard(test["id"])
         self.channel.send("result", **fields)
-        if self._hurries and not test.get("collection"):
+        if (self._hurries or self._until_wanted) and not test.get("collection"):
             self._cut_if_long()
 
     def _cut_if_long(self) -> None:
         self._finished += 1
         spent = self.watchdog.now() - self._began
         left = spent / self._finished * len(self._unfinished)
-        if self.failed and spent > _TO_JUDGE_THE_PACE and left > max(spent, _WORTH_A_CUT):
+        if spent < _TO_JUDGE_THE_PACE or left < _WORTH_A_CUT:
+            return
+        # A hurried run starts over in the background, so the cut must save more than it wastes.
+        is_hurried = self._hurries and self.failed and left > spent
+        if is_hurried or (self._until_wanted and self._access(f"{TOOLS}/wanted", os.F_OK)):
             self._run_seconds = 0
 
     def crash(self, test: Test, error: BaseException) -> None:

@@ -142,6 +142,7 @@ def _select(only: Collection[str], skipped: Collection[str]) -> Selection:
 
     flags = {"-run": pattern(only), "-skip": pattern(skipped)}
     packages = {test.partition("::")[0] for test in skipped or only}
+    packages = set() if "" in packages else packages
     return Selection(
         arguments=tuple(f"{flag}={value}" for flag, value in flags.items() if value),
         targets=tuple(sorted(package for package in packages if not package.startswith("-"))),
@@ -159,5 +160,6 @@ GO_TEST = Relayed(
     inside=Path(__file__).with_name("inside.py"),
     read=_read,
     select=_select,
+    logged_name=r"(?:^|\.|::)(?P<name>(?:Test|Example|Fuzz)\w*)(?:/|$)",
     ends_runner=_is_panic,
 )

@@ -116,4 +116,5 @@ NODE_TEST = Relayed(
     inside=Path(__file__).with_name("inside.py"),
     read=_read,
     select=_select,
+    logged_name=r"^(?P<file>[^\s:]+)",
 )

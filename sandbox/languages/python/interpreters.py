@@ -5,8 +5,10 @@ import os
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -17,6 +19,8 @@ from selfdebug.sandbox.files import read_small
 OLDEST = (3, 9)
 PROGRAM_NAME = re.compile(r"python(3(\.\d+)?)?|pypy3")
 PROBE_VARIABLES = ("PATH", "HOME", "PYENV_", "ASDF_", "MISE_", "XDG_", "LD_LIBRARY_PATH")
+_PROBE_KEPT_SECONDS = 300
+"""One repair asks many times, but a worker outlives an upgrade of its Pythons."""
 PROBE = """
 import json, os, platform, site, sys
 library = os.path.dirname(os.__file__)
@@ -82,7 +86,6 @@ class HostPythons:
     def __init__(self, host_env: Mapping[str, str], repo_folders: tuple[Path, ...]) -> None:
         self._env = host_env
         self._repo_folders = [Path(os.path.realpath(folder)) for folder in repo_folders]
-        self._probed: dict[Path, Interpreter | None] = {}
         self.home = Path(host_env.get("HOME") or os.path.expanduser("~"))  # noqa: PTH111
 
     def in_repo(self, path: Path) -> bool:
@@ -103,9 +106,10 @@ class HostPythons:
             return None
         # A shim goes by its own name. Anything else is resolved, which leaves a venv behind.
         program = program if program.parent.name == "shims" else Path(os.path.realpath(program))
-        if program not in self._probed:
-            self._probed[program] = self._ask(program)
-        return self._probed[program]
+        env = {name: self._env[name] for name in self._env if name.startswith(PROBE_VARIABLES)}
+        folders = [str(folder) for folder in self.path_folders() if not self.in_repo(folder)]
+        env["PATH"] = os.pathsep.join(folders)
+        return _ask(program, tuple(env.items()), time.monotonic() // _PROBE_KEPT_SECONDS)
 
     def choose(self, wanted: str, requires: str = "", preferred: str = "") -> Interpreter:
         """The configured version; else the preferred one, or the first that the project allows."""
@@ -151,22 +155,21 @@ class HostPythons:
                 named, key=lambda p: version_numbers(str(p.relative_to(store))), reverse=True
             )
 
-    def _ask(self, program: Path) -> Interpreter | None:
-        env = {name: self._env[name] for name in self._env if name.startswith(PROBE_VARIABLES)}
-        folders = [str(folder) for folder in self.path_folders() if not self.in_repo(folder)]
-        env["PATH"] = os.pathsep.join(folders)
-        try:
-            done = subprocess.run(
-                [program, "-I", "-S", "-c", PROBE],
-                cwd="/",
-                env=env,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=60,
-            )
-        except (OSError, subprocess.TimeoutExpired):
-            return None
-        return parse_probe(done.stdout)
+
+@lru_cache(maxsize=64)
+def _ask(program: Path, env: tuple[tuple[str, str], ...], period: float) -> Interpreter | None:
+    try:
+        done = subprocess.run(
+            [program, "-I", "-S", "-c", PROBE],
+            cwd="/",
+            env=dict(env),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=60,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return parse_probe(done.stdout)
 
 
 def pinned_version(*folders: Path) -> str:

@@ -54,12 +54,15 @@ class Distribution:
 
     def files(self) -> list[str]:
         """Its files below the package folder."""
+        return [name for name in self.sizes() if not {"", ".", ".."} & set(name.split("/"))]
+
+    def sizes(self) -> dict[str, str]:
+        """Of all its files, as recorded: a name may lead anywhere, and a size may be empty."""
         try:
             rows = list(csv.reader(self._read("RECORD").splitlines()))
         except csv.Error:
-            return []
-        names = [row[0] for row in rows if row and "\0" not in row[0]]
-        return [name for name in names if not {"", ".", ".."} & set(name.split("/"))]
+            return {}
+        return {row[0]: row[-1] for row in rows if row and "\0" not in row[0]}
 
     def _read(self, name: str) -> str:
         return os.fsdecode(read_small(self.path / name)) if is_folder(self.path) else ""

@@ -71,9 +71,13 @@ fi
 """
 
 
+def is_one_runner(command: str) -> bool:
+    return bool(_ONE_RUNNER.fullmatch(command.strip()))
+
+
 def wrapped(command: str, tools: str) -> list[str]:
     """A command that is plainly one runner needs no help, and starts sooner without it."""
-    script = _RUN if _ONE_RUNNER.fullmatch(command.strip()) else _LINK_VENV + _STAND_INS + _RUN
+    script = _RUN if is_one_runner(command) else _LINK_VENV + _STAND_INS + _RUN
     return ["sh", "-c", script, "sh", command, tools]
 
 
@@ -124,6 +128,7 @@ def run_tests(
     run_seconds: float | None = None,
     most_tests: int | None = None,
     hurry: bool = False,
+    until_wanted: bool = False,
     seeds: Seeds | None = None,
     in_job: bool = False,
 ) -> SuiteRun:
@@ -145,6 +150,7 @@ def run_tests(
         "run_seconds": run_seconds,
         "most_tests": most_tests,
         "hurry": hurry,
+        "until_wanted": until_wanted,
         "is_shard": is_shard,
         "fail_fast": fail_fast,
         "coverage_seconds": coverage_seconds if coverage else None,

@@ -1,14 +1,12 @@
 """Which files of a job's machine are other people's Python packages, untouched since install."""
 
-import csv
-import os
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from selfdebug.sandbox import files
+from selfdebug.sandbox.languages.python.site_packages import Distribution
 
 _PYTHON = "machine/python/default/"
 _UV_CACHE = "machine/home/.cache/uv/"
@@ -25,7 +23,7 @@ def third_party(kept: Path, tree: Path) -> Callable[[str], bool]:
     own = {"/".join(parts[start:]) for parts in paths for start in range(len(parts))}
     installed: set[str] = set()
     for record in filter(None, map(_RECORD.fullmatch, sizes)):
-        listed = dict(_listed(kept / record[0]))
+        listed = Distribution((kept / record[0]).parent).sizes()
         is_local = f"{posixpath.dirname(record[0])}/direct_url.json" in sizes
         whole = {posixpath.normpath(f"{record[1]}/{name}"): size for name, size in listed.items()}
         if not is_local and own.isdisjoint(listed) and _is_untouched(whole, sizes):
@@ -41,12 +39,6 @@ def third_party(kept: Path, tree: Path) -> Callable[[str], bool]:
 
 def _is_elsewhere(name: str) -> bool:
     return not (_PYTHON.startswith(f"{name}/") or name.startswith(_PYTHON))
-
-
-def _listed(record: Path) -> Iterator[tuple[str, str]]:
-    with suppress(csv.Error):
-        rows = list(csv.reader(os.fsdecode(files.read_small(record)).splitlines()))
-        yield from ((row[0], row[-1]) for row in rows if row)
 
 
 def _is_untouched(recorded: Mapping[str, str], sizes: Mapping[str, int]) -> bool:

@@ -208,9 +208,9 @@ def _failure(
 
 def _select(only: Collection[str], skipped: Collection[str]) -> Selection:
     if skipped:
-        names = (test.partition(".rs::")[2] for test in skipped)
+        names = (test.partition("::")[2] for test in skipped)
         skips = [word for name in names for word in ("--skip", name)]
-        wanted = {test.partition(".rs::")[2] for test in only}
+        wanted = {test.partition("::")[2] for test in only}
         return Selection(arguments=("--exact", *skips, *([] if "" in wanted else sorted(wanted))))
     filters = {_filter(test) for test in only}
     return Selection(arguments=() if "" in filters else tuple(sorted(filters)))
@@ -219,7 +219,7 @@ def _select(only: Collection[str], skipped: Collection[str]) -> Selection:
 def _filter(test: str) -> str:
     """One word of its name, as rustdoc splits a filter at spaces; empty for a whole target."""
     if " -" not in test:
-        return test.partition(".rs::")[2]
+        return test.partition("::")[2]
     path, _, item = test.partition(" -")
     words: list[str] = re.findall(r"\w+", item.partition("[")[0])
     return words[-1] if words else path.rpartition("/")[2]
@@ -231,4 +231,5 @@ CARGO_TEST = Relayed(
     inside=Path(__file__).with_name("inside.py"),
     read=_read,
     select=_select,
+    logged_name=r"(?:^|\.rs::)(?P<name>\w+(?:::\w+)*)$",
 )
