@@ -24,9 +24,9 @@ _LONG = 100
 _MOST_ENTRIES = 200
 
 _WORD = re.compile(r"[A-Z]++(?![a-z])|[A-Z]?[a-z]++")
-_CANDIDATE = re.compile(
-    r"(?=[PSTKCApstkca])(?i:pass|pwd?|secret|token|key|credential|auth|salt)[\w-]{0,40}+"
-)
+_CANDIDATE = re.compile(r"(?:p(?:ass|wd?)|secret|token|key|credential|auth|salt)[\w-]{0,40}+")
+"""For text in lower case, which is searched four times as fast as a pattern ignores case."""
+_LONGER_IN_LOWER_CASE = "\N{LATIN CAPITAL LETTER I WITH DOT ABOVE}"
 _NAME_START = re.compile(r"[\w-]*+")
 _SURE_NAME = re.compile(
     r"(?:pass ?(?:word|wd|phrase|code)|secret|(?:(?<=\w )|db)(?:pass|pwd?)|^pwd"
@@ -118,7 +118,7 @@ def _assigned_secrets(text: str, *, data: bool = False) -> Iterator[tuple[int, i
     With `data`, the text is known not to be code, so an unquoted word is a value too.
     """
     done = 0
-    for word in _CANDIDATE.finditer(text):
+    for word in _CANDIDATE.finditer(text.replace(_LONGER_IN_LOWER_CASE, "I").lower()):
         if word.start() < done:
             continue
         before = text[max(0, word.start() - 80) : word.start()]
@@ -203,7 +203,7 @@ def _is_filled_in(text: str, start: int, end: int) -> bool:
 
 
 def _cannot_be_code(value: str, least: int) -> bool:
-    is_name = value.isidentifier() and (value.isupper() or _CANDIDATE.search(value))
+    is_name = value.isidentifier() and (value.isupper() or _CANDIDATE.search(value.lower()))
     return len(_SWITCH.findall(value)) >= least and not (is_name or _CODE.search(value))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from selfdebug.sandbox.contract import Recipe
+from selfdebug.sandbox.contract import Recipe, Step
 from selfdebug.sandbox.folder import Folder
 from selfdebug.sandbox.shell import pipelines, words_of
 
@@ -183,21 +183,23 @@ def split_checks(command: str) -> tuple[list[str], str]:
     return checks, rest.rstrip().removesuffix("&&").rstrip(" ;") if rest_matters else ""
 
 
-def offline_linters(command: str) -> list[Call]:
+def offline_linters(step: Step, root: Path) -> list[Call]:
     """Its calls, if all are of Python linters that are installed and download nothing."""
-    calls = [call_in(text) for text, _ in steps_of(command)]
+    calls = [call_in(text) for text, _ in steps_of(step.script)]
     offline = [
         call
         for call in calls
-        if call and call.tool.package and call.typed == call.start
+        if call and call.tool.package and call.typed == call.start and "/" not in call.start
         if not _DOWNLOADS_OR_WRITES.search(call.command)
     ]
-    return offline if offline == calls else []
+    files = (*_SETTINGS, "mypy.ini", ".mypy.ini")
+    settings = (Folder(root, step.directory).peek(name, _SETTINGS_BYTES) for name in files)
+    return [] if offline != calls or any(b"install_types" in s for s in settings) else offline
 
 
-def only_lints(command: str) -> bool:
+def only_lints(step: Step, root: Path) -> bool:
     """It only reads the tree, so no other step needs it."""
-    calls = offline_linters(command)
+    calls = offline_linters(step, root)
     return bool(calls) and not any(call.may_write for call in calls)
 
 

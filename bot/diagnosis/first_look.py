@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 
 from selfdebug.bot.ci.test_names import match_tests, spellings
 from selfdebug.bot.diagnosis.baseline import (
@@ -81,8 +82,9 @@ def _red_step(task: Task, runner: TestRunner) -> list[str]:
     """Only where it spares the wait for tests: a job's other checks may well need the same fix."""
     environment = runner.environment
     red = step_named(task.step, environment.recipe.steps)
-    testing = {step.id for step, seen in environment.steps if seen.processes}
-    return [red] if red and testing and red not in testing else []
+    before_tests = takewhile(lambda pair: not pair[1].processes, environment.steps)
+    is_early = any(step.id == red for step, _ in before_tests)
+    return [red] if is_early and environment.processes else []
 
 
 def _has_all(named: Sequence[Failure], tests: Collection[str]) -> bool:

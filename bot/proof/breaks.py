@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from selfdebug.bot.diagnosis.causes import Group
 from selfdebug.bot.diagnosis.reruns import RUNS
@@ -13,7 +14,7 @@ from selfdebug.sandbox.runner.runner import TestRunner
 EXTRA_RUNS = 7
 SUITE_RERUNS = 2
 SAMPLE = 20
-CLOSE_COMPANY = 20
+_CLOSE_COMPANY = 20
 
 
 def apparent_breaks(
@@ -89,14 +90,15 @@ def _same_without_patch(
     """What passes in CI may fail here, for want of a network say."""
     alike = _alike(tests, runner.run({}, tests), patched)
     if failing := alike & patched.failed:
-        close = runner.run({}, company(failing, patched, CLOSE_COMPANY))
+        close = runner.run({}, company(failing, patched, _CLOSE_COMPANY))
         alike -= failing - close.failed
     return alike
 
 
 def _alike(tests: frozenset[str], one: SuiteRun, other: SuiteRun) -> frozenset[str]:
     ran = tests.intersection(one.results, other.results)
-    return frozenset(t for t in ran if one.results[t].status is other.results[t].status)
+    ending = attrgetter("status", "kind")
+    return frozenset(t for t in ran if ending(one.results[t]) == ending(other.results[t]))
 
 
 def company(tests: frozenset[str], run: SuiteRun, most: int | None = None) -> InOrder:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
@@ -10,10 +10,11 @@ from itertools import dropwhile
 from typing import Unpack
 
 from selfdebug.bot.background import background
-from selfdebug.sandbox.checks import only_lints
+from selfdebug.sandbox.checks import only_lints, split_checks
 from selfdebug.sandbox.contract import Changes, SandboxError
 from selfdebug.sandbox.job.environment import Environment
 from selfdebug.sandbox.job.steps import OWN_CHECK, OWN_TEST
+from selfdebug.sandbox.languages.python.tests import is_one_runner
 from selfdebug.sandbox.results import RunOptions, SuiteRun, joined
 from selfdebug.sandbox.runner.runner import TestRunner
 
@@ -78,9 +79,8 @@ def run_in_batches(
         while batch is None or suite.seconds < seconds:
             fail_fast = is_broken is not None and stops < MAX_STOPS
             left, before = min(seconds - suite.seconds, per_command), len(suite.results)
-            part = runner.run(
-                changes, batch, skip=suite.results, fail_fast=fail_fast, run_seconds=left
-            )
+            done = [test.id for test in suite.results.values() if not test.check]
+            part = runner.run(changes, batch, skip=done, fail_fast=fail_fast, run_seconds=left)
             if is_broken and fail_fast and part.failed:
                 suite = joined(suite, replace(part, other_step_failed=False))
                 if is_broken(part):
@@ -153,13 +153,19 @@ def run_in_shards(runner: TestRunner, changes: Changes, shards: Sequence[set[str
 
 def separable_checks(job: Environment, before: SuiteRun) -> frozenset[str]:
     """Those that were green, and that neither need the tests nor serve them; if that pays."""
-    checks = before.passed.intersection(
-        step.id
-        for step in job.written
-        if only_lints(step.script) or (job.venv and step.origin == OWN_CHECK)
-    )
+    checks = before.passed.intersection(_independent_checks(job))
     seconds = sum(before.results[check].seconds for check in checks)
     return checks if min(seconds, before.seconds - seconds) >= WORTH_A_SHARD else frozenset()
+
+
+def _independent_checks(job: Environment) -> Iterator[str]:
+    for step, seen in job.steps:
+        if job.venv:  # Each check starts from a clean tree.
+            yield from [step.id] * (step.origin == OWN_CHECK)
+        elif only_lints(step, job.source.folder):
+            yield step.id
+        elif not is_one_runner(step.script) and (seen.processes or split_checks(step.script)[0]):
+            return  # A run of checks alone passes over it, and it may write what they read.
 
 
 def beside_checks(

@@ -14,7 +14,7 @@ from selfdebug.bot.patch import Author, Patch
 from selfdebug.bot.proof import rejection
 from selfdebug.bot.proof.affected import affected_tests, passed_tests, quickest_first
 from selfdebug.bot.proof.breaks import apparent_breaks, confirm_breaks, not_green
-from selfdebug.bot.proof.fixers import polished
+from selfdebug.bot.proof.fixers import fixers_patch, polished
 from selfdebug.bot.proof.guards.edit import Policy
 from selfdebug.bot.proof.guards.inspect import inspect_patch
 from selfdebug.bot.proof.guards.paths import check_paths
@@ -129,8 +129,17 @@ class Verifier:
         outcome = result or self.quick_check([patch.changes])[0]
         return self._diff(patch), outcome.summary if isinstance(outcome, Rejection) else ""
 
-    def objection_to_fixers(self, changes: Changes) -> str:
-        self._red = self._red.settled
+    def fixers_patch(self, *, defaults: bool) -> Patch | None:
+        seen = self._red.bug.failures
+        patch = fixers_patch(self._red, self._objection_to_fixers, defaults=defaults)
+        if patch:
+            self._red = self._red.settled
+            # They may mend later steps too, which a first look has not seen.
+            if sum(map(len, self._red.bug.failures)) != sum(map(len, seen)):
+                return self.fixers_patch(defaults=defaults)
+        return patch
+
+    def _objection_to_fixers(self, changes: Changes) -> str:
         refusal = self._refusal(Patch(changes=changes, explanation="", author=Author.FIXERS))
         return refusal.summary if refusal else ""
 
@@ -152,7 +161,7 @@ class Verifier:
         result = result or self._failed_install(tidy)
         if not result and patch.author not in (Author.FIXERS, Author.COMMIT):
             tidy = replace(
-                patch, changes=polished(tidy.changes, self._red, self.objection_to_fixers)
+                patch, changes=polished(tidy.changes, self._red, self._objection_to_fixers)
             )
             if tidy.changes != patch.changes:
                 result = self._refusal(tidy) or self._failed_install(tidy)
@@ -239,7 +248,7 @@ class Verifier:
                 break
             if patch.author is Author.COMMIT:
                 break
-            changes = self._others.tidied(patch.changes, result, self.objection_to_fixers)
+            changes = self._others.tidied(patch.changes, result, self._objection_to_fixers)
             tidy = replace(patch, changes=changes)
             if changes == patch.changes or self._refusal(tidy) or self._failed_install(tidy):
                 break

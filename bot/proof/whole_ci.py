@@ -15,7 +15,7 @@ from selfdebug.bot.config import Config
 from selfdebug.bot.diagnosis.baseline import Baseline, work_left
 from selfdebug.bot.diagnosis.same_red import Surroundings, cause_of, may_be_real, shown
 from selfdebug.bot.proof import rejection
-from selfdebug.bot.proof.breaks import CLOSE_COMPANY, apparent_breaks, company, confirm_breaks
+from selfdebug.bot.proof.breaks import apparent_breaks, company, confirm_breaks
 from selfdebug.bot.proof.proof import Proven, ends_worse
 from selfdebug.bot.proof.rejection import Rejection
 from selfdebug.bot.proof.step_fixers import StepFixers
@@ -353,14 +353,11 @@ def _besides(passed: Collection[str], job: Job) -> SuiteRun:
 def _red_alike(job: Job, after: SuiteRun) -> SuiteRun | None:
     """The job without the patch, if just the same tests fail, and in the same way.
 
-    They run in their files and after their neighbours. What else passed with the patch is presumed.
+    They run after all that came before them. What passed after the last is presumed to pass.
     """
     if after.other_step_failed or any(test.check for test in after.failures):
         return None
-    files = {test.path for test in after.failures}
-    near = {*company(after.failed, after, CLOSE_COMPANY)}
-    near |= {test.id for test in after.results.values() if test.check or test.path in files}
-    rest = _besides(after.passed - near, job)
+    rest = _besides(after.passed.difference(company(after.failed, after)), job)
     old, new = ({(t.id, t.kind, t.frames[-1:]) for t in run.failures} for run in (rest, after))
     if not rest.complete or old != new:
         return None

@@ -16,7 +16,6 @@ from selfdebug.bot.programmers.choose import choose_programmer, open_programmer
 from selfdebug.bot.programmers.contract import Declined, Programmer, Unusable
 from selfdebug.bot.programmers.model.checkpoint import Checkpoints
 from selfdebug.bot.proof import rejection
-from selfdebug.bot.proof.fixers import fixers_patch
 from selfdebug.bot.proof.guards.additions import without_added_tests
 from selfdebug.bot.proof.guards.edit import edits_of
 from selfdebug.bot.proof.guards.protected import changes_examples, is_test_material
@@ -82,7 +81,7 @@ def repair(
 
         # What costs no token comes first: the repo's own fixers, then a look at its history.
         verifier = Verifier(red, policy, config, others)
-        tidied = _fixers_patch(red, verifier, config)
+        tidied = verifier.fixers_patch(defaults=config.fixers is None)
         begun = _offer(tidied, verifier, recorder) if tidied else None
         if begun:
             if not begun.proven.next_red:
@@ -120,12 +119,6 @@ def repair(
             return record_patch(recorder, red, passed)
         _give_up(recorder, red, ending)
     return recorder.record
-
-
-def _fixers_patch(red: Reproduction, verifier: Verifier, config: Config) -> Patch | None:
-    patch = fixers_patch(red, verifier.objection_to_fixers, defaults=config.fixers is None)
-    # They may mend later steps too, which a first look has not seen.
-    return _fixers_patch(red.settled, verifier, config) if patch and red.rest else patch
 
 
 def _keep(checkpoints: Checkpoints | None, best: Passed | None) -> None:

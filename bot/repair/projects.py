@@ -230,6 +230,8 @@ class Projects:
         concerned = self._concerned(task)
         if len(concerned) == 1 or task.issue:
             return concerned[0]
+        # Where nothing names the failure, a flaky one could hide another project's.
+        early &= bool(task.reported or task.tests or task.step)
         for project, baseline in self._baselines(concerned, task, early=early):
             if targets(task, baseline):
                 return project

@@ -14,11 +14,19 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from selfdebug.sandbox.checks import offline_linters
 from selfdebug.sandbox.contract import Cancelled, Recipe, Source
-from selfdebug.sandbox.files import is_ignored, locked, remove_tree, temporary_folder, walk
+from selfdebug.sandbox.files import (
+    is_ignored,
+    locked,
+    read_small,
+    remove_tree,
+    temporary_folder,
+    walk,
+)
 from selfdebug.sandbox.languages.python.tests import is_one_runner
 from selfdebug.sandbox.seeds import HASH
 from selfdebug.sandbox.stage import LOCALE, Stage
@@ -131,7 +139,7 @@ def shelf_key(stage: Stage, source: Source, recipe: Recipe) -> str:
     trust = [source.cache_scope, source.branch_scope, stage.options.index_credentials]
     own = [step for step in recipe.steps if step.script and not step.skip]
     if stage.kit.language.virtualenv:
-        own = [s for s in own if not (offline_linters(s.script) or is_one_runner(s.script))]
+        own = [s for s in own if not (offline_linters(s, source.folder) or is_one_runner(s.script))]
     steps = [(step.script, step.directory) for step in own]
     facts = [FORMAT, *trust, steps, stage.image, repr(stage.kit.tools), dict(recipe.toolchains)]
     if stage.kit.language.virtualenv:
@@ -140,7 +148,9 @@ def shelf_key(stage: Stage, source: Source, recipe: Recipe) -> str:
         settings = _digests(
             source, lambda n: not _INSTALLS_NOTHING.search(n) or PurePosixPath(n).name in scripts
         )
-        unread = {HASH: ""} | ({} if "GITHUB_JOB" in scripts else {"GITHUB_JOB": ""})
+        texts = chain([scripts.encode()], (read_small(source.folder / name) for name in settings))
+        asks_which_job = any(b"GITHUB_JOB" in text for text in texts)
+        unread = {HASH: ""} | ({} if asks_which_job else {"GITHUB_JOB": ""})
         env = [{**recipe.env, **step.env, **unread} for step in own]
         day = recipe.date.partition("T")[0]
         facts += [settings, env, day, stage.interpreter.version, dict(stage.pythons)]

@@ -379,10 +379,11 @@ class FirstRun:
     def _can_wait(self, job: Pass, step: Step) -> bool:
         """Whether it would only stand between a red test or step and the model."""
         is_in_the_way = job.process or any(each.was_red for each in self.steps)
+        root = self.source.folder
         is_exempt = step.was_red or step.lacks or step.origin in OWN
-        if is_exempt or not (is_in_the_way and only_lints(step.script)):
+        if is_exempt or not (is_in_the_way and only_lints(step, root)):
             return False
-        starts = " && ".join(f"{call.start} --help" for call in offline_linters(step.script))
+        starts = " && ".join(f"{call.start} --help" for call in offline_linters(step, root))
         tried = job.place(step).run(["/bin/sh", "-c", job.command(replace(step, script=starts))])
         return not (tried.exit_code or tried.stopped)
 

@@ -245,7 +245,7 @@ def test_another_jobs_tests_run_once_and_none_may_vanish(fix, model, monkeypatch
     assert len(ran) == 1 and ran[0] is not None
 
 
-def test_a_job_that_is_red_anyway_reruns_only_what_is_near_its_failure(fix, model, executions):
+def test_a_job_that_is_red_anyway_is_rerun_only_as_far_as_its_failure(fix, model, executions):
     case = "import unittest, calc\n\nclass T(unittest.TestCase):\n    def test_it(self): {}\n"
     files = {"more/check_a.py": case.format("self.fail('always')")}
     files["more/check_b.py"] = case.format("assert calc.double(0) == 0")

@@ -11,7 +11,7 @@ from selfdebug.bot.records.task import Failure, RedStep, Task
 from selfdebug.bot.repair import loop, projects
 from selfdebug.bot.repair.workspace import Workspace
 from selfdebug.sandbox.checks import offline_linters, only_lints
-from selfdebug.sandbox.contract import check_id
+from selfdebug.sandbox.contract import Step, check_id
 from selfdebug.sandbox.job.first_run import FirstRun
 from selfdebug.sandbox.runner import runner
 from tests.support.jobs import FIX, GREEN, RED, RIGHT, TEST, UNITTEST, WORKFLOW, WRONG, workflow
@@ -52,12 +52,24 @@ def open_job(settings, tmp_path):
         ("pip install flake8 && flake8", False, False),
         ("mypy --install-types src", False, False),
         ("flake8 > report.txt", False, False),
+        ("scripts/mypy", False, False),
         ("pyright", False, False),
         ("cargo clippy", False, False),
     ],
 )
-def test_only_a_linter_that_downloads_and_writes_nothing_may_move(script, is_offline, reads):
-    assert (bool(offline_linters(script)), only_lints(script)) == (is_offline, reads)
+def test_only_a_linter_that_downloads_and_writes_nothing_may_move(
+    tmp_path, script, is_offline, reads
+):
+    step = Step(name="", script=script)
+
+    assert bool(offline_linters(step, tmp_path)) == is_offline
+    assert only_lints(step, tmp_path) == reads
+
+
+def test_settings_that_make_mypy_download_keep_it_in_the_first_run(tmp_path):
+    (tmp_path / "mypy.ini").write_text("[mypy]\ninstall_types = true\n")
+
+    assert not offline_linters(Step(name="", script="mypy ."), tmp_path)
 
 
 @pytest.mark.slow
@@ -128,6 +140,23 @@ def test_a_slow_linter_runs_in_a_sandbox_of_its_own(open_job, model, monkeypatch
 
     assert [each.verdict for each in record.rounds] == ["regressed", "proven"]
     assert linted and not any(linted) and check_id(LINT, "") in record.proof.checks
+
+
+@pytest.mark.slow
+def test_a_linter_stays_behind_a_test_step_that_may_write_what_it_reads(
+    open_job, model, monkeypatch
+):
+    monkeypatch.setattr(suite, "WORTH_A_SHARD", 0.2)
+    monkeypatch.setattr(whole_ci, "usable_cores", lambda: 2)
+    files = FILES | {"flake8.py": FLAKE8.replace('Path("calc.py")', 'Path("made.py")')}
+    jobs = workflow(test=[f"cp calc.py made.py && {UNITTEST}", LINT])
+    model.will_reply(edit("calc.py", WRONG, SUMS), FIX)
+
+    with open_job(RED | files | jobs) as workspace:
+        workspace.baseline(LOGGED)
+        record = loop.repair(workspace, LOGGED)
+
+    assert [each.verdict for each in record.rounds] == ["regressed", "proven"]
 
 
 @pytest.mark.slow

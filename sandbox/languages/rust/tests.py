@@ -208,18 +208,23 @@ def _failure(
 
 def _select(only: Collection[str], skipped: Collection[str]) -> Selection:
     if skipped:
-        names = (test.partition("::")[2] for test in skipped)
+        names = (_name(test) for test in skipped)
         skips = [word for name in names for word in ("--skip", name)]
-        wanted = {test.partition("::")[2] for test in only}
+        wanted = {_name(test) for test in only}
         return Selection(arguments=("--exact", *skips, *([] if "" in wanted else sorted(wanted))))
     filters = {_filter(test) for test in only}
     return Selection(arguments=() if "" in filters else tuple(sorted(filters)))
 
 
+def _name(test: str) -> str:
+    """Within its target; empty for a whole target, or for an example in the docs."""
+    return "" if " -" in test else test.partition("::")[2]
+
+
 def _filter(test: str) -> str:
     """One word of its name, as rustdoc splits a filter at spaces; empty for a whole target."""
     if " -" not in test:
-        return test.partition("::")[2]
+        return _name(test)
     path, _, item = test.partition(" -")
     words: list[str] = re.findall(r"\w+", item.partition("[")[0])
     return words[-1] if words else path.rpartition("/")[2]
