@@ -13,7 +13,7 @@ from rich.table import Table
 from selfdebug.bot.cli import options
 from selfdebug.bot.cli.display import make_console, plain, progress
 from selfdebug.bot.cli.main import INTERRUPTED
-from selfdebug.bot.cli.solve import method_options
+from selfdebug.bot.cli.solve import fresh_start_period, method_options
 from selfdebug.bot.records.run import Outcome, Reason
 from selfdebug.bot.research.solve.problem import Method, Module
 from selfdebug.bot.sanitize import counted, single_line
@@ -81,6 +81,7 @@ def _dataset_command(name: str) -> click.Command:
         sandbox: str,
         rounds: int,
         fresh_start_after: int | None,
+        no_fresh_start: bool,
         without: tuple[str, ...],
         hold_out: bool,
         timeout: int,
@@ -92,9 +93,10 @@ def _dataset_command(name: str) -> click.Command:
 
         if temperature is None:
             temperature = 0.8 if plan["samples"] > 1 else Method.temperature
+        is_plain = no_fresh_start or bool(plan["tune"])  # Only then can the decay be fitted.
         method = Method(
             rounds=rounds,
-            fresh_start_after=fresh_start_after,
+            fresh_start_after=fresh_start_period(fresh_start_after, never=is_plain),
             without=tuple(module for module in Module if module in without),
             hold_out=hold_out,
             timeout=timeout,

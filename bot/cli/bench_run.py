@@ -108,7 +108,7 @@ def _complete(
         return
     if packages := problems[0].packages:
         _note(f"Preparing the {counted(len(packages), 'package')} that these tasks use")
-    solver.sandboxes.environment(packages)
+    solver.sandboxes.environment(packages, problems[0].pins)
     console, total = make_console(stderr=True), len(have) + len(wanted)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(

@@ -367,8 +367,8 @@ def _notebook(
 ) -> Iterator[ResultCache]:
     with Journal(folder / "notebook.jsonl", {"of": "learn"}) as book, SandboxPool(settings) as lab:
         # Before any token is spent, in case there is no sandbox or a package is missing.
-        for packages in {problem.packages for problem in problems}:
-            lab.environment(packages)
+        for needs in {(problem.packages, problem.pins) for problem in problems}:
+            lab.environment(*needs)
         yield ResultCache(book, lab, seconds, _say)
 
 

@@ -49,7 +49,10 @@ def method_options(command: options.Command) -> options.Command:
             "--fresh-start-after",
             type=click.IntRange(min=0),
             metavar="N",
-            help="Begin again after N failed attempts; 0 only once they repeat. By default, never.",
+            help="Begin again after N failed attempts. By default, only once they repeat.",
+        ),
+        click.option(
+            "--no-fresh-start", is_flag=True, help="Always go on from the last, as in the paper."
         ),
         timeout_option,
         click.option(
@@ -65,6 +68,11 @@ def method_options(command: options.Command) -> options.Command:
     for flag in reversed(flags):
         command = flag(command)
     return command
+
+
+def fresh_start_period(given: int | None, *, never: bool) -> int | None:
+    """A number that is given holds."""
+    return given if never or given is not None else Method.fresh_start_after
 
 
 @click.command("solve")
@@ -91,6 +99,7 @@ def command(
     base_url: str | None,
     rounds: int,
     fresh_start_after: int | None,
+    no_fresh_start: bool,
     timeout: int,
     reply_tokens: int,
     sandbox: str,
@@ -115,7 +124,7 @@ def command(
     settings = options.settings_from(sandbox, model, base_url)
     method = Method(
         rounds=rounds,
-        fresh_start_after=fresh_start_after,
+        fresh_start_after=fresh_start_period(fresh_start_after, never=no_fresh_start),
         timeout=timeout,
         reply_tokens=reply_tokens,
     )

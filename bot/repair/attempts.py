@@ -27,7 +27,11 @@ class Attempts:
     With no `fresh_start_after`, every round goes on from the last, even if they repeat.
     """
 
-    def __init__(self, recorder: Recorder, rounds: int, fresh_start_after: int | None) -> None:
+    def __init__(
+        self, recorder: Recorder, rounds: int, fresh_start_after: int | None, patient: bool = False
+    ) -> None:
+        """If `patient`, it goes on even when a fresh start repeats too."""
+        self._patient = patient
         self._recorder, self._rounds, self._period = recorder, rounds, fresh_start_after
         self.stop = Stop(Reason.ROUNDS, f"No fix in {counted(rounds, 'round')}")
         """Why there is no further round, once the iteration has ended."""
@@ -41,7 +45,7 @@ class Attempts:
                 if len(since) > FURTHER_ROUNDS or since[-1] is Verdict.REPEATED:
                     return
             elif self._period is not None:
-                if verdicts[-2:] == [Verdict.REPEATED] * 2:
+                if verdicts[-2:] == [Verdict.REPEATED] * 2 and not self._patient:
                     self.stop = Stop(Reason.REPEATS, "The programmer keeps sending the same patch")
                     return
                 fresh = needs_fresh_start(history, self._period)

@@ -3,6 +3,8 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from tests.support.indexes import index_server
 
 TASK = "Write a function that doubles a number."
@@ -55,6 +57,23 @@ def test_a_fresh_start_sends_the_task_alone(selfdebug, model):
     solve(selfdebug, "--example", "double(3) == 6", "--fresh-start-after", 2)
 
     assert model.prompts[2] == model.prompts[0] != model.prompts[1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "afresh", "temperatures"),
+    [((), True, [0.2, 0.2, 0.8, 0.8]), (("--no-fresh-start",), False, [0.2] * 4)],
+)
+def test_code_that_comes_back_the_same_is_dropped_and_sampling_widens(
+    selfdebug, model, flags, afresh, temperatures
+):
+    bodies = ("return 1", "return 1  # Corrected.", "return 2", "return 2 * n")
+    model.will_reply(*(reply(f"def double(n):\n    {body}\n") for body in bodies))
+
+    done = solve(selfdebug, "--example", "double(3) == 6", "--json", *flags)
+
+    assert json.loads(done.stdout)["rounds"][1]["verdict"] == "repeated"
+    assert (model.prompts[2] == model.prompts[0]) == afresh
+    assert [request["temperature"] for request in model.requests] == temperatures
 
 
 def test_allowed_packages_are_installed_for_the_code_that_uses_them(selfdebug, model, tmp_path):

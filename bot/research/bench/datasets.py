@@ -4,14 +4,18 @@ import ast
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from importlib.resources import files
 from pathlib import Path
 
 from selfdebug.bot.diagnosis.tokens import fence
 from selfdebug.bot.errors import SelfdebugError
 from selfdebug.bot.research.solve import source
 from selfdebug.bot.research.solve.jsonl import Row, bad_line, read_rows
-from selfdebug.bot.research.solve.problem import Problem
+from selfdebug.bot.research.solve.problem import Pins, Problem
 from selfdebug.bot.research.solve.source import used_by
+
+_VERSIONS = files("selfdebug.bot.research.bench") / "bigcodebench-versions.txt"
+_BIGCODEBENCH = Pins("3.10", _VERSIONS.read_text("utf-8"))
 
 
 class _Malformed(Exception):
@@ -113,7 +117,8 @@ def _bigcodebench(row: Row) -> Problem:
         "complete_prompt",
         lambda test, _: (test, tuple(source.unittest_cases(source.parse(test)))),
     )
-    return replace(base, packages=used_by(base.reference) | used_by(base.setup))
+    packages = used_by(base.reference) | used_by(base.setup)
+    return replace(base, packages=packages, pins=_BIGCODEBENCH)
 
 
 SETS: dict[str, Callable[[Row], Problem]] = {

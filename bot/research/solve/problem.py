@@ -4,6 +4,18 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 
+@dataclass(frozen=True)
+class Pins:
+    """The versions that a set's tests were written for."""
+
+    python: str = ""
+    constraints: str = ""
+    """As pip reads them."""
+
+
+UNPINNED = Pins()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Problem:
     id: str
@@ -26,6 +38,7 @@ class Problem:
     """The tests that give feedback when the others are held out."""
     packages: frozenset[str] = frozenset()
     """What the tests need installed."""
+    pins: Pins = UNPINNED
     reference: str = ""
     """The published solution, whole."""
     buggy: str = ""
@@ -68,7 +81,7 @@ class Report:
         return 1 - len(self.failures) / len(self.results) if self.results else 0
 
 
-# How problems are solved. The defaults are PyCapsule's.
+# How problems are solved. The defaults are PyCapsule's, but for fresh starts.
 
 SECONDS = 10
 """For loading the code and all of its tests together."""
@@ -85,7 +98,8 @@ class Module(StrEnum):
 @dataclass(frozen=True, kw_only=True)
 class Method:
     rounds: int = 6
-    fresh_start_after: int | None = None
+    fresh_start_after: int | None = 0
+    """0 starts afresh only when the code or its error repeats. None never does, as in the paper."""
     without: tuple[Module, ...] = ()
     hold_out: bool = False
     """Only a problem's public tests run before its last attempt is made."""

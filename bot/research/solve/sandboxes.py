@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from selfdebug.bot.errors import EnvironmentFault
-from selfdebug.bot.research.solve.problem import SECONDS, Problem, Report, Result
+from selfdebug.bot.research.solve.problem import SECONDS, UNPINNED, Pins, Problem, Report, Result
 from selfdebug.bot.settings import Settings
 from selfdebug.sandbox.contract import (
     START,
@@ -49,7 +49,7 @@ class InstallFailed(EnvironmentFault):
 
 @dataclass(frozen=True)
 class _OpenSandbox:
-    packages: frozenset[str]
+    environment: Environment
     session: ResidentHost
     held: ExitStack
 
@@ -79,7 +79,7 @@ class SandboxPool:
         self._turns = threading.Semaphore(self.cores)
         self._lock, self._installing = threading.Lock(), threading.Lock()
         self._held = ExitStack()
-        self._environments: dict[frozenset[str], Environment | EnvironmentFault] = {}
+        self._environments: dict[tuple[frozenset[str], Pins], Environment | EnvironmentFault] = {}
         self._idle: list[_OpenSandbox] = []
 
     def __enter__(self) -> Self:
@@ -105,36 +105,42 @@ class SandboxPool:
         mark = secrets.token_hex(8)
         job = {"given": problem.given, "code": code, "setup": problem.setup, "tests": tests}
         try:
-            with self._session(problem.packages.union(packages)) as session:
+            with self._session(problem.packages.union(packages), problem.pins) as session:
                 _, done = session.ask({}, job | {"mark": mark}, seconds, importing=False)
         except SandboxError as error:
             raise EnvironmentFault(str(error)) from error
         return _report(tests, done, mark, seconds)
 
-    def environment(self, packages: frozenset[str] = frozenset()) -> Environment:
+    def environment(
+        self, packages: frozenset[str] = frozenset(), pins: Pins = UNPINNED
+    ) -> Environment:
         """One that has these packages and no others. They are installed once, then cached."""
-        if packages not in self._environments:
+        if (packages, pins) not in self._environments:
             with self._installing:
-                if packages not in self._environments:
-                    self._environments[packages] = self._prepare(packages)
-        if isinstance(found := self._environments[packages], EnvironmentFault):
+                if (packages, pins) not in self._environments:
+                    self._environments[packages, pins] = self._prepare(packages, pins)
+        if isinstance(found := self._environments[packages, pins], EnvironmentFault):
             raise found
         return found
 
-    def _prepare(self, packages: frozenset[str]) -> Environment | EnvironmentFault:
-        setup = (shlex.join(["uv", "pip", "install", "--", *sorted(packages)]),) if packages else ()
+    def _prepare(self, packages: frozenset[str], pins: Pins) -> Environment | EnvironmentFault:
         source = Source(folder=self._held.enter_context(temporary_folder()), cache_scope="solve")
-        recipe = Recipe(setup=setup, test="python")
+        install = ["uv", "pip", "install"]
+        if pins.constraints:
+            (source.folder / "constraints.txt").write_text(pins.constraints, "utf-8")
+            install += ["--constraint", "constraints.txt"]
+        setup = (shlex.join([*install, "--", *sorted(packages)]),) if packages else ()
+        recipe = Recipe(setup=setup, test="python", python=pins.python)
         try:
             return self._held.enter_context(prepare(source, recipe, self._options))
         except SandboxError as error:
             return (InstallFailed if packages else EnvironmentFault)(str(error))
 
     @contextmanager
-    def _session(self, packages: frozenset[str]) -> Iterator[ResidentHost]:
-        environment = self.environment(packages)
+    def _session(self, packages: frozenset[str], pins: Pins) -> Iterator[ResidentHost]:
+        environment = self.environment(packages, pins)
         with self._turns:
-            sandbox = self._take(packages) or _open(environment, packages)
+            sandbox = self._take(environment) or _open(environment)
             try:
                 if not sandbox.session.has_resident:
                     _start_resident(sandbox.session, bare=not packages)
@@ -148,17 +154,17 @@ class SandboxPool:
             if oldest:
                 oldest.held.close()
 
-    def _take(self, packages: frozenset[str]) -> _OpenSandbox | None:
+    def _take(self, environment: Environment) -> _OpenSandbox | None:
         with self._lock:
-            found = [n for n, sandbox in enumerate(self._idle) if sandbox.packages == packages]
+            found = [n for n, each in enumerate(self._idle) if each.environment is environment]
             return self._idle.pop(found[-1]) if found else None
 
 
-def _open(environment: Environment, packages: frozenset[str]) -> _OpenSandbox:
+def _open(environment: Environment) -> _OpenSandbox:
     held = ExitStack()
     session = held.enter_context(environment.open()).resident_host
     assert session
-    return _OpenSandbox(packages, session, held)
+    return _OpenSandbox(environment, session, held)
 
 
 def _start_resident(session: ResidentHost, *, bare: bool) -> None:

@@ -1,5 +1,6 @@
 """One problem's rounds: ask the model, test its code, and feed the error back."""
 
+import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -22,6 +23,7 @@ from selfdebug.bot.text import split_lines
 # The rounds and the cap on a reply bound the cost. A slow server must not lower a score.
 _BUDGET = Budget(tokens=10**8, minutes=24 * 60)
 _FRESH_TEMPERATURE = 0.8
+"""From the first fresh start on. At a low one, a small model copies the code that it is shown."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,11 +85,11 @@ class _Solving:
     def run(self) -> Solution:
         problem, method, recorder = self._problem, self._method, self._recorder
         # Before any token is spent, in case there is no sandbox.
-        self._solver.sandboxes.environment(problem.packages)
+        self._solver.sandboxes.environment(problem.packages, problem.pins)
         if problem.buggy:
             self._start = self._last = self._failed(problem.buggy, self._test(problem.buggy))
         try:
-            attempts = Attempts(recorder, method.rounds, method.fresh_start_after)
+            attempts = Attempts(recorder, method.rounds, method.fresh_start_after, patient=True)
             passed = any(self._attempt(fresh) for _, fresh in attempts)
             reason, why = Reason.PASSING if passed else attempts.stop.reason, attempts.stop.message
         except OutOfBudget as stop:
@@ -117,7 +119,7 @@ class _Solving:
     def _attempt(self, fresh: bool) -> bool:
         """Whether the tests pass."""
         without = self._method.without
-        completion = self._ask(self._start if fresh else self._last, fresh)
+        completion = self._ask(self._start if fresh else self._last)
         keep_examples = Module.EXAMPLE_CALL_REMOVAL in without
         reply = read_reply(completion.answer, self._problem, keep_examples=keep_examples)
         code = reply.code
@@ -141,14 +143,16 @@ class _Solving:
         if report.passed:
             self._recorder.update_round(verdict=Verdict.PROVEN, summary="its tests pass")
             return True
-        verdict = Verdict.REPEATED if code in self._sent else Verdict.STILL_FAILING
-        self._sent.add(code)
+        meaning = ast.dump(tree) if (tree := try_parse(code)) else code  # Less its comments.
+        verdict = Verdict.REPEATED if meaning in self._sent else Verdict.STILL_FAILING
+        self._sent.add(meaning)
         self._reject(verdict, summary(report), self._failed(code, report))
         return False
 
-    def _ask(self, last: Failed | None, fresh: bool) -> Completion:
+    def _ask(self, last: Failed | None) -> Completion:
         method = self._method
-        temperature = max(method.temperature, _FRESH_TEMPERATURE if fresh else 0)
+        was_stuck = any(each.fresh_start for each in self._recorder.record.rounds)
+        temperature = max(method.temperature, _FRESH_TEMPERATURE if was_stuck else 0)
         # If the last attempt does not fit in the model's window, the task alone may.
         for shown in dict.fromkeys((last, None)):
             try:

@@ -162,6 +162,7 @@ def test_bigcodebench_tasks_name_their_cases_and_packages(tmp_path):
     [problem] = load("bigcodebench", write(tmp_path, 1, row))
 
     assert (problem.tests, problem.packages) == (("T.test",), {"pyyaml"})
+    assert problem.pins.python == "3.10" and "pyyaml==6.0.1" in problem.pins.constraints.split()
     assert [command.name for command in COMMANDS] == list(SETS)
 
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from selfdebug.bot.research.solve.problem import Problem
+from selfdebug.bot.research.solve.problem import Pins, Problem
 from selfdebug.bot.research.solve.prompt import feedback
 
 DOUBLE = Problem(
@@ -111,3 +111,13 @@ def test_feedback_keeps_of_each_error_what_helps(lab):
     assert "'twice' is not defined" in feedback(unknown) and "File" not in feedback(unknown)
     assert "return n + ''" in feedback(other) and "selfdebug" not in feedback(other)
     assert "solution.py" in feedback(unknown, refined=False)
+
+
+@pytest.mark.slow
+def test_a_sets_pins_choose_the_versions_of_its_packages(lab):
+    test = "import sortedcontainers\nassert sortedcontainers.__version__ == '2.3.0'"
+    problem = replace(DOUBLE, tests=(test,), packages=frozenset(["sortedcontainers"]))
+    pins = Pins(constraints="sortedcontainers==2.3.0\nunused==1\n")
+
+    assert lab.run(replace(problem, pins=pins), RIGHT).passed
+    assert not lab.run(problem, RIGHT).passed
