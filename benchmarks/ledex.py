@@ -1,10 +1,12 @@
-"""Collect, SFT, RL and eval on a small model, on a CPU. Run it again to resume.
+"""Trains a small model on a CPU, chooses RL's settings, and judges them on other tasks.
 
     python benchmarks/ledex.py MBPP.jsonl.gz FOLDER [--until STAGE] [--smoke]
 
-It needs `selfdebug[train]`. A model this small solves next to nothing, so the wrong solutions
-are MBPP's shortest references with one seeded bug each, and the teacher is the known edit with
-an explanation from a template. The result says nothing of bugs that people or models make.
+It needs `selfdebug[train]`, and resumes if it is run again.
+
+A model this small solves next to nothing, so the wrong solutions are MBPP's shortest references
+with one seeded bug each, and the teacher is the known edit with an explanation from a template.
+The result says nothing of bugs that people or models make.
 """
 
 import argparse
@@ -14,7 +16,6 @@ import os
 import re
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -22,17 +23,27 @@ from pydantic import TypeAdapter
 from selfdebug.bot.cli.learn import show_figures
 from selfdebug.bot.research.bench.datasets import load
 from selfdebug.bot.research.learn.collect import seeded_bugs
-from selfdebug.bot.research.learn.evaluate import Figure
-from selfdebug.bot.research.learn.samples import name_of, side_of, write_rows
+from selfdebug.bot.research.learn.evaluate import Figure, Measure
+from selfdebug.bot.research.learn.samples import digest, name_of, side_of, write_rows
 from selfdebug.bot.research.solve.jsonl import read_rows
 from selfdebug.bot.research.solve.problem import Problem
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
-STAGES = ("collect", "sft", "rl", "eval")
-TEST_SHARE = 0.3
-FULL = {"tasks": 450, "test": 100, "sft": (50, 8), "rl": (12, 8), "rollouts": 4}
-SMOKE = {"tasks": 16, "test": 3, "sft": (2, 4), "rl": (1, 2), "rollouts": 2}
+REPLIES = f"--embedder {EMBEDDER} --reply-tokens 100"
+VALIDATION_SHARE, TEST_SHARE = 0.2, 0.3
+FULL = {"tasks": 520, "sft": "--steps 50 --batch 8", "rl": "--steps 12 --batch 8 --rollouts 4"}
+SMOKE = {"tasks": 24, "sft": "--steps 2 --batch 4", "rl": "--steps 1 --batch 2 --rollouts 2"}
+SETTINGS = {
+    "plain": "--learning-rate 5e-4",
+    "centred": "--learning-rate 5e-4 --centre",
+    "separate": "--learning-rate 5e-4 --centre --separate",
+}
+SEEDS = 0, 1, 2
+TEMPERATURE = 0.8
+"""The paper's, at which RL also samples."""
+REWARDS = Measure.FIX_REWARD, Measure.EXPLANATION_REWARD
+SHOWN = Measure.FIXED, Measure.CUT_OFF, Measure.TOTAL_REWARD, *REWARDS
 # glibc would hand each large tensor back to the system, and fault it in again page by page.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)}
 
@@ -68,59 +79,79 @@ def without_names(code: str) -> str:
     return ast.unparse(tree)
 
 
-def commands(size: dict) -> dict[str, list[str]]:
+def part_of(problem: Problem) -> str:
+    name = name_of(problem)
+    if side_of(name, VALIDATION_SHARE) == "test":
+        return "validation"
+    return "train" if side_of(name, 1 - TEST_SHARE) == "test" else "test"
+
+
+def learn(folder: Path, line: str) -> str:
+    """What the command printed, which is kept for a resumed run."""
+    result = folder / "printed" / f"{digest(line)}.json"
+    if not result.exists():
+        print(f"$ selfdebug learn {line}", file=sys.stderr)
+        command = [Path(sys.executable).with_name("selfdebug"), "learn", *line.split(), "--json"]
+        env = os.environ | KEEP_MEMORY | {"SELFDEBUG_MODEL": ""}
+        done = subprocess.run(command, cwd=folder, env=env, stdout=subprocess.PIPE)
+        if done.returncode:
+            sys.exit(done.returncode)
+        write_rows(result, [json.loads(done.stdout)])
+    return result.read_text()
+
+
+def fine_tune(folder: Path, size: dict) -> None:
     """Training tasks get three bugs each, and held-out tasks one."""
-    sft, rl = (f"--steps {size[stage][0]} --batch {size[stage][1]}" for stage in ("sft", "rl"))
-    shared = f"--embedder {EMBEDDER} --reply-tokens 100"
-    once = "--local --stored --samples 1 --debug-rounds 1 --temperature 0"
-    return {
-        "collect": [
-            "collect mbpp --data train.jsonl --out train --seed-bugs 3 --test-share 0",
-            "collect mbpp --data test.jsonl --out test --seed-bugs 1 --test-share 1",
-        ],
-        "sft": [f"sft train --model {MODEL} --out sft {sft} --learning-rate 1e-3"],
-        "rl": [
-            f"rl train --model sft --out rl {rl} --rollouts {size['rollouts']} --updates 1 "
-            f"--learning-rate 5e-4 --centre {shared}"
-        ],
-        "eval": [f"eval test {MODEL} sft rl {once} --limit {size['test']} {shared} --json"],
-    }
+    learn(folder, "collect mbpp --data train.jsonl --out train --seed-bugs 3 --test-share 0")
+    for part in ("validation", "test"):
+        learn(folder, f"collect mbpp --data {part}.jsonl --out {part} --seed-bugs 1 --test-share 1")
+    learn(folder, f"sft train --model {MODEL} --out sft {size['sft']} --learning-rate 1e-3")
+
+
+def reinforce(folder: Path, size: dict, settings: str, seed: int) -> str:
+    out = f"rl-{settings}-{seed}"
+    flags = f"{size['rl']} --updates 1 {SETTINGS[settings]} --seed {seed} {REPLIES}"
+    learn(folder, f"rl train --model sft --out {out} {flags}")
+    return out
+
+
+def compare(folder: Path, part: str, before: str, after: str, temperature: float) -> float:
+    """Prints the figures, and returns the gain in all rewards together."""
+    once = f"--local --stored --samples 1 --debug-rounds 1 --temperature {temperature}"
+    report = json.loads(learn(folder, f"eval {part} {before} {after} {once} {REPLIES}"))
+    figures = TypeAdapter(list[Figure]).validate_python(report["figures"])
+    print(f"\n{after} against {before}, on the {part} tasks at temperature {temperature}")
+    show_figures([each for each in figures if each.measure in SHOWN], report["tasks"], False)
+    return sum(each.gain.value for each in figures if each.gain and each.measure in REWARDS)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("mbpp", type=Path)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--until", choices=STAGES, default=STAGES[-1])
+    parser.add_argument("--until", choices=("sft", "choice"), help="stop after this stage")
     parser.add_argument("--smoke", action="store_true", help="tiny, to try the script")
     arguments = parser.parse_args()
     size, folder = SMOKE if arguments.smoke else FULL, arguments.folder
     rows = {str(row["task_id"]): row for _, row in read_rows(arguments.mbpp)}
     tasks = shortest_tasks(arguments.mbpp, rows, size["tasks"])
-    for side in ("train", "test"):
-        chosen = [rows[each.id] for each in tasks if side_of(name_of(each), TEST_SHARE) == side]
-        write_rows(folder / f"{side}.jsonl", sorted(chosen, key=lambda row: row["task_id"]))
-    env = os.environ | KEEP_MEMORY | {"SELFDEBUG_MODEL": ""}
-    for stage in STAGES[: STAGES.index(arguments.until) + 1]:
-        result = folder / f"{stage}.result.json"
-        if not result.exists():
-            started, printed = time.monotonic(), []
-            for line in commands(size)[stage]:
-                print(f"$ selfdebug learn {line}", file=sys.stderr)
-                command = [Path(sys.executable).with_name("selfdebug"), "learn", *line.split()]
-                done = subprocess.run(command, cwd=folder, env=env, stdout=subprocess.PIPE)
-                if done.returncode:
-                    sys.exit(done.returncode)
-                printed.append(done.stdout.decode())
-            write_rows(result, [{"seconds": time.monotonic() - started, "printed": printed}])
-        found = json.loads(result.read_text())
-        print(f"{stage}: {found['seconds'] / 60:.1f} min", flush=True)
-        if stage == "eval":
-            report = json.loads(found["printed"][0])
-            figures = TypeAdapter(list[Figure]).validate_python(report["figures"])
-            show_figures(figures, report["tasks"], as_json=False)
-        else:
-            print("".join(found["printed"]), flush=True)
+    for part in ("train", "validation", "test"):
+        chosen = [rows[each.id] for each in tasks if part_of(each) == part]
+        write_rows(folder / f"{part}.jsonl", sorted(chosen, key=lambda row: row["task_id"]))
+    fine_tune(folder, size)
+    if arguments.until == "sft":
+        return
+    gains = {
+        name: compare(folder, "validation", "sft", reinforce(folder, size, name, 0), TEMPERATURE)
+        for name in SETTINGS
+    }
+    best = max(gains, key=gains.get)
+    print(f"\nChosen: {best}, by the gains in reward {gains}")
+    if arguments.until == "choice":
+        return
+    compare(folder, "test", MODEL, "sft", TEMPERATURE)
+    for seed in SEEDS:
+        compare(folder, "test", "sft", reinforce(folder, size, best, seed), TEMPERATURE)
 
 
 if __name__ == "__main__":

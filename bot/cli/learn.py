@@ -111,6 +111,7 @@ reply_tokens_option = number("--reply-tokens", 512, "The longest reply.")
 def training_options(command: Command) -> Command:
     for option in (
         json_option,
+        number("--seed", 0, "For the adapter's start, the data's order and fresh replies.", 0),
         click.option("--learning-rate", type=Finite(0, 1, min_open=True)),
         number("--lora", 16, "The adapter's rank; 0 trains every weight.", 0),
         number("--steps", None, "By default, twice through the data."),
@@ -374,7 +375,8 @@ def _notebook(
 
 def _plan(stage: str, flags: dict[str, Any]) -> dict[str, Any]:
     """Takes the flags that both kinds of training have out of `flags`."""
-    plan = {name: flags.pop(name) for name in ("model", "batch", "steps", "lora", "learning_rate")}
+    names = "model", "batch", "steps", "lora", "learning_rate", "seed"
+    plan = {name: flags.pop(name) for name in names}
     return plan | {"learning_rate": plan["learning_rate"] or _RATES[stage][bool(plan["lora"])]}
 
 

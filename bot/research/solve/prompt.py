@@ -14,6 +14,7 @@ from selfdebug.bot.research.solve.source import (
     first_call,
     remove_example_calls,
     signature,
+    source_of_test,
     try_parse,
 )
 from selfdebug.bot.sanitize import single_line
@@ -72,7 +73,7 @@ _ADVICE = {
 _WITHOUT_TRACE = ("NameError", "RecursionError")
 
 
-def feedback(report: Report, *, refined: bool = True) -> str:
+def feedback(report: Report, setup: str = "", *, refined: bool = True) -> str:
     """About the first failure; empty if there is none. Unrefined, it is the bare traceback."""
     if not report.failures:
         return ""
@@ -83,7 +84,8 @@ def feedback(report: Report, *, refined: bool = True) -> str:
         parts = ["The code fails before any test runs:"]
     else:
         count = f"{len(report.failures)} of {len(report.results)}"
-        parts = [f"{count} tests did not pass. The first:", _block(first.test, "python")]
+        test = source_of_test(first.test, setup)
+        parts = [f"{count} tests did not pass. The first:", _block(test, "python")]
     if first.got:
         parts.append(f"The left side is {first.got}")
     else:

@@ -184,7 +184,8 @@ class _Solving:
         if report.passed:
             return Failed(code, "This code has a bug that the tests at hand do not show. Find it.")
         first = report.failures[0]
-        text = feedback(report, refined=Module.ERROR_HANDLING not in self._method.without)
+        refined = Module.ERROR_HANDLING not in self._method.without
+        text = feedback(report, self._problem.setup, refined=refined)
         return Failed(code, text, "" if first.loading else first.test)
 
     def _unusable(self, code: str, why: str, advice: str) -> None:

@@ -148,6 +148,18 @@ def unittest_cases(tree: ast.Module) -> list[str]:
     return [f"{c}.{m}" for c in cases for m in sorted(cases[c]) if m.startswith("test")]
 
 
+def source_of_test(test: str, setup: str) -> str:
+    """A unittest case is only a name, and its inputs stand in its body."""
+    owner, _, method = test.partition(".")
+    tree = try_parse(setup) if owner.isidentifier() and method.isidentifier() else None
+    for node in tree.body if tree else ():
+        if isinstance(node, ast.ClassDef) and node.name == owner:
+            for each in node.body:
+                if isinstance(each, _DEFINITIONS) and each.name == method:
+                    return ast.unparse(each)
+    return test
+
+
 def first_call(test: str, names: Container[str]) -> ast.Call | None:
     calls = (node for node in ast.walk(parse(test)) if isinstance(node, ast.Call))
     return next((c for c in calls if isinstance(c.func, ast.Name) and c.func.id in names), None)

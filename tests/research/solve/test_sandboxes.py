@@ -100,6 +100,8 @@ def test_unittest_cases_count_one_by_one_and_code_cannot_skip_them(lab):
     assert lab.run(problem, RIGHT).passed
     assert kinds(lab.run(problem, body("return n * n"))) == ["", "AssertionError"]
     assert kinds(lab.run(problem, body("raise unittest.SkipTest"))) == ["SkipTest"] * 2
+    told = feedback(lab.run(problem, body("return n * n")), setup)
+    assert "with self.subTest():" in told and "test_two" not in told
 
 
 def test_feedback_keeps_of_each_error_what_helps(lab):

@@ -78,9 +78,9 @@ class Policy:
         self.ends = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         self._rank = 0
 
-    def add_adapter(self, rank: int) -> None:
+    def add_adapter(self, rank: int, seed: int = 0) -> None:
         """From now on only a LoRA adapter learns."""
-        torch.manual_seed(0)
+        torch.manual_seed(seed)
         config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
         self.model, self._rank = get_peft_model(self.model, config).eval(), rank
 

@@ -116,6 +116,7 @@ class _Learner:
         scorer: Scorer,
         relabel: Relabel | None,
     ) -> None:
+        self._plan = plan
         self._options = options
         self._training = training
         self._scorer = scorer
@@ -125,7 +126,7 @@ class _Learner:
         # With an adapter, the model that it started from is the same one without it.
         self._start = None if plan.lora else Policy(plan.model)
         if plan.lora:
-            self.policy.add_adapter(plan.lora)
+            self.policy.add_adapter(plan.lora, plan.seed)
         self.value_head = torch.nn.Linear(self.policy.width, 1, device=self.policy.device)
         for weight in self.value_head.parameters():
             torch.nn.init.zeros_(weight)
@@ -162,7 +163,7 @@ class _Learner:
         asked = [group[0] for group in batch for _ in range(count)]
         prompts = [policy.prompt(sample.prompt) for sample in asked]
         own, most = own_share(range(len(asked))), self._options.reply_tokens
-        seeds = [step * 1_000_003 + at for at in own]
+        seeds = [self._plan.seed_at(step) * 1_000_003 + at for at in own]
         made = generate(policy, [prompts[at] for at in own], seeds, most, TEMPERATURE)
         answers = dict(gathered([(own[nth], answer) for nth, answer in made]))
         replies = [(sample, policy.text(answers[at])) for at, sample in enumerate(asked)]

@@ -51,13 +51,19 @@ class Plan:
     """The adapter's rank; 0 trains every weight."""
     steps: int | None = None
     """None goes twice through the data."""
+    seed: int = 0
+
+    def seed_at(self, count: int) -> int:
+        """For the draws of an epoch or a step."""
+        return self.seed * 100_003 + count
 
 
-def _batch_at(items: Sequence[T], step: int, size: int) -> list[T]:
+def _batch_at(items: Sequence[T], step: int, plan: Plan) -> list[T]:
     """It depends on the step alone, so a resumed run sees what an unbroken one would."""
-    size = min(size, len(items))
+    size = min(plan.batch, len(items))
     epoch, nth = divmod(step, math.ceil(len(items) / size))
-    return random.Random(epoch).sample(items, len(items))[nth * size : (nth + 1) * size]
+    shuffled = random.Random(plan.seed_at(epoch)).sample(items, len(items))
+    return shuffled[nth * size : (nth + 1) * size]
 
 
 class TrainingRun:
@@ -111,7 +117,7 @@ class TrainingRun:
             started = time.monotonic()
             self._optimiser.param_groups[0]["lr"] = plan.learning_rate * _schedule(step, steps)
             with enough_memory():
-                figures = teach(_batch_at(items, step, plan.batch), step)
+                figures = teach(_batch_at(items, step, plan), step)
             history.append(figures | {"seconds": time.monotonic() - started})
             on_main(lambda: self._save_if_due(history))
             if is_main():

@@ -23,7 +23,7 @@ def fine_tune(
         return training.history()
     policy = Policy(plan.model, frozen=bool(plan.lora))
     if plan.lora:
-        policy.add_adapter(plan.lora)
+        policy.add_adapter(plan.lora, plan.seed)
     examples = [example for sample in verified for example in policy.examples(sample)]
     fitting = [each for each in examples if len(each.prompt) + len(each.answer) <= policy.window]
     if not fitting:

@@ -221,6 +221,18 @@ def test_ending_an_explanation_early_does_not_escape_its_penalty(
     assert gain(tiny, tmp_path, whole)[fork] > gain(tiny, tmp_path, early)[fork]
 
 
+def test_a_seed_gives_the_same_weights_again_and_another_seed_others(tiny, tmp_path):
+    def trained(name, seed):
+        plan = Plan(model=str(tiny), batch=1, learning_rate=1e-2, lora=4, steps=1, seed=seed)
+        fine_tune([GOOD], plan, tmp_path / name, print)
+        return likelihoods(tmp_path / name, GOOD)
+
+    first = trained("first", 1)
+
+    torch.testing.assert_close(trained("again", 1), first)
+    assert not torch.allclose(trained("other", 2), first)
+
+
 def test_the_loss_stops_pushing_past_the_clip():
     now = torch.tensor([0.0, 0.5, 0.5, -0.5], requires_grad=True)
 
