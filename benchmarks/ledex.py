@@ -24,7 +24,7 @@ from selfdebug.bot.cli.learn import show_figures
 from selfdebug.bot.research.bench.datasets import load
 from selfdebug.bot.research.learn.collect import seeded_bugs
 from selfdebug.bot.research.learn.evaluate import Figure, Measure
-from selfdebug.bot.research.learn.samples import digest, name_of, side_of, write_rows
+from selfdebug.bot.research.learn.samples import name_of, side_of, write_rows
 from selfdebug.bot.research.solve.jsonl import read_rows
 from selfdebug.bot.research.solve.problem import Problem
 
@@ -35,9 +35,9 @@ VALIDATION_SHARE, TEST_SHARE = 0.2, 0.3
 FULL = {"tasks": 520, "sft": "--steps 50 --batch 8", "rl": "--steps 12 --batch 8 --rollouts 4"}
 SMOKE = {"tasks": 24, "sft": "--steps 2 --batch 4", "rl": "--steps 1 --batch 2 --rollouts 2"}
 SETTINGS = {
-    "plain": "--learning-rate 5e-4",
     "centred": "--learning-rate 5e-4 --centre",
     "separate": "--learning-rate 5e-4 --centre --separate",
+    "slow": "--learning-rate 1e-4 --centre --separate",
 }
 SEEDS = 0, 1, 2
 TEMPERATURE = 0.8
@@ -87,17 +87,13 @@ def part_of(problem: Problem) -> str:
 
 
 def learn(folder: Path, line: str) -> str:
-    """What the command printed, which is kept for a resumed run."""
-    result = folder / "printed" / f"{digest(line)}.json"
-    if not result.exists():
-        print(f"$ selfdebug learn {line}", file=sys.stderr)
-        command = [Path(sys.executable).with_name("selfdebug"), "learn", *line.split(), "--json"]
-        env = os.environ | KEEP_MEMORY | {"SELFDEBUG_MODEL": ""}
-        done = subprocess.run(command, cwd=folder, env=env, stdout=subprocess.PIPE)
-        if done.returncode:
-            sys.exit(done.returncode)
-        write_rows(result, [json.loads(done.stdout)])
-    return result.read_text()
+    print(f"$ selfdebug learn {line}", file=sys.stderr)
+    command = [Path(sys.executable).with_name("selfdebug"), "learn", *line.split(), "--json"]
+    env = os.environ | KEEP_MEMORY | {"SELFDEBUG_MODEL": ""}
+    done = subprocess.run(command, cwd=folder, env=env, stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        sys.exit(done.returncode)
+    return done.stdout
 
 
 def fine_tune(folder: Path, size: dict) -> None:

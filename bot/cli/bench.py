@@ -93,7 +93,8 @@ def _dataset_command(name: str) -> click.Command:
 
         if temperature is None:
             temperature = 0.8 if plan["samples"] > 1 else Method.temperature
-        is_plain = no_fresh_start or bool(plan["tune"])  # Only then can the decay be fitted.
+        # Fresh starts would bend the decay that --tune fits.
+        is_plain = no_fresh_start or bool(plan["tune"] and fresh_start_after is None)
         method = Method(
             rounds=rounds,
             fresh_start_after=fresh_start_period(fresh_start_after, never=is_plain),

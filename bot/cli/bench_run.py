@@ -30,7 +30,10 @@ from selfdebug.bot.research.solve.solver import Solver
 from selfdebug.bot.sanitize import counted, single_line
 from selfdebug.bot.settings import Settings
 
-_OTHER_WORK = "give that flag as it was, or name another folder with --out"
+_OTHER_WORK = (
+    "give that flag as it was (--no-fresh-start for a fresh_start_after of None), "
+    "or name another folder with --out"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,6 +161,8 @@ def _show(scores: Scores, title: str, samples: list[BenchSample], seconds: float
     if (unseen := scores.unseen).tests:
         kind = "held-out tests" if unseen.held_out else "tests that it did not see"
         lines[-1] += f" On the {unseen.tests:,} {kind}, pass@1 is {unseen.pass_at_1}."
+    if scores.solved_afresh:
+        lines.append(f"A fresh start, with no error to go by, solved {scores.solved_afresh}.")
     if stopped := sum(sample.record.reason is Reason.BUDGET for sample in samples):
         lines.append(f"{counted(stopped, 'task')} did not fit in the model's window.")
     lines.append(

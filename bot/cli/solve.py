@@ -71,7 +71,8 @@ def method_options(command: options.Command) -> options.Command:
 
 
 def fresh_start_period(given: int | None, *, never: bool) -> int | None:
-    """A number that is given holds."""
+    if never and given is not None:
+        raise click.UsageError("Give --fresh-start-after or --no-fresh-start, not both.")
     return given if never or given is not None else Method.fresh_start_after
 
 

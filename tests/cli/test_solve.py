@@ -76,6 +76,14 @@ def test_code_that_comes_back_the_same_is_dropped_and_sampling_widens(
     assert [request["temperature"] for request in model.requests] == temperatures
 
 
+def test_a_period_for_fresh_starts_that_are_off_is_refused(selfdebug, model):
+    done = solve(
+        selfdebug, "--example", "double(3) == 6", "--no-fresh-start", "--fresh-start-after=2"
+    )
+
+    assert "not both" in done.stderr and not model.requests
+
+
 def test_allowed_packages_are_installed_for_the_code_that_uses_them(selfdebug, model, tmp_path):
     wheel = tmp_path / "natsort-1-py3-none-any.whl"
     with zipfile.ZipFile(wheel, "w") as archive:

@@ -150,6 +150,8 @@ class Scores:
     solved: int
     """Tasks with a sample that passes all of their tests."""
     samples: int
+    solved_afresh: int
+    """Samples that a fresh start solved. That is another draw, and no debugging."""
     first_attempt_pass_at: dict[int, Estimate]
     pass_at: dict[int, Estimate]
     attempts: list[AttemptScore]
@@ -179,6 +181,7 @@ def score(samples: Sequence[BenchSample], method: Method) -> Scores:
         tasks=len(tasks),
         solved=sum(correct > 0 for _, correct in tasks),
         samples=len(samples),
+        solved_afresh=sum(s.solved and s.record.rounds[-1].fresh_start for s in samples),
         first_attempt_pass_at={k: pass_at_k(within(1), k) for k in ks},
         pass_at={k: pass_at_k(tasks, k) for k in ks},
         attempts=[

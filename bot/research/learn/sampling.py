@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from functools import cached_property
 from typing import Protocol
 
@@ -155,7 +155,8 @@ class ResultCache:
         return [self._replies[digest(model.identity, each.key)] for each in requests]
 
     def run(self, problem: Problem, code: str) -> Report:
-        key = digest(problem.given, problem.setup, problem.tests, code, self._seconds)
+        pins = filter(None, astuple(problem.pins))
+        key = digest(problem.given, problem.setup, problem.tests, code, self._seconds, *pins)
         if key not in self._reports:
             report = self._sandboxes.run(problem, code, seconds=self._seconds)
             self._journal.add(asdict(_Entry(key, report=report)))

@@ -1,6 +1,5 @@
 """One problem's rounds: ask the model, test its code, and feed the error back."""
 
-import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -15,7 +14,7 @@ from selfdebug.bot.repair.attempts import Attempts
 from selfdebug.bot.research.solve.problem import Method, Module, Problem, Report
 from selfdebug.bot.research.solve.prompt import Failed, build_prompt, feedback, read_reply, summary
 from selfdebug.bot.research.solve.sandboxes import InstallFailed, SandboxPool
-from selfdebug.bot.research.solve.source import requirements, try_parse
+from selfdebug.bot.research.solve.source import meaning, requirements, try_parse
 from selfdebug.bot.sanitize import counted, single_line
 from selfdebug.bot.settings import Settings
 from selfdebug.bot.text import split_lines
@@ -143,9 +142,8 @@ class _Solving:
         if report.passed:
             self._recorder.update_round(verdict=Verdict.PROVEN, summary="its tests pass")
             return True
-        meaning = ast.dump(tree) if (tree := try_parse(code)) else code  # Less its comments.
-        verdict = Verdict.REPEATED if meaning in self._sent else Verdict.STILL_FAILING
-        self._sent.add(meaning)
+        verdict = Verdict.REPEATED if meaning(code) in self._sent else Verdict.STILL_FAILING
+        self._sent.add(meaning(code))
         self._reject(verdict, summary(report), self._failed(code, report))
         return False
 

@@ -4,6 +4,7 @@ import ast
 import warnings
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
+from textwrap import dedent
 from threading import Lock
 
 from packaging.utils import canonicalize_name
@@ -33,6 +34,14 @@ def try_parse(source: str) -> ast.Module | None:
         return parse(source)
     except SyntaxError:
         return None
+
+
+def meaning(source: str) -> str:
+    """The same for code that differs only in comments and layout."""
+    try:
+        return ast.dump(parse(source))
+    except (SyntaxError, RecursionError):
+        return source
 
 
 def defined(source: str) -> set[str]:
@@ -152,11 +161,11 @@ def source_of_test(test: str, setup: str) -> str:
     """A unittest case is only a name, and its inputs stand in its body."""
     owner, _, method = test.partition(".")
     tree = try_parse(setup) if owner.isidentifier() and method.isidentifier() else None
-    for node in tree.body if tree else ():
+    for node in reversed(tree.body if tree else []):  # Of two with one name, the last runs.
         if isinstance(node, ast.ClassDef) and node.name == owner:
-            for each in node.body:
+            for each in reversed(node.body):
                 if isinstance(each, _DEFINITIONS) and each.name == method:
-                    return ast.unparse(each)
+                    return dedent(ast.get_source_segment(setup, each, padded=True) or test)
     return test
 
 

@@ -69,6 +69,14 @@ def test_a_run_is_scored_by_attempt_and_tunes_the_bot(selfdebug, model, tmp_path
     assert "Solved 7 of 9" in selfdebug("bench", "humaneval", *as_table, *more).stdout
 
 
+def test_what_a_fresh_start_solves_is_counted_apart_from_debugging(selfdebug, model, tmp_path):
+    model.will_reply(RIGHT, WRONG, RIGHT, WRONG, WRONG, RIGHT)
+
+    report = bench(selfdebug, "humaneval", write(tmp_path, 3))
+
+    assert (report["solved"], report["solved_afresh"]) == (3, 1)
+
+
 def test_held_out_tests_give_no_feedback_and_still_count(selfdebug, model, tmp_path):
     model.will_reply(reply(0), WRONG, RIGHT)
     data = write(tmp_path, 1, ROW | {"test": CHECK, "test_case_list": ASSERTS})
