@@ -69,7 +69,8 @@ def test_a_failure_by_hash_seed_is_held_and_a_fix_for_that_seed_alone_refused(
         edit("tags.py", "list(set(tags))", "list(dict.fromkeys(tags))"),
     )
 
-    record = repair(repo, reported("test_tags.py::test_it"))
+    # In a longer suite the model may be asked before the seed is found.
+    record = repair(repo, reported("test_tags.py::test_it", seconds=0.1))
 
     assert [past.verdict for past in record.rounds] == ["still_failing", "proven"], record.message
     assert record.setting.test_command == "PYTHONHASHSEED=2 python -m pytest"

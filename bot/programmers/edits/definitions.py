@@ -34,6 +34,7 @@ from selfdebug.bot.programmers.edits.outline import (
     outline,
     parses,
 )
+from selfdebug.sandbox.languages.python.syntax import parse_quietly
 
 _PYTHON = ("", "py", "python", "python3")
 _OUTPUT = ("console", "output", "log", "traceback", "pytb", "pycon")
@@ -361,7 +362,7 @@ def _imports(lines: list[str]) -> dict[str, str]:
     found = {}
     for statement in (s for s in outline(lines) if s.kind == "import"):
         try:
-            nodes = ast.parse("\n".join(statement.text(lines)).strip()).body
+            nodes = parse_quietly("\n".join(statement.text(lines)).strip()).body
         except (SyntaxError, ValueError):
             continue
         for node in (n for n in nodes if isinstance(n, ast.Import | ast.ImportFrom)):

@@ -5,7 +5,6 @@ import configparser
 import posixpath
 import re
 import tomllib
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from packaging.utils import canonicalize_name
 from selfdebug.sandbox.contract import SandboxError
 from selfdebug.sandbox.folder import Folder, entries, leaves, table, texts
 from selfdebug.sandbox.languages.contract import Dependency, Manifest
+from selfdebug.sandbox.languages.python import syntax
 
 BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 MAX_LINE = 2000
@@ -212,11 +212,7 @@ _MAX_STEPS = 20_000
 
 
 def parse_python(source: str | bytes) -> ast.Module | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source) if len(source) <= MAX_SOURCE_BYTES else None
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
+    return syntax.parse_python(source) if len(source) <= MAX_SOURCE_BYTES else None
 
 
 def _setup_arguments(folder: Folder) -> dict[str, Any]:

@@ -4,6 +4,7 @@ This does not use tree-sitter, whose grammar often loses the definitions after a
 """
 
 import ast
+import gc
 import re
 import threading
 import warnings
@@ -27,18 +28,26 @@ _CONTINUATION = re.compile(r"[)\]}]|(?:else|elif|except|finally)\b")
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-def compile_quietly(text: str, flags: int = 0) -> object:
-    # Python refuses the stand-ins for bytes that are not UTF-8. This one keeps every column.
-    text = _STRAY_BYTE.sub("_", text)
+def compile_quietly(text: str | bytes, flags: int = 0) -> object:
+    if isinstance(text, str):
+        # Python refuses the stand-ins for bytes that are not UTF-8. This one keeps every column.
+        text = _STRAY_BYTE.sub("_", text)
     with _COMPILING:
         # catch_warnings swaps the filters of every thread. This one stays, and hides only what is
         # said about the text.
         if _SILENCE not in warnings.filters[:1]:
             warnings.filterwarnings("ignore", module=_FILENAME)
-        return compile(text, _FILENAME, "exec", flags, dont_inherit=True)
+        # A finaliser would let other code parse meanwhile, which Python 3.11 does not survive.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return compile(text, _FILENAME, "exec", flags, dont_inherit=True)
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
-def parse_quietly(text: str) -> ast.Module:
+def parse_quietly(text: str | bytes) -> ast.Module:
     return cast(ast.Module, compile_quietly(text, ast.PyCF_ONLY_AST))
 
 
@@ -59,7 +68,7 @@ def compile_in_pieces(text: str, flags: int = 0) -> Iterator[object]:
         start, lines, size = end, lines + text.count("\n", start, end), _PIECE
 
 
-def parse_python(source: str) -> ast.Module | None:
+def parse_python(source: str | bytes) -> ast.Module | None:
     """None for code that is broken, too new for this interpreter or too deeply nested."""
     try:
         return parse_quietly(source)
