@@ -77,7 +77,7 @@ def test_tasks_share_an_environment_and_a_new_timeout_tests_again(learn, tmp_pat
     tasks = [Problem(id=n, text="", tests=(n,), packages=frozenset(n), buggy=n) for n in "ab"]
     prepared, limits, passed = [], [], Report((Result(test=""),))
     monkeypatch.setattr("selfdebug.bot.cli.learn.load", lambda *_: tasks)
-    monkeypatch.setattr(SandboxPool, "environment", lambda _, packages: prepared.append(packages))
+    monkeypatch.setattr(SandboxPool, "environment", lambda _, names, pins: prepared.append(names))
     monkeypatch.setattr(SandboxPool, "run", lambda *_, seconds: limits.append(seconds) or passed)
     flags = ["--data", tmp_path, "--out", tmp_path / "data", "--seed-bugs", 1]
 
