@@ -113,7 +113,10 @@ def _presume(
         shared = merged_lines(shared, near.shared_lines)
         listing = replace(listing, seeds={**near.seeds, **listing.seeds})
         if late := waiting.difference(ran):
-            ran = {**ran, **runner.run({}, late, seeds=listing.seeds).results}
+            limit = runner.environment.limits.command_seconds
+            rest = runner.run({}, late, coverage=True, coverage_seconds=limit, seeds=listing.seeds)
+            ran, coverage = {**ran, **rest.results}, {**coverage, **rest.coverage}
+            shared = merged_lines(shared, rest.shared_lines)
     left = presumed.keys() - ran.keys()
     usual = fmean([test.seconds for test in ran.values() if test.kind != "Timeout"] or [0])
     baseline = replace(

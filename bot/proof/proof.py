@@ -129,7 +129,7 @@ def prove(red: Reproduction, patch: Patch, fixed: Group, plan: Plan) -> Proven |
 
         if not is_lost() and (unsteady := prover.repeat(fixed, runner)):
             return unsteady
-        if not is_lost() and plan.quick_check and (broken := plan.quick_check()):
+        if not suite.done() and plan.quick_check and (broken := plan.quick_check()):
             return broken
         needed, uncovered = _undo_hunks(red, prover, patch, fixed, is_lost)
         comparison = Comparison()

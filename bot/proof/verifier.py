@@ -24,7 +24,7 @@ from selfdebug.bot.proof.proof import Plan, Proven, prove
 from selfdebug.bot.proof.rejection import Rejection
 from selfdebug.bot.proof.steadiness import prove_steady
 from selfdebug.bot.proof.suite import run_afresh
-from selfdebug.bot.proof.whole_ci import WholeCI
+from selfdebug.bot.proof.whole_ci import Begun, WholeCI
 from selfdebug.bot.records.run import Verdict
 from selfdebug.bot.sanitize import single_line
 from selfdebug.sandbox.contract import Changes
@@ -53,6 +53,15 @@ class Ruling:
     result: Proven | Rejection
 
 
+@dataclass(frozen=True)
+class _Ahead:
+    """The long runs of a proof, begun before the baseline is whole."""
+
+    changes: Changes
+    suite: Future[SuiteRun]
+    jobs: Begun
+
+
 class Verifier:
     """Rules on all the patches for one bug, and learns from each rejection."""
 
@@ -68,39 +77,42 @@ class Verifier:
         self._checks = red.bug.checks
         """With those of other jobs that turned a patch down, which the next may not silence."""
         self._is_first = True
-        self._ahead: tuple[Changes, Future[SuiteRun]] | None = None
-        """A run of the suite that began before the baseline was whole."""
-        self._running_ahead = ExitStack()
+        self._ahead: _Ahead | None = None
+        self._running = ExitStack()
         self._expect_proof()
 
     def verify(self, patches: Sequence[Patch], *, round_number: int = 0) -> list[Ruling]:
         """The best first: the proven one, or else the one that got furthest."""
-        with self._running_ahead:
+        with self._running:
             self._ahead = None
-            if len(patches) == 1 and self._may_run_ahead(patches[0]):
-                pool = self._running_ahead.enter_context(background(1, may_stop=True))
-                changes = patches[0].changes
-                self._ahead = changes, pool.submit(run_afresh, self._red.runner, changes)
+            if len(patches) == 1 and self._red.is_pending:
+                self._run_ahead(patches[0])
             self._red = self._red.settled
             return self._verify(patches, round_number)
 
-    def _run_ahead_of(self, patch: Patch) -> Future[SuiteRun] | None:
-        """One that is of no use is called off."""
-        if self._ahead:
-            (changes, run), red = self._ahead, self._red
-            fits = red.baseline.suite.seconds < red.runner.environment.limits.command_seconds / 2
-            # It held no seeds, as only the whole baseline finds those.
-            if changes == patch.changes and not red.runner.seeds and (fits or run.done()):
-                return run
-        self._ahead = None
-        self._running_ahead.close()
-        return None
+    def _run_ahead(self, patch: Patch) -> None:
+        red, changes = self._red, patch.changes
+        if self._budget or check_paths(changes, red.bug.tree):
+            return
+        if red.runner.has_room_for(changes) and not self._refusal(patch):
+            pool = self._running.enter_context(background(1, may_stop=True))
+            suite = pool.submit(run_afresh, red.runner, changes)
+            self._ahead = _Ahead(changes, suite, self._begin_jobs(changes))
 
-    def _may_run_ahead(self, patch: Patch) -> bool:
-        red = self._red
-        if self._budget or not red.is_pending or check_paths(patch.changes, red.bug.tree):
-            return False
-        return red.runner.has_room_for(patch.changes) and not self._refusal(patch)
+    def _begin_jobs(self, changes: Changes) -> Begun:
+        whole = {**self._red.runner.issue_test, **changes}
+        return self._running.enter_context(self._others.running(whole))
+
+    def _take_ahead(self, patch: Patch) -> _Ahead | None:
+        """Runs that are of no use are called off."""
+        red, ahead, self._ahead = self._red, self._ahead, None
+        fits = red.baseline.suite.seconds < red.runner.environment.limits.command_seconds / 2
+        # It held no seeds, as only the whole baseline finds those.
+        is_alike = ahead and ahead.changes == patch.changes and not red.runner.seeds
+        if ahead and is_alike and (fits or ahead.suite.done()):
+            return ahead
+        self._running.close()
+        return None
 
     def _verify(self, patches: Sequence[Patch], round_number: int) -> list[Ruling]:
         rulings: list[tuple[Patch, Ruling]] = []
@@ -283,13 +295,14 @@ class Verifier:
     def _prove(
         self, patch: Patch, fixed: Group, quick_check: Callable[[], Rejection | None] | None
     ) -> Proven | Rejection:
-        red, ahead = self._red, self._run_ahead_of(patch)
-        with self._others.running({**red.runner.issue_test, **patch.changes}) as begun:
+        red, ahead = self._red, self._take_ahead(patch)
+        with self._running:
+            begun = ahead.jobs if ahead else self._begin_jobs(patch.changes)
             plan = Plan(
                 vetoes=list(self._vetoes),
                 budget=self._budget,
                 cores=begun.cores_left,
-                ahead=ahead,
+                ahead=ahead.suite if ahead else None,
                 quick_check=quick_check,
             )
             proven = prove(red, patch, fixed, plan)

@@ -112,7 +112,7 @@ class WholeCI:
         """Meanwhile, as while a model thinks, the other jobs' environments are built."""
         with background(1, may_stop=True) as pool:
             for job in self._unseen if self._threads > 1 else ():
-                pool.submit(self._first_run, job)
+                pool.submit(self._get_ready, job)
             yield
 
     @contextmanager
@@ -299,6 +299,10 @@ class WholeCI:
         """Unconfined runs share ports."""
         is_unconfined = self._home.runner.environment.isolation is Isolation.NONE
         return 1 if is_unconfined else min(usable_cores(), MOST_AT_ONCE)
+
+    def _get_ready(self, job: Job) -> None:
+        if not isinstance(self._first_run(job), SandboxError):
+            job.runner.expect(1)
 
     def _first_run(self, job: Job) -> SuiteRun | SandboxError | None:
         while not self._building[job].acquire(timeout=0.1):

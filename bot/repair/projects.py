@@ -155,7 +155,7 @@ class Project:
         self._no_services = prepared.no_services
         rebuilds = enter(closing(Rebuilds(self.source, recipe, options, environment)))
         spares = enter(closing(SandboxPool(environment))) if can_spare(environment) else None
-        if spares:
+        if spares and (environment.venv or environment.processes):
             spares.stock(1)  # A rerun or the patch will want one.
         runner = TestRunner(environment, enter(environment.open()), rebuilds, spares=spares)
         if spares:

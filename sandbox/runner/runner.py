@@ -77,8 +77,10 @@ class SandboxPool:
         self._pool.shutdown()
 
     def _open(self) -> tuple[JobSandbox, ExitStack]:
-        held = ExitStack()
-        return held.enter_context(self._environment.open()), held
+        with ExitStack() as held:
+            sandbox = held.enter_context(self._environment.open())
+            sandbox.reset({})  # That of a job without tests starts only at its first use.
+            return sandbox, held.pop_all()
 
 
 def _close(opening: _Opening) -> None:

@@ -4,13 +4,17 @@ import threading
 
 import pytest
 
+from selfdebug.bot.ci.failed_job import CIJob
 from selfdebug.bot.ci.logs.reader import read_log
 from selfdebug.bot.ci.test_names import spellings
+from selfdebug.bot.config import Config
 from selfdebug.bot.recorder import Observer
 from selfdebug.bot.records.task import Failure, Task
-from selfdebug.bot.repair import projects
+from selfdebug.bot.repair import loop, projects
 from selfdebug.bot.repair.tools import SandboxTools
+from selfdebug.bot.repair.workspace import Workspace
 from selfdebug.sandbox.runner.runner import TestRunner as Runner
+from tests.support import jobs
 from tests.support.languages import needs
 from tests.support.model import call, edit
 from tests.support.red_ci import ADD_TEST, failing, red_main
@@ -121,6 +125,33 @@ def test_a_patch_that_comes_early_runs_the_suite_once_beside_the_baseline(
     record = repair(make_repo(tmp_path, STATS), LOGGED)
 
     assert (record.outcome, whole_runs) == ("fixed", [True, False])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("banned", "verdict"), [("import", "proven"), ("'n . 2'", "regressed")])
+def test_other_jobs_take_an_early_patch_before_the_baseline_is_whole(
+    settings, model, tmp_path, held_baseline, monkeypatch, banned, verdict
+):
+    patched_runs, run = [], Runner.run
+
+    def noting(runner, changes, only=None, **options):
+        found = run(runner, changes, only, **options)
+        if changes and not runner.environment.processes:
+            patched_runs.append(held_baseline.is_set())
+            held_baseline.set()
+        return found
+
+    monkeypatch.setattr(Runner, "run", noting)
+    model.will_reply(jobs.FIX)
+    files = jobs.RED | jobs.workflow(test=[jobs.UNITTEST], style=[f"! grep {banned} calc.py"])
+    job = CIJob(workflow=jobs.WORKFLOW, name="test")
+    task = Task(reported=(Failure(test="test_calc.Double.test_it", message=""),))
+
+    with Workspace(make_repo(tmp_path, files), Config(rounds=1), settings, job=job) as workspace:
+        record = loop.repair(workspace, task)
+
+    assert (record.rounds[0].verdict, patched_runs[0]) == (verdict, False)
+    assert verdict == "regressed" or len(patched_runs) == 1
 
 
 def test_a_failure_that_the_log_leaves_out_is_still_part_of_its_cause(repair, model, tmp_path):
