@@ -112,7 +112,7 @@ def _presume(
         ran, coverage = {**ran, **near.results}, {**coverage, **near.coverage}
         shared = merged_lines(shared, near.shared_lines)
         listing = replace(listing, seeds={**near.seeds, **listing.seeds})
-        if late := waiting.difference(ran):
+        if late := [test for test in presumed if test in waiting and test not in ran]:
             limit = runner.environment.limits.command_seconds
             rest = runner.run({}, late, coverage=True, coverage_seconds=limit, seeds=listing.seeds)
             ran, coverage = {**ran, **rest.results}, {**coverage, **rest.coverage}

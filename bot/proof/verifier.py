@@ -54,11 +54,11 @@ class Ruling:
 
 
 @dataclass(frozen=True)
-class _Ahead:
-    """The long runs of a proof, begun before the baseline is whole."""
+class _Runs:
+    """The long runs of a proof. They may begin before the baseline is whole."""
 
     changes: Changes
-    suite: Future[SuiteRun]
+    suite: Future[SuiteRun] | None
     jobs: Begun
 
 
@@ -77,13 +77,13 @@ class Verifier:
         self._checks = red.bug.checks
         """With those of other jobs that turned a patch down, which the next may not silence."""
         self._is_first = True
-        self._ahead: _Ahead | None = None
-        self._running = ExitStack()
+        self._ahead: _Runs | None = None
+        self._running_suite, self._running_jobs = ExitStack(), ExitStack()
         self._expect_proof()
 
     def verify(self, patches: Sequence[Patch], *, round_number: int = 0) -> list[Ruling]:
         """The best first: the proven one, or else the one that got furthest."""
-        with self._running:
+        with self._running_suite, self._running_jobs:
             self._ahead = None
             if len(patches) == 1 and self._red.is_pending:
                 self._run_ahead(patches[0])
@@ -95,24 +95,27 @@ class Verifier:
         if self._budget or check_paths(changes, red.bug.tree):
             return
         if red.runner.has_room_for(changes) and not self._refusal(patch):
-            pool = self._running.enter_context(background(1, may_stop=True))
+            pool = self._running_suite.enter_context(background(1, may_stop=True))
             suite = pool.submit(run_afresh, red.runner, changes)
-            self._ahead = _Ahead(changes, suite, self._begin_jobs(changes))
+            self._ahead = self._begin(changes, suite)
 
-    def _begin_jobs(self, changes: Changes) -> Begun:
-        whole = {**self._red.runner.issue_test, **changes}
-        return self._running.enter_context(self._others.running(whole))
+    def _begin(self, changes: Changes, suite: Future[SuiteRun] | None) -> _Runs:
+        jobs = self._others.running({**self._red.runner.issue_test, **changes}, suite)
+        return _Runs(changes, suite, self._running_jobs.enter_context(jobs))
 
-    def _take_ahead(self, patch: Patch) -> _Ahead | None:
-        """Runs that are of no use are called off."""
+    def _runs_for(self, changes: Changes) -> _Runs:
+        """Those that began early and are of no use are called off."""
         red, ahead, self._ahead = self._red, self._ahead, None
+        if not ahead or ahead.changes != changes:
+            self._running_jobs.close()
+            self._running_suite.close()
+            return self._begin(changes, None)
         fits = red.baseline.suite.seconds < red.runner.environment.limits.command_seconds / 2
         # It held no seeds, as only the whole baseline finds those.
-        is_alike = ahead and ahead.changes == patch.changes and not red.runner.seeds
-        if ahead and is_alike and (fits or ahead.suite.done()):
+        if not red.runner.seeds and (fits or (ahead.suite and ahead.suite.done())):
             return ahead
-        self._running.close()
-        return None
+        self._running_suite.close()
+        return replace(ahead, suite=None)
 
     def _verify(self, patches: Sequence[Patch], round_number: int) -> list[Ruling]:
         rulings: list[tuple[Patch, Ruling]] = []
@@ -295,22 +298,22 @@ class Verifier:
     def _prove(
         self, patch: Patch, fixed: Group, quick_check: Callable[[], Rejection | None] | None
     ) -> Proven | Rejection:
-        red, ahead = self._red, self._take_ahead(patch)
-        with self._running:
-            begun = ahead.jobs if ahead else self._begin_jobs(patch.changes)
+        red, runs = self._red, self._runs_for(patch.changes)
+        with self._running_suite, self._running_jobs:
             plan = Plan(
                 vetoes=list(self._vetoes),
                 budget=self._budget,
-                cores=begun.cores_left,
-                ahead=ahead.suite if ahead else None,
+                cores=runs.jobs.cores_left,
+                ahead=runs.suite,
                 quick_check=quick_check,
             )
             proven = prove(red, patch, fixed, plan)
             proven = proven if isinstance(proven, Rejection) else prove_steady(red, proven)
-            result = proven if isinstance(proven, Rejection) else self._others.prove(proven, begun)
-        if isinstance(result, Proven):
-            self._proven.append((patch.changes, result))
-        return result
+            if isinstance(proven, Proven):
+                proven = self._others.prove(proven, runs.jobs)
+        if isinstance(proven, Proven):
+            self._proven.append((patch.changes, proven))
+        return proven
 
     def _expect_proof(self) -> None:
         self._red.runner.expect(self._red.baseline.sandboxes_for_proof)

@@ -68,9 +68,11 @@ class Job(Protocol):
 class Begun:
     """Other jobs, with the patch, beside the red job's proof. That keeps one core to itself."""
 
-    def __init__(self, threads: int, jobs: int) -> None:
+    def __init__(self, threads: int, jobs: int, early: Future[SuiteRun] | None = None) -> None:
         self.cores_left = max(1, threads - jobs)
-        self._turns, self._deadline = Semaphore(threads - 1), math.inf
+        self._turns, self._deadline = Semaphore(max(0, threads - 1 - bool(early))), math.inf
+        if early:  # It runs beside the baseline, in which load could make a test look flaky.
+            early.add_done_callback(lambda _: self._turns.release())
         self.runs: dict[Job, Future[_Compared | None]] = {}
 
     def in_turn(self, run: Callable[[], _Compared | None]) -> _Compared | None:
@@ -111,15 +113,15 @@ class WholeCI:
     def installing(self) -> Iterator[None]:
         """Meanwhile, as while a model thinks, the other jobs' environments are built."""
         with background(1, may_stop=True) as pool:
-            for job in self._unseen if self._threads > 1 else ():
-                pool.submit(self._get_ready, job)
+            for number, job in enumerate(self._unseen if self._threads > 1 else ()):
+                pool.submit(self._get_ready if number < self._threads else self._first_run, job)
             yield
 
     @contextmanager
-    def running(self, changes: Changes) -> Iterator[Begun]:
+    def running(self, changes: Changes, early: Future[SuiteRun] | None) -> Iterator[Begun]:
         """Load may fail a test, so such a run counts only if the unpatched job fails the same."""
         jobs, threads = self._unseen, self._threads
-        begun = Begun(threads, len(jobs))
+        begun = Begun(threads, len(jobs), early)
         with background(threads, may_stop=True) as pool:
             for job in jobs:
                 begun.runs[job] = pool.submit(begun.in_turn, partial(self._compare, job, changes))
