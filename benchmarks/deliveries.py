@@ -244,7 +244,7 @@ def report(site: Deployment, repairs: set[str], answers, bare, memory, busy: flo
     print(f"Ratio at the 99th percentile: {ratio:.1f}")
     shown = " ".join(f"{memory[step * (len(memory) - 1) // 10]:.0f}" for step in range(11))
     print(f"The web process over time, in MB: {shown}; last to first quarter: {growth:.2f}")
-    whole = not (lost or doubled) and max(pulls) <= 1 and all(a.status == 202 for a in bare)
+    whole = not (lost or doubled) and max(pulls) == 1 and all(a.status == 202 for a in bare)
     quick = ratio <= MAX_RATIO and percentile(answers, 1) <= MAX_SECONDS
     return whole and quick and growth <= MAX_GROWTH and busy >= 0.9
 
@@ -301,6 +301,7 @@ def main() -> None:
             SELFDEBUG_DATABASE_URL=start_postgres(held)
             if options.postgres
             else options.database_url,
+            SELFDEBUG_IMAGES=base_image().partition(":")[0],
             SELFDEBUG_MODEL="scripted",
             OPENAI_BASE_URL=model.url,
             OPENAI_API_KEY=None,
