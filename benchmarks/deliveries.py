@@ -301,7 +301,7 @@ def main() -> None:
             SELFDEBUG_DATABASE_URL=start_postgres(held)
             if options.postgres
             else options.database_url,
-            SELFDEBUG_IMAGES=base_image().partition(":")[0],
+            SELFDEBUG_IMAGES=base_image(),
             SELFDEBUG_MODEL="scripted",
             OPENAI_BASE_URL=model.url,
             OPENAI_API_KEY=None,
